@@ -1,0 +1,30 @@
+"""What the agents that pick among joint discrete actions have in common."""
+
+import numpy as np
+
+from dopa_ext.agents.base import Agent
+from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.specs import LEGAL, ActionSpec, Arrays
+
+MAX_JOINT_ACTIONS = 4096  # Each needs an output of its own, or hundreds with a distribution.
+
+
+def check_joint_actions(agent: Agent) -> None:
+    actions, name = agent.setup.spec.action, type(agent).__name__
+    if not actions.discrete:
+        raise ConfigError(
+            f"{name} needs discrete actions, and the action space is {actions.description}. "
+            "Use the agent td3, ddpg, ppo, a2c or acktr, or discretise the actions."
+        )
+    if actions.count > MAX_JOINT_ACTIONS:
+        raise ConfigError(
+            f"{name} serves up to {MAX_JOINT_ACTIONS:,} joint actions, and the action space "
+            f"{actions.description} has {actions.count:,}. Use the agent ppo, a2c or acktr."
+        )
+
+
+def random_actions(actions: ActionSpec, inputs: Arrays, rng: np.random.Generator) -> np.ndarray:
+    """One for each environment, uniform over its legal actions."""
+    if LEGAL in inputs:
+        return (rng.random(inputs[LEGAL].shape) + inputs[LEGAL]).argmax(axis=1)
+    return rng.integers(actions.count, size=len(next(iter(inputs.values()))))

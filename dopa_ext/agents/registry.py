@@ -1,0 +1,58 @@
+"""Agents by name."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import gin
+
+from dopa_ext.agents.base import Agent, Setup
+from dopa_ext.core.errors import ConfigError, suggest
+
+AgentClass = TypeVar("AgentClass", bound=type[Agent])
+
+DEFAULT_AGENT = "dqn"
+AGENTS: dict[str, type[Agent]] = {}
+
+
+def register_agent(name: str) -> Callable[[AgentClass], AgentClass]:
+    """Lets `create_agent.agent_name = name` pick the class, and gin bind its hyperparameters."""
+
+    def register(cls: AgentClass) -> AgentClass:
+        if not (isinstance(cls, type) and issubclass(cls, Agent)):
+            raise TypeError(f"register_agent('{name}') needs a subclass of dopa_ext.Agent.")
+        if AGENTS.get(name, cls) is not cls:
+            raise ConfigError(
+                f"The agent name '{name}' is taken by {AGENTS[name].__name__}. Choose another."
+            )
+        try:
+            gin.get_configurable(cls)
+        except ValueError:
+            gin.configurable(cls)
+        AGENTS[name] = cls
+        return cls
+
+    return register
+
+
+def agent_class(name: str) -> type[Agent]:
+    if name not in AGENTS:
+        hint = suggest(name, AGENTS, "For your own, import its module in a gin file.")
+        raise ConfigError(
+            f"create_agent.agent_name = '{name}' is no agent. {hint} "
+            f"The agents are: {', '.join(sorted(AGENTS))}."
+        )
+    return AGENTS[name]
+
+
+def registered_name(agent: Agent) -> str:
+    """The first name under which the agent's class was registered."""
+    names = (name for name, cls in AGENTS.items() if cls is type(agent))
+    return next(names, type(agent).__name__)
+
+
+@gin.configurable
+def create_agent(setup: Setup, agent_name: str = DEFAULT_AGENT) -> Agent:
+    """The named agent, ready to act."""
+    agent = agent_class(agent_name)(setup)
+    agent.build()
+    return agent

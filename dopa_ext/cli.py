@@ -1,0 +1,89 @@
+"""What the commands share: flags, messages and exit statuses. It imports no TensorFlow."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from absl import flags
+
+from dopa_ext.core.errors import ConfigError, Interrupted, ReportedError, suggest
+
+
+def define_gin_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string("gin_files", [], "A gin file.", flag_values=values)
+    define_gin_bindings(values)
+    flags.DEFINE_bool(
+        "dry_run", False, "Check and print the configuration; write nothing.", flag_values=values
+    )
+    flags.DEFINE_bool(
+        "allow_changed_config", False, "Resume with other hyperparameters.", flag_values=values
+    )
+
+
+def define_gin_bindings(values: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string(
+        "gin_bindings", [], "A binding such as 'Runner.seed = 1'. It beats the files.", values
+    )
+
+
+def define_policy_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("base_dir", None, "The run's folder.", values)
+    flags.DEFINE_enum("checkpoint", "latest", ["latest", "best"], "Which policy.", values)
+
+
+def require(values: flags.FlagValues, name: str, meaning: str) -> Any:
+    if not values[name].value:
+        raise ConfigError(f"--{name} is missing. Give {meaning}.")
+    return values[name].value
+
+
+def run(
+    main: Callable[..., None], values: flags.FlagValues, usage: str, arguments: bool = False
+) -> NoReturn:
+    """Parses the flags, and calls `main`: with the other `arguments`, if it takes any."""
+    if {"-h", "--help", "-help", "--helpfull"} & set(sys.argv[1:]):
+        print(f"{usage}\nFlags:\n{values.get_help(include_special_flags=False).split(':', 1)[1]}")
+        sys.exit(0)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _exit_at_once)
+    try:
+        rest = _parse(values)
+        if rest and not arguments:
+            raise ConfigError(
+                f"unexpected argument '{rest[0]}'. Repeat the flag for each value, and put "
+                "quotes around a binding: --gin_bindings 'Runner.seed = 1'."
+            )
+        main(*rest)
+    except ReportedError as error:
+        print(f"error: {error.message}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except Interrupted as interruption:
+        sys.exit(interruption.code)
+    sys.exit(0)
+
+
+def _parse(values: flags.FlagValues) -> list[str]:
+    try:
+        return values(sys.argv)[1:]
+    except flags.UnrecognizedFlagError as error:
+        hint = suggest(f"--{error.flagname}", [f"--{name}" for name in values], "See --help.")
+        raise ConfigError(f"there is no flag --{error.flagname}. {hint}") from None
+    except flags.Error as error:
+        raise ConfigError(f"{error}. See --help.") from None
+
+
+def _exit_at_once(number: int, _frame: object) -> None:
+    # Whatever has something to save sets its own handler. An exception could be lost in an import.
+    os._exit(128 + number)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        return prefix + super().format(record)

@@ -1,0 +1,1 @@
+"""Reading gin files, binding them, and telling which values are in force."""

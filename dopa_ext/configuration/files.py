@@ -1,0 +1,104 @@
+"""Finds and decodes gin files, and follows their includes."""
+
+import codecs
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dopa_ext.configuration.syntax import Binding, Import, Include, Place, Statement, leaves, parse
+from dopa_ext.core.errors import ConfigError, suggest
+
+MAX_FILE_BYTES = 1_000_000
+MAX_INCLUDE_DEPTH = 20
+MAX_FILES = 200
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# The folder that holds configs/: the package in a wheel, its parent in a checkout.
+SHIPPED_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
+_UNDECODED = "\ufffd"
+
+
+def read_statements(
+    gin_files: Sequence[str | os.PathLike[str]], gin_bindings: Sequence[str]
+) -> list[Binding | Import]:
+    """Every statement, in the order in which it applies."""
+    reader = _Reader()
+    statements = [s for name in gin_files for s in reader.file(os.fspath(name), None, ())]
+    for text in gin_bindings:
+        parsed = parse(text, f"--gin_bindings {text!r}", command_line=True)
+        statements += reader.expand(parsed, ())
+    return statements
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._files_read = 0
+
+    def file(
+        self, name: str, place: Place | None, chain: tuple[Path, ...]
+    ) -> list[Binding | Import]:
+        path, where = _find(name, place, chain), place or Place(name)
+        self._files_read += 1
+        if path.resolve() in [each.resolve() for each in chain]:
+            cycle = " -> ".join(each.name for each in (*chain, path))
+            raise where.error(f"these files include each other: {cycle}. Remove one include.")
+        if len(chain) >= MAX_INCLUDE_DEPTH or self._files_read > MAX_FILES:
+            raise where.error(
+                f"includes may nest {MAX_INCLUDE_DEPTH} deep and read {MAX_FILES} files in all. "
+                "Merge some of them."
+            )
+        statements = parse(_read_text(path), str(path))
+        for statement in statements:
+            if isinstance(statement, Binding) and _UNDECODED in str(leaves(statement.value)):
+                raise statement.place.error(
+                    "this text is not UTF-8, so its letters are unclear. Save the file as UTF-8."
+                )
+        return list(self.expand(statements, (*chain, path)))
+
+    def expand(
+        self, statements: list[Statement], chain: tuple[Path, ...]
+    ) -> Iterator[Binding | Import]:
+        for statement in statements:
+            if isinstance(statement, Include):
+                yield from self.file(statement.path, statement.place, chain)
+            else:
+                yield statement
+
+
+def _find(name: str, place: Place | None, chain: tuple[Path, ...]) -> Path:
+    including = chain[-1].resolve() if chain else None
+    folders = [Path(), *(including.parents if including else ()), SHIPPED_ROOT]
+    candidates = [folder / os.path.expanduser(name) for folder in folders]
+    found = [path for path in candidates if os.path.exists(path) and not path.is_dir()]
+    # A local copy may include the shipped file whose name it has.
+    others = [path for path in found if path.resolve() != including]
+    if found:
+        return (others or found)[0]
+    shipped = [str(p.relative_to(SHIPPED_ROOT)) for p in SHIPPED_ROOT.glob("configs/**/*.gin")]
+    nearby = [str(path) for path in Path(name).parent.glob("*.gin")]
+    hint = suggest(name, shipped + nearby, "Shipped files have names like configs/dqn/atari.gin.")
+    message = f"there is no gin file '{name}'. {hint}"
+    raise place.error(message) if place else ConfigError(message)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"{path} is over {MAX_FILE_BYTES:,} bytes. Is it a gin file?")
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return data.decode("utf-32", "replace")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    if b"\0" in data[:2]:
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        # Windows code pages agree on quotes, dashes and spaces. Their letters differ.
+        text = data.decode("cp1252", "replace")
+        shared = "\u2018\u2019\u201c\u201d\u2013\xa0"
+        return "".join(c if c.isascii() or c in shared else _UNDECODED for c in text)

@@ -1,0 +1,37 @@
+"""Running means of named numbers."""
+
+from collections.abc import Mapping
+
+from dopa_ext.core.state import State
+
+
+class Averages:
+    def __init__(self) -> None:
+        self._totals: dict[str, list[float]] = {}  # name: [sum, count]
+
+    def add(self, values: Mapping[str, float]) -> None:
+        for name, value in values.items():
+            self._add(name, float(value), 1)
+
+    def absorb(self, other: "Averages") -> dict[str, float]:
+        """Moves all of `other` in here, and returns the means that it had."""
+        for name, (total, count) in other._totals.items():
+            self._add(name, total, count)
+        return other.drain()
+
+    def drain(self) -> dict[str, float]:
+        """The means since the last call."""
+        means = {name: total / count for name, (total, count) in sorted(self._totals.items())}
+        self._totals = {}
+        return means
+
+    def _add(self, name: str, total: float, count: float) -> None:
+        entry = self._totals.setdefault(name, [0.0, 0])
+        entry[0] += total
+        entry[1] += count
+
+    def get_state(self) -> State:
+        return {name: list(entry) for name, entry in self._totals.items()}
+
+    def set_state(self, state: State) -> None:
+        self._totals = {name: list(entry) for name, entry in state.items()}

@@ -1,0 +1,122 @@
+"""Hyperparameters: each is declared once, as a field whose type is also its range."""
+
+import collections.abc
+import dataclasses
+import math
+import numbers
+import types
+from collections.abc import Callable
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
+
+from dopa_ext.core.errors import ConfigError, suggest
+
+
+class Range(NamedTuple):
+    description: str
+    contains: Callable[[Any], bool]
+
+
+Count = Annotated[int, Range("a whole number of 1 or more", lambda x: x >= 1)]
+Natural = Annotated[int, Range("a whole number of 0 or more", lambda x: x >= 0)]
+Positive = Annotated[float, Range("a number above 0", lambda x: x > 0)]
+NonNegative = Annotated[float, Range("a number of 0 or more", lambda x: x >= 0)]
+Proportion = Annotated[float, Range("a number from 0 to 1", lambda x: 0 <= x <= 1)]
+Decay = Annotated[float, Range("a number from 0 to below 1", lambda x: 0 <= x < 1)]
+
+_DESCRIPTIONS: dict[Any, str] = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a finite number",
+    str: "text in quotes",
+    dict: "a dictionary such as {'name': 1}",
+    type(None): "None",
+    collections.abc.Callable: "a reference such as @Name, without brackets",
+}
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
+class Hyperparameters:
+    """Makes each subclass a keyword-only dataclass whose fields are checked."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        own_init = "__init__" in vars(cls)
+        dataclasses.dataclass(cls, init=not own_init, kw_only=True, eq=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            name = f"{type(self).__name__}.{field.name}"
+            setattr(self, field.name, checked(name, getattr(self, field.name), field.type))
+
+
+def checked(name: str, value: Any, annotation: Any) -> Any:
+    """`value` in the form that `annotation` asks for (1e6 becomes a count), or an error."""
+    try:
+        return _convert(value, annotation)
+    except ValueError:
+        hint = suggest(value, _words(annotation)) if isinstance(value, str) else ""
+        raise ConfigError(
+            f"{name} = {value!r} is not allowed: give {_describe(annotation)}. {hint}".strip()
+        ) from None
+
+
+def _convert(value: Any, annotation: Any) -> Any:
+    kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if kind in (Union, types.UnionType):
+        for option in arguments:
+            try:
+                return _convert(value, option)
+            except ValueError:
+                continue
+        raise ValueError
+    if kind is Annotated:
+        value = _convert(value, arguments[0])
+        _require(all(r.contains(value) for r in arguments[1:] if isinstance(r, Range)))
+    elif kind is Literal:
+        _require(value in arguments)
+    elif kind is collections.abc.Sequence:
+        _require(isinstance(value, list | tuple))
+        return tuple(_convert(item, arguments[0]) for item in value)
+    elif kind in (int, float):
+        _require(isinstance(value, numbers.Real) and not isinstance(value, bool))
+        _require(math.isfinite(value) and (kind is float or value == int(value)))
+        return kind(value)
+    elif kind is bool:
+        _require(value in (0, 1))
+        return bool(value)
+    elif kind in _DESCRIPTIONS:
+        _require(isinstance(value, kind))
+    return value
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise ValueError
+
+
+def _describe(annotation: Any) -> str:
+    kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if kind in (Union, types.UnionType):
+        return ", or ".join(map(_describe, arguments))
+    if kind is Annotated:
+        return getattr(arguments[1], "description", _describe(arguments[0]))
+    if kind is Literal:
+        return " or ".join(map(repr, arguments))
+    if kind is collections.abc.Sequence:
+        return f"a list in which each item is {_describe(arguments[0])}"
+    return _DESCRIPTIONS.get(kind, str(kind))
+
+
+def _words(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [word for argument in get_args(annotation) for word in _words(argument)]

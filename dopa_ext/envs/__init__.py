@@ -1,0 +1,1 @@
+"""Environment factories, space adapters and the batched environment. No TensorFlow."""

@@ -1,0 +1,73 @@
+"""Turns an agent's index, or its vector in [-1, 1], into an action of the environment."""
+
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.specs import ActionSpec
+
+_LARGEST_BOUND = 1e18  # Environments write "unbounded" as the largest float, too.
+
+
+class DiscreteActions:
+    """The joint index counts through the factors, the last one fastest."""
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        if isinstance(space, spaces.MultiBinary):
+            sizes, self.start = np.full(space.shape, 2), np.zeros(space.shape, space.dtype)
+        else:
+            sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            self.start = np.asarray(space.start)
+        self.spec = ActionSpec(str(space), sizes=tuple(np.ravel(sizes).tolist()))
+        if self.spec.count >= 2**62:
+            raise ConfigError(
+                f"The action space {space} has more than 2^62 joint actions. "
+                "Wrap the environment so that it has fewer."
+            )
+
+    def decode(self, action: Any) -> Any:
+        if isinstance(self.space, spaces.Discrete):
+            return int(action) + int(self.start)
+        factors = np.reshape(np.unravel_index(action, self.spec.sizes), self.space.shape)
+        return (factors + self.start).astype(self.space.dtype)
+
+
+class BoxActions:
+    """Maps [-1, 1] onto each dimension's own bounds, and clips to them."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        self.space = space
+        self.low, self.high = (np.ravel(x).astype(np.float64) for x in (space.low, space.high))
+        bounded = np.maximum(np.abs(self.low), np.abs(self.high)) < _LARGEST_BOUND
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        self.centre, self.radius = (high + low) / 2, (high - low) / 2
+        self.spec = ActionSpec(
+            str(space),
+            dimensions=math.prod(space.shape),
+            unbounded=tuple(np.flatnonzero(~bounded).tolist()),
+        )
+
+    def decode(self, action: np.ndarray) -> np.ndarray:
+        value = np.minimum(np.maximum(self.centre + self.radius * action, self.low), self.high)
+        if np.dtype(self.space.dtype).kind != "f":
+            value = np.rint(value)
+        return value.astype(self.space.dtype).reshape(self.space.shape)
+
+
+ActionAdapter = DiscreteActions | BoxActions
+
+
+def adapt_actions(space: gym.Space) -> ActionAdapter:
+    if isinstance(space, spaces.Box):
+        return BoxActions(space)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return DiscreteActions(space)
+    raise ConfigError(
+        f"No agent can serve the action space {space}. Wrap the environment so that it takes "
+        "a Discrete, MultiDiscrete, MultiBinary or Box action."
+    )

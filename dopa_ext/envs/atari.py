@@ -1,0 +1,144 @@
+"""Atari games under Dopamine's protocol (Machado et al., 2018), on the bare emulator."""
+
+import logging
+import re
+from typing import Any
+
+import cv2
+import gin
+import gymnasium as gym
+import numpy as np
+
+from dopa_ext.core.errors import ConfigError, suggest
+from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, Proportion
+from dopa_ext.envs.tracked import LIFE_LOST
+
+_STICKY_PROBABILITY = 0.25
+_GYMNASIUM_ID = re.compile(r"(?:ALE/)?(\w+?)(?:-v5)?|(\w+?)(?:NoFrameskip|Deterministic)?-v[04]")
+# These ROMs need several players, and loading one ends the process.
+_MULTIPLAYER_ROMS = {"combat", "joust", "maze_craze", "warlords"}
+
+
+@gin.configurable
+class AtariPreprocessing(Hyperparameters):
+    frame_skip: Count = 4
+    screen_size: Count = 84
+    terminal_on_life_loss: bool = False
+    max_frames_per_episode: Count = 108_000
+    max_noop_starts: Natural = 0
+    fire_on_reset: bool = False
+
+
+@gin.configurable
+def create_atari_environment(
+    game_name: str = "Pong", sticky_actions: bool = True, flicker_probability: Proportion = 0.0
+) -> gym.Env:
+    """An Atari game. `flicker_probability` blanks frames (Hausknecht and Stone, 2015)."""
+    try:
+        import ale_py
+    except ImportError:
+        raise ConfigError("Atari needs the ale-py package: pip install ale-py") from None
+    roms = {
+        rom.title().replace("_", ""): rom
+        for rom in ale_py.roms.get_all_rom_ids()
+        if rom not in _MULTIPLAYER_ROMS
+    }
+    game = _find_game(game_name, list(roms))
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    emulator = ale_py.ALEInterface()
+    emulator.setFloat("repeat_action_probability", _STICKY_PROBABILITY * sticky_actions)
+    rom_path = str(ale_py.roms.get_rom_path(roms[game]))
+    env = AtariEnv(emulator, rom_path, AtariPreprocessing(), flicker_probability)
+    env.spec = gym.envs.registration.EnvSpec(f"ALE/{game}-v5")
+    return env
+
+
+def _find_game(name: str, games: list[str]) -> str:
+    match = _GYMNASIUM_ID.fullmatch(name.strip().replace(" ", ""))
+    wanted = (match[1] or match[2]).replace("_", "").lower() if match else ""
+    for game in games:
+        if match and game.lower() == wanted:
+            if match[2]:
+                logging.warning(
+                    f"'{name}' only picks the game: sticky_actions and AtariPreprocessing "
+                    "decide how it is played."
+                )
+            return game
+    hint = suggest(
+        re.sub(r"^ALE/|NoFrameskip|Deterministic|-v\d+$", "", name),
+        games,
+        otherwise=f"The games are: {', '.join(games)}.",
+    )
+    raise ConfigError(f"create_atari_environment.game_name = '{name}' is no Atari game. {hint}")
+
+
+class AtariEnv(gym.Env):
+    """Repeats each action, and shows the maximum of the last two grey frames, resized."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+    render_mode = "rgb_array"
+
+    def __init__(
+        self, emulator: Any, rom_path: str, settings: AtariPreprocessing, flicker: float
+    ) -> None:
+        self.ale, self._rom_path = emulator, rom_path
+        self._settings, self._flicker = settings, flicker
+        self.ale.setInt("max_num_frames_per_episode", settings.max_frames_per_episode)
+        self.ale.loadROM(rom_path)
+        self._actions = self.ale.getMinimalActionSet()
+        self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
+        size = settings.screen_size
+        self.observation_space = gym.spaces.Box(0, 255, (size, size, 1), np.uint8)
+        self.action_space = gym.spaces.Discrete(len(self._actions))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self.ale.setInt("random_seed", int(self.np_random.integers(2**31)))
+            self.ale.loadROM(self._rom_path)  # The emulator reads its seed only here.
+        self.ale.reset_game()
+        if self._settings.max_noop_starts:
+            for _ in range(self.np_random.integers(self._settings.max_noop_starts) + 1):
+                self.ale.act(self._actions[0])
+        self._fire()
+        return self._observe(pool=False), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        ale, skip, lives = self.ale, self._settings.frame_skip, self.ale.lives()
+        reward, life_lost, pool = 0.0, False, False
+        for frames_left in range(skip - 1, -1, -1):
+            reward += ale.act(self._actions[action])
+            life_lost = self._settings.terminal_on_life_loss and ale.lives() < lives
+            if life_lost or ale.game_over():
+                break
+            if frames_left == 1:
+                ale.getScreenGrayscale(self._screens[1])
+                pool = True
+        if life_lost and not ale.game_over():
+            reward += self._fire()
+            pool = pool and not self._settings.fire_on_reset
+        terminated, truncated = ale.game_over(with_truncation=False), ale.game_truncated()
+        return self._observe(pool), reward, terminated, truncated, {LIFE_LOST: life_lost}
+
+    def render(self) -> Any:
+        return self.ale.getScreenRGB()
+
+    def _fire(self) -> float:
+        """Starts the games that wait for FIRE, with the two actions that Baselines presses."""
+        if not self._settings.fire_on_reset or self._actions[1].name != "FIRE":
+            return 0.0
+        repeats = range(self._settings.frame_skip)
+        return sum(self.ale.act(action) for action in self._actions[1:3] for _ in repeats)
+
+    def _observe(self, pool: bool) -> np.ndarray:
+        screen, previous = self._screens
+        self.ale.getScreenGrayscale(screen)
+        if pool:
+            np.maximum(screen, previous, out=screen)
+        size = self._settings.screen_size
+        frame = cv2.resize(screen, (size, size), interpolation=cv2.INTER_AREA)
+        if self._flicker and self.np_random.random() < self._flicker:
+            frame.fill(0)
+        return frame[..., None]

@@ -1,0 +1,85 @@
+"""Gymnasium and MinAtar environments by name."""
+
+import importlib
+from typing import Any
+
+import gin
+import gymnasium as gym
+
+from dopa_ext.core.errors import ConfigError, suggest
+
+_MINATAR_GAMES = ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
+# The missing module, and what installs it.
+_PACKAGES = {
+    "mujoco": "'gymnasium[mujoco]'",
+    "imageio": "'gymnasium[mujoco]'",
+    "Box2D": "'gymnasium[box2d]'",
+    "pygame": "pygame-ce",
+    "ale_py": "ale-py",
+    "minatar": "minatar",
+    "popgym": "popgym",
+}
+
+
+@gin.configurable
+def create_gym_environment(
+    environment_name: str = "CartPole-v1", kwargs: dict[str, Any] | None = None
+) -> gym.Env:
+    """Any Gymnasium id, 'my_module:MyEnv-v0' included. `kwargs` go to `gymnasium.make`."""
+    try:
+        _register_family(environment_name)
+        env = gym.make(environment_name, **{"disable_env_checker": True, **(kwargs or {})})
+    except (ImportError, gym.error.DependencyNotInstalled) as error:
+        raise ConfigError(f"'{environment_name}' cannot be made: {_install_hint(error)}") from None
+    except gym.error.Error as error:
+        hint = suggest(environment_name.rpartition(":")[2], gym.registry, otherwise=str(error))
+        if isinstance(error, gym.error.DeprecatedEnv):
+            hint = str(error)
+        raise ConfigError(
+            f"create_gym_environment.environment_name = '{environment_name}' is not "
+            f"an available environment. {hint}"
+        ) from None
+    except TypeError as error:
+        if not kwargs:
+            raise
+        raise ConfigError(f"Correct create_gym_environment.kwargs: {error}") from None
+    return _ForgetStickyAction(env) if environment_name.startswith("MinAtar/") else env
+
+
+@gin.configurable
+def create_minatar_environment(game_name: str = "Breakout") -> gym.Env:
+    """A MinAtar game with all six actions and MinAtar's own stickiness, as in Dopamine."""
+    wanted = game_name.removeprefix("MinAtar/").removesuffix("-v0").replace("_", "").lower()
+    for game in _MINATAR_GAMES:
+        if game.lower() == wanted:
+            return create_gym_environment(f"MinAtar/{game}-v0", kwargs=None)
+    hint = suggest(wanted, _MINATAR_GAMES, f"The games are: {', '.join(_MINATAR_GAMES)}.")
+    raise ConfigError(
+        f"create_minatar_environment.game_name = '{game_name}' is no MinAtar game. {hint}"
+    )
+
+
+def _register_family(name: str) -> None:
+    if name.startswith("MinAtar/") and "MinAtar/Breakout-v0" not in gym.registry:
+        importlib.import_module("minatar.gym").register_envs()
+    elif name.startswith("ALE/") or "NoFrameskip" in name:
+        importlib.import_module("ale_py")
+
+
+def _install_hint(error: BaseException) -> str:
+    cause = error
+    while getattr(cause, "name", None) is None and cause.__cause__ is not None:
+        cause = cause.__cause__
+    module = (getattr(cause, "name", None) or "").partition(".")[0]
+    if module in _PACKAGES:
+        return f"{module} is not installed. Run: pip install {_PACKAGES[module]}"
+    return f"{cause}. Install it, or add its folder to PYTHONPATH."
+
+
+class _ForgetStickyAction(gym.Wrapper):
+    """MinAtar keeps its last action across a seeded reset, which would break exact resume."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None:
+            self.get_wrapper_attr("game").last_action = 0
+        return self.env.reset(seed=seed, options=options)

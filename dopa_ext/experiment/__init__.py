@@ -1,0 +1,1 @@
+"""The Runner, its configuration and its run folder."""

@@ -1,0 +1,82 @@
+"""Scores a saved policy on fresh episodes, without changing its run."""
+
+import contextlib
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from dopa_ext.agents.base import Agent
+from dopa_ext.configuration.binding import Loaded, resolve
+from dopa_ext.configuration.files import read_statements
+from dopa_ext.configuration.operative import audit
+from dopa_ext.configuration.syntax import Binding
+from dopa_ext.envs.batched import BatchedEnv
+from dopa_ext.envs.tracked import EnvironmentRecipe, Episode
+from dopa_ext.experiment import runtime
+from dopa_ext.experiment.policy import (
+    Which,
+    read_policy,
+    rebuild_agent,
+    runner_setting,
+    saved_configuration,
+)
+from dopa_ext.experiment.rollout import Rollout
+from dopa_ext.experiment.runner import Runner
+
+_RECIPE = ("create_environment_fn", "wrappers", "max_steps_per_episode")
+_RUNTIME = ("device", "num_threads")
+
+
+def evaluate(
+    base_dir: str, checkpoint: Which, episodes: int, seed: int, gin_bindings: Sequence[str]
+) -> dict[str, Any]:
+    saved = read_policy(base_dir, checkpoint)
+    more = read_statements([], gin_bindings)
+    with contextlib.ExitStack() as stack:
+        loaded = stack.enter_context(saved_configuration(saved, more, with_environment=True))
+        sources = {statement.place.source for statement in more}
+        own = [binding for binding in loaded.bindings if binding.place.source in sources]
+        # The training machine's device and threads need not exist here.
+        asked = {b.parameter: b.value for b in own if b.parameter in _RUNTIME}
+        device, threads = (asked.get(name, "auto") for name in _RUNTIME)
+        stack.enter_context(runtime.configure(device, "float32", threads).scope())
+        env = BatchedEnv(EnvironmentRecipe(*map(runner_setting, _RECIPE)), 1, seed)
+        stack.callback(env.close)
+        agent, adapters = rebuild_agent(saved)
+        _refuse_idle(own, loaded, agent)
+        adapters.check_same(env.adapters)
+        rollout = Rollout(agent, env, seed, training=False)
+        finished: list[Episode] = []
+        for _ in tqdm(range(episodes), unit="episode", leave=False, disable=None):
+            while not (ended := rollout.step()[1]):
+                pass
+            finished += ended
+    returns = [episode.total_reward for episode in finished]
+    return {
+        "episodes": episodes,
+        "mean_return": statistics.fmean(returns),
+        "std_return": statistics.pstdev(returns),
+        "returns": returns,
+        "lengths": [episode.length for episode in finished],
+        "environment": env.name,
+        "checkpoint": checkpoint,
+        "steps": saved["steps"],
+        "seed": seed,
+    }
+
+
+def _refuse_idle(own: list[Binding], loaded: Loaded, agent: Agent) -> None:
+    others = []
+    for binding in own:
+        owner = resolve(binding.selector, binding.place)
+        allowed = {Runner: _RECIPE + _RUNTIME, type(agent): agent.evaluation_parameters}
+        if owner.target not in allowed:
+            others.append(binding)
+        elif binding.parameter not in allowed[owner.target]:
+            raise binding.place.error(
+                f"{owner.name}.{binding.parameter} has no effect on an evaluation. Of "
+                f"{owner.name}, it takes: {', '.join(allowed[owner.target]) or 'nothing'}."
+            )
+    audit(loaded, agent, only=others)

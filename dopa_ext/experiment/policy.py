@@ -1,0 +1,125 @@
+"""A trained agent, outside its run."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import gin
+import numpy as np
+
+from dopa_ext.agents.base import MEMORY, Agent, Setup
+from dopa_ext.configuration import gin_state
+from dopa_ext.configuration.binding import Loaded, bind_all, import_module, resolve
+from dopa_ext.configuration.syntax import Binding, Import, Reference, leaves, parse
+from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.hyperparameters import checked
+from dopa_ext.core.specs import Arrays
+from dopa_ext.core.state import State
+from dopa_ext.envs.spaces import Adapters
+from dopa_ext.experiment.checkpoints import Checkpoints
+from dopa_ext.experiment.runner import Runner
+
+Which = Literal["latest", "best"]
+
+
+class Policy:
+    """Acts greedily, or with the distribution's mode, on one observation at a time."""
+
+    def __init__(self, agent: Agent, adapters: Adapters) -> None:
+        self._agent, self._adapters = agent, adapters
+        self._greedy = agent.compile(agent.greedy)
+        self._action_values = agent.compile(agent.action_values)
+        self._quantiles = agent.compile(agent.quantiles)
+        self.reset()
+
+    def reset(self) -> None:
+        """Call at an episode's start: clears the frame stack and the memory."""
+        self._state = self._agent.initial_state(1)
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """An action of the environment's space. `action_mask` is `info['action_mask']`."""
+        inputs = self._inputs(observation, action_mask)
+        outputs = self._greedy(inputs)
+        self._state = {n: outputs[n] if n == MEMORY else inputs[n] for n in self._state}
+        return self._adapters.actions.decode(outputs["action"][0])
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """[actions], as `act` would see them now. It does not advance the stack or memory."""
+        return self._action_values(self._inputs(observation))[0]
+
+    def quantiles(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Fractions [n], and each action's quantiles of the return [actions, n], ascending."""
+        fractions, values = self._quantiles(self._inputs(observation))
+        # Learnt quantiles can cross; sorting them only brings them nearer to the true ones.
+        return fractions[0], np.sort(values[0], axis=-1)
+
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        return self._agent.weights.get_state()
+
+    def _inputs(self, observation: Any, action_mask: Any = None) -> Arrays:
+        adapter = self._adapters.observations
+        try:
+            parts = adapter.encode(observation, action_mask)
+        except (ValueError, TypeError, LookupError) as error:
+            raise ValueError(
+                f"This policy takes one observation of the space {adapter.space}: {error}"
+            ) from None
+        return self._agent.network_input({n: p[None] for n, p in parts.items()}, self._state)
+
+
+def load_policy(base_dir: str | os.PathLike[str], checkpoint: Which = "latest") -> Policy:
+    """Needs no environment, and leaves the caller's gin configuration alone."""
+    saved = read_policy(base_dir, checkpoint)
+    with saved_configuration(saved):
+        return Policy(*rebuild_agent(saved))
+
+
+def read_policy(base_dir: str | os.PathLike[str], checkpoint: Which) -> State:
+    saved = Checkpoints(Path(base_dir)).load_policy(checked("checkpoint", checkpoint, Which))
+    if saved["steps"] == 0:
+        raise ConfigError(f"{base_dir} has no trained policy yet. Let it train for longer.")
+    return saved
+
+
+@contextlib.contextmanager
+def saved_configuration(
+    saved: State, more: Sequence[Binding | Import] = (), with_environment: bool = False
+) -> Iterator[Loaded]:
+    """Binds the run's own configuration, and then `more`, for the length of the block."""
+    statements = parse(saved["config"], "the run's operative_config.gin")
+    with gin_state.isolated():
+        if not with_environment:
+            statements = [statement for statement in statements if _available(statement)]
+        yield bind_all([*statements, *more])  # type: ignore[list-item]
+
+
+def runner_setting(name: str) -> Any:
+    return gin.get_bindings(Runner).get(name, getattr(Runner, name))
+
+
+def rebuild_agent(saved: State) -> tuple[Agent, Adapters]:
+    adapters = Adapters.from_description(saved["spaces"])
+    # The class holds the default as a plain function, so this needs no Runner.
+    agent = runner_setting("create_agent_fn")(Setup(adapters.spec))
+    agent.weights.set_state(saved["weights"])
+    agent.steps = saved["steps"]
+    return agent, adapters
+
+
+def _available(statement: Any) -> bool:
+    """False for what needs a module that is absent here, unless the agent is made of it."""
+    try:
+        if isinstance(statement, Import):
+            import_module(statement)
+            return True
+        resolve(statement.selector, statement.place)
+        if statement.parameter not in ("network", "create_agent_fn"):
+            for leaf in leaves(statement.value):
+                if isinstance(leaf, Reference):
+                    resolve(leaf.name.rpartition("/")[2], statement.place)
+    except ConfigError:
+        return False
+    return True

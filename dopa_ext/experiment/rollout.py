@@ -1,0 +1,85 @@
+"""An agent acting in environments: the one loop under training and evaluation."""
+
+import math
+
+import numpy as np
+
+from dopa_ext.agents.base import Agent
+from dopa_ext.core.errors import RunError
+from dopa_ext.core.seeding import derive_seed, random_stream
+from dopa_ext.core.specs import LEGAL, Arrays, Transition
+from dopa_ext.core.state import State, gather_state, scatter_state
+from dopa_ext.envs.batched import BatchedEnv
+from dopa_ext.envs.tracked import Episode
+
+
+class Rollout:
+    """It has its own acting state and random stream, so evaluation cannot change training."""
+
+    def __init__(self, agent: Agent, env: BatchedEnv, seed: int, training: bool) -> None:
+        self.agent, self.env, self.training = agent, env, training
+        self.rng = random_stream(seed, "acting")
+        self.state = agent.initial_state(env.size)
+
+    def restart(self, seed: int) -> None:
+        """Begins fresh episodes that depend on `seed` alone."""
+        self.env.restart(derive_seed(seed, "environment"))
+        self.rng = random_stream(seed, "acting")
+        self.state = self.agent.initial_state(self.env.size)
+
+    def step(self) -> tuple[Transition, list[Episode]]:
+        observation = self.env.observation
+        if LEGAL in observation and not (any_legal := observation[LEGAL].any(axis=1)).all():
+            raise RunError(
+                f"The action mask allows no action {self._when(int(any_legal.argmin()))}. "
+                "The environment must end the episode there, or offer an action that passes."
+            )
+        actions, self.state, extras = self.agent.act(
+            observation, self.state, self.rng, self.training
+        )
+        transition, episodes = self.env.step(actions, extras)
+        self._check({"reward": transition.reward, **transition.next_observation})
+        if episodes:
+            self._check(self.env.observation)
+        if self.state:
+            self._forget(transition.terminated | transition.truncated)
+        return transition, episodes
+
+    def get_state(self) -> State:
+        return {
+            "env": self.env.get_state(),
+            "acting": self.state,
+            **gather_state({"rng": self.rng}),
+        }
+
+    def set_state(self, state: State) -> None:
+        lost = self.env.restore(state["env"])
+        self.state = state["acting"]
+        scatter_state({"rng": self.rng}, state)
+        if lost.any():
+            self._forget(lost)
+            if self.training:
+                self.agent.truncate(lost)
+
+    def _forget(self, ended: np.ndarray) -> None:
+        if ended.any():
+            # Copies, since the last transition shares these arrays.
+            self.state = {name: part.copy() for name, part in self.state.items()}
+            for part in self.state.values():
+                part[ended] = 0
+
+    def _check(self, arrays: Arrays) -> None:
+        for name, values in arrays.items():
+            # The sum is a quick first look; it is finite if every value is.
+            if values.dtype.kind == "f" and not math.isfinite(values.sum(dtype=np.float64)):
+                env = int(np.argwhere(~np.isfinite(values))[0, 0])
+                raise RunError(
+                    f"The environment gave {'a NaN' if np.isnan(values).any() else 'an infinite'} "
+                    f"{'reward' if name == 'reward' else 'observation'} {self._when(env)}. "
+                    "Correct the environment, and run the same command again."
+                )
+
+    def _when(self, env: int) -> str:
+        if self.training:
+            return f"at step {self.agent.steps + env + 1}"
+        return f"in the evaluation at step {self.agent.steps}"

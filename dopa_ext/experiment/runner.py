@@ -1,0 +1,185 @@
+"""The Runner: builds a run from the loaded configuration, checks it, and starts it."""
+
+import contextlib
+import dataclasses
+import errno
+import logging
+import math
+import os
+import secrets
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import gin
+import gymnasium as gym
+
+import dopa_ext.envs.atari  # noqa: F401  Registers its gin names.
+from dopa_ext.agents.base import Agent, Setup
+from dopa_ext.agents.registry import create_agent, registered_name
+from dopa_ext.configuration import gin_state, loading
+from dopa_ext.configuration.operative import OperativeConfig, audit
+from dopa_ext.core.errors import ConfigError, RunError
+from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, Positive
+from dopa_ext.core.seeding import derive_seed
+from dopa_ext.envs.batched import BatchedEnv
+from dopa_ext.envs.factories import create_gym_environment
+from dopa_ext.envs.tracked import EnvironmentRecipe
+from dopa_ext.experiment import runtime
+from dopa_ext.experiment.hooks import Hook
+from dopa_ext.experiment.rollout import Rollout
+from dopa_ext.experiment.run_folder import RunFolder
+from dopa_ext.experiment.training import Training
+
+# Settled at a run's first start, and reused at every later one.
+_OPEN_VALUES = {
+    "seed": None,
+    "schedule_steps": None,
+    "num_threads": "auto",
+    "device": "auto",
+    "precision": "auto",
+}
+# These change no result, so they may differ between two starts.
+_FREE_TO_CHANGE = {"num_iterations", "checkpoint_seconds", "hooks"}
+_STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
+
+
+@gin.configurable
+class Runner(Hyperparameters):
+    """Making one checks everything and writes nothing. docs/configuration.md has the fields."""
+
+    base_dir: str | os.PathLike[str] | None = dataclasses.field(kw_only=False)
+    create_agent_fn: Callable[[Setup], Agent] = create_agent
+    create_environment_fn: Callable[[], gym.Env] = create_gym_environment
+    wrappers: Sequence[Callable[[gym.Env], gym.Env]] = ()
+    seed: Natural | None = None
+    num_iterations: Count = 200
+    training_steps: Count = 250_000
+    evaluation_steps: Natural = 125_000
+    max_steps_per_episode: Count | None = 27_000
+    clip_rewards: bool = False
+    num_envs: Count = 1
+    schedule_steps: Count | None = None
+    device: runtime.Device = "auto"
+    precision: runtime.Precision = "float32"
+    num_threads: Count | Literal["auto"] = "auto"
+    checkpoint_seconds: Positive = 900
+    summary_period: Count = 1000
+    hooks: Sequence[Callable[[], Hook]] = ()
+
+    def __post_init__(self) -> None:
+        self._folder = None if self.base_dir is None else RunFolder(Path(self.base_dir))
+        super().__post_init__()
+        gin_state.forget_calls(keep=Runner)
+        self._reuse_settled_values()
+        self.run_seed = self.seed = secrets.randbelow(2**31) if self.seed is None else self.seed
+        self.runtime = runtime.configure(self.device, self.precision, self.num_threads)
+        self.device, self.precision, self.num_threads, _ = self.runtime
+        self.iteration_steps = math.ceil(self.training_steps / self.num_envs) * self.num_envs
+        self._resources = contextlib.ExitStack()
+        with self._resources, self.runtime.scope():  # Closed here only by a failure.
+            self._build()
+            audit(loading.loaded(), self.agent)
+            self._resources = self._resources.pop_all()
+        self.config = OperativeConfig.collect(loading.loaded(), self.agent, self._settled())
+
+    def run_experiment(self, allow_changed_config: bool = False) -> None:
+        """Trains, from the newest checkpoint if there is one. A Runner runs once."""
+        folder, self._folder = self._folder, None
+        if folder is None:
+            raise ConfigError("To train, make a new Runner with a base_dir.")
+        with self._resources, folder.locked(), self.runtime.scope():
+            training = Training(self, folder)
+            if folder.checkpoints.exist():
+                self._check_changes(folder, allow_changed_config)
+                training.restore()
+            try:
+                training.run()
+            except OSError as error:
+                if error.errno not in _STORAGE_ERRORS:
+                    raise
+                raise RunError(
+                    f"Writing to {folder.path} failed: {error.strerror}. The last checkpoint is "
+                    "intact. Make room, and run the same command again."
+                ) from None
+
+    def dry_run(self, allow_changed_config: bool = False) -> dict[str, Any]:
+        """In place of `run_experiment`: what `train --dry_run` prints."""
+        folder, self._folder = self._folder, None
+        self._resources.close()
+        if folder is not None:
+            self._check_changes(folder, allow_changed_config)
+        weights = [w for w in self.agent.model.weights if w.trainable]
+        return {
+            "agent": registered_name(self.agent),
+            "environment": self.training.env.name,
+            "parameters": sum(math.prod(w.shape) for w in weights),
+            "bindings": self.config.as_json(),
+        }
+
+    def _check_changes(self, folder: RunFolder, allowed: bool) -> None:
+        saved = folder.checkpoints.saved_config()
+        changes = self.config.changes_since(OperativeConfig.from_text(saved)) if saved else {}
+        free = {f"Runner.{name}" for name in _FREE_TO_CHANGE}
+        hooks = {type(hook).__name__ for hook in self.live_hooks}
+        lines = "".join(
+            f"\n  {line}"
+            for key, line in changes.items()
+            if key not in free and key.rpartition("/")[2].split(".")[-2] not in hooks
+        )
+        if lines and not allowed:
+            raise ConfigError(
+                f"{folder.path} was trained with other hyperparameters:{lines}\nBind the old "
+                "values, use a new --base_dir, or pass --allow_changed_config to go on anyway."
+            )
+        if lines:
+            logging.warning(f"Going on with changed hyperparameters:{lines}")
+
+    def _reuse_settled_values(self) -> None:
+        if saved := self._folder and self._folder.checkpoints.saved_config():
+            values = OperativeConfig.from_text(saved).values
+            for name, open_value in _OPEN_VALUES.items():
+                if getattr(self, name) == open_value:
+                    setattr(self, name, values.get(f"Runner.{name}", open_value))
+
+    def _build(self) -> None:
+        recipe = EnvironmentRecipe(
+            self.create_environment_fn, self.wrappers, self.max_steps_per_episode
+        )
+        env = BatchedEnv(recipe, self.num_envs, derive_seed(self.run_seed, "train"))
+        self._resources.callback(env.close)
+        self._schedule_used = False
+        self.agent = self.create_agent_fn(
+            Setup(env.adapters.spec, self.run_seed, self.num_envs, self.precision, self._run_steps)
+        )
+        self.agent.build_training({name: part[0] for name, part in env.observation.items()})
+        self.training = Rollout(self.agent, env, self.run_seed, training=True)
+        self.evaluation = None
+        if self.evaluation_steps:
+            env = BatchedEnv(recipe, 1, derive_seed(self.run_seed, "eval"))
+            self._resources.callback(env.close)
+            self.evaluation = Rollout(self.agent, env, self.run_seed, training=False)
+        self.live_hooks = [create() for create in self.hooks]
+        for hook in self.live_hooks:
+            self._resources.callback(hook.close)
+
+    def _run_steps(self) -> int:
+        length = self.num_iterations * self.iteration_steps
+        self.schedule_steps = self.schedule_steps or length
+        if length > self.schedule_steps and not self._schedule_used:
+            logging.warning(
+                f"This run's schedules end at step {self.schedule_steps:,}, and it goes on to "
+                f"{length:,}; an annealed learning rate is 0 from there. Bind "
+                "Runner.schedule_steps, with --allow_changed_config, to stretch them."
+            )
+        self._schedule_used = True
+        return self.schedule_steps
+
+    def _settled(self) -> dict[Any, dict[str, Any]]:
+        """The values that gin has not seen: the ones chosen here, or passed from Python."""
+        settled = {}
+        for owner in (self, self.agent):
+            fields = [field for field in dataclasses.fields(owner) if field.kw_only]
+            settled[type(owner)] = {field.name: getattr(owner, field.name) for field in fields}
+        settled[type(self.agent)]["network"] = self.agent.architecture
+        return settled

@@ -1,0 +1,75 @@
+"""State as the bytes of an .npz file, without pickles, and durable writes."""
+
+import io
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dopa_ext.core.state import Segment, State
+
+_TREE, _ARRAY, _SEGMENT = "tree", "$array", "$segment"
+
+
+def encode(state: State, on_segment: Callable[[Segment], None] | None = None) -> bytes:
+    """The entry 'tree' is JSON, in which {"$array": name} stands for another entry."""
+    arrays: dict[str, Any] = {}
+
+    def skeleton(node: Any) -> Any:
+        if isinstance(node, Segment) and on_segment is not None:
+            on_segment(node)
+            return {_SEGMENT: node.key}
+        if isinstance(node, np.ndarray):
+            arrays[name := str(len(arrays))] = node
+            return {_ARRAY: name}
+        if isinstance(node, dict):
+            return {key: skeleton(child) for key, child in node.items()}
+        if isinstance(node, list | tuple):
+            return [skeleton(child) for child in node]
+        return node.item() if isinstance(node, np.generic) else node
+
+    tree = np.frombuffer(json.dumps(skeleton(state)).encode(), np.uint8)
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **{_TREE: tree}, **arrays)
+    return buffer.getvalue()
+
+
+def decode(data: bytes, segment: Callable[[str], Segment] | None = None) -> State:
+    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+
+        def revive(node: dict[str, Any]) -> Any:
+            if _SEGMENT in node and segment is not None:
+                return segment(node[_SEGMENT])
+            return arrays[node[_ARRAY]] if _ARRAY in node else node
+
+        return json.loads(arrays[_TREE].tobytes(), object_hook=revive)
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def replace_durably(path: Path, data: bytes) -> None:
+    """A reader, or a restart after a crash, finds the old content or the new, never a mix."""
+    # Dopamine's log reader trips over any other file whose name starts with log_.
+    temporary = path.with_name(".partial")
+    try:
+        write_durably(temporary, data)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,176 @@
+"""The loop over iterations, with its outputs and checkpoints."""
+
+import contextlib
+import logging
+import time
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dopa_ext.core.errors import ConfigError, Interrupted
+from dopa_ext.core.seeding import derive_seed
+from dopa_ext.core.state import State
+from dopa_ext.envs.spaces import Adapters
+from dopa_ext.experiment.events import EventWriter
+from dopa_ext.experiment.history import History, Phase, mean_return
+from dopa_ext.experiment.progress import Progress
+from dopa_ext.experiment.rollout import Rollout
+from dopa_ext.experiment.run_folder import RunFolder
+from dopa_ext.experiment.signals import StopRequest
+
+if TYPE_CHECKING:
+    from dopa_ext.experiment.runner import Runner
+
+_SECONDS_BETWEEN_GLANCES = 0.2  # How often the progress shows, and a timed save is considered.
+_DOPAMINE_TAGS = {
+    "Train/NumEpisodes": "train_episodes",
+    "Train/AverageReturns": "train_return",
+    "Train/AverageStepsPerSecond": "train_steps_per_second",
+    "Eval/NumEpisodes": "eval_episodes",
+    "Eval/AverageReturns": "eval_return",
+}
+
+
+class Training:
+    """One start of a run, in a folder that this process has locked."""
+
+    def __init__(self, runner: "Runner", folder: RunFolder) -> None:
+        self._runner, self._agent, self._folder = runner, runner.agent, folder
+        self._history = History()
+        self._event_mark: State = {}
+        self._episodes_shown = 0  # Of this iteration's, those already in TensorBoard.
+
+    def restore(self) -> None:
+        policy, state = self._folder.checkpoints.load()
+        env = self._runner.training.env
+        Adapters.from_description(policy["spaces"]).check_same(env.adapters)
+        if (saved := len(state["training"]["env"]["envs"])) != env.size:
+            raise ConfigError(
+                f"This run has Runner.num_envs = {saved}, which cannot change on resume. "
+                "Bind that value, or use a new --base_dir."
+            )
+        self._agent.weights.set_state(policy["weights"])
+        self._agent.set_state(state["agent"])
+        self._history.set_state(state["history"])
+        self._runner.training.set_state(state["training"])
+        if state["evaluation"] and self._runner.evaluation:
+            self._runner.evaluation.set_state(state["evaluation"])
+        self._event_mark, self._episodes_shown = state["events"], state["episodes_shown"]
+
+    def run(self) -> None:
+        runner, history, folder = self._runner, self._history, self._folder
+        resumed = folder.checkpoints.exist()
+        with contextlib.ExitStack() as stack:
+            self._stop = stack.enter_context(StopRequest())
+            folder.describe(runner.config.text(), runner.runtime.gpus)
+            folder.rewind(history)
+            if resumed and self._finished():
+                logging.info(f"This run is finished, at step {self._agent.steps:,}.")
+                return
+            self._events = EventWriter(folder.path, self._event_mark)
+            stack.callback(self._events.close)
+            self._events.text("operative_config", runner.config.text(), self._agent.steps)
+            self._saved_at = time.monotonic()
+            if resumed:
+                logging.info(f"Resuming at step {self._agent.steps:,}.")
+            if not resumed or folder.checkpoints.saved_config() != runner.config.text():
+                self._save()  # So that every start after this one knows the seed and the config.
+            left = (runner.num_iterations - len(history.rows)) * runner.iteration_steps
+            start = self._agent.steps
+            self._progress = Progress(start, start + left - history.train.steps)
+            stack.callback(self._progress.close)
+            while not self._finished():
+                self._play(runner.training, history.train, runner.training_steps)
+                if runner.evaluation:
+                    self._evaluate(runner.evaluation)
+                self._finish_iteration()
+
+    def _finished(self) -> bool:
+        rows = self._history.rows
+        return len(rows) >= self._runner.num_iterations or any(
+            hook.should_stop(rows) for hook in self._runner.live_hooks
+        )
+
+    def _evaluate(self, rollout: Rollout) -> None:
+        if self._history.eval.steps == 0:
+            rollout.restart(derive_seed(self._runner.run_seed, "eval", len(self._history.rows)))
+        self._play(rollout, self._history.eval, self._runner.evaluation_steps)
+
+    def _play(self, rollout: Rollout, phase: Phase, budget: int) -> None:
+        """Training stops at its budget; evaluation also finishes its last episode."""
+        runner, agent, size = self._runner, self._agent, rollout.env.size
+        activity = f"iteration {len(self._history.rows)}" + ("" if rollout.training else " eval")
+        last = glanced = time.perf_counter()
+        done = phase.steps >= budget and rollout.training
+        while not done:
+            if self._stop.signal_number:
+                self._save()
+                logging.info(f"Saved at step {agent.steps:,}. The same command goes on from here.")
+                raise Interrupted(self._stop.signal_number)
+            if last - glanced >= _SECONDS_BETWEEN_GLANCES:
+                self._progress.update(agent.steps, activity)
+                if time.monotonic() - self._saved_at >= runner.checkpoint_seconds:
+                    self._save()
+                last = glanced = time.perf_counter()
+            transition, episodes = rollout.step()
+            phase.steps += size
+            phase.episodes += episodes
+            if rollout.training:
+                if runner.clip_rewards:
+                    transition = transition._replace(reward=transition.reward.clip(-1, 1))
+                agent.observe(transition)
+                if agent.steps % runner.summary_period < size:
+                    self._summarise()
+            done = phase.steps >= budget and (rollout.training or bool(episodes))
+            now = time.perf_counter()
+            phase.seconds, last = phase.seconds + now - last, now
+        self._progress.update(agent.steps, activity)
+
+    def _summarise(self) -> None:
+        scalars = self._history.scalars.absorb(self._agent.averages)
+        episodes = self._history.train.episodes[self._episodes_shown :]
+        self._episodes_shown += len(episodes)
+        values = {f"Agent/{name}": value for name, value in scalars.items()}
+        self._events.scalars(
+            {**values, "ByStep/TrainReturn": mean_return(episodes)}, self._agent.steps
+        )
+
+    def _finish_iteration(self) -> None:
+        self._summarise()
+        self._episodes_shown = 0
+        steps, numbers = self._agent.steps, {}
+        for name, value in self._agent.diagnose().items():
+            if np.ndim(value):
+                self._events.histogram(f"Agent/{name}", value, steps)
+            else:
+                numbers[name] = np.asarray(value).item()
+        row = self._history.finish_iteration(steps, numbers)
+        tags = {tag: row[key] for tag, key in _DOPAMINE_TAGS.items()}
+        self._events.scalars(tags, row["iteration"])
+        by_step = {f"Agent/{name}": value for name, value in numbers.items()}
+        self._events.scalars({**by_step, "ByStep/EvalReturn": row["eval_return"]}, steps)
+        self._folder.write(self._history)
+        self._save(is_best=self._history.newest_is_best())
+        self._progress.iteration(row)
+        for hook in self._runner.live_hooks:
+            hook.on_iteration(dict(row))
+
+    def _save(self, is_best: bool = False) -> None:
+        runner = self._runner
+        policy = {
+            "config": runner.config.text(),
+            "spaces": runner.training.env.adapters.describe(),
+            "steps": self._agent.steps,
+            "weights": self._agent.weights.get_state(),
+        }
+        evaluation = runner.evaluation if self._history.eval.steps else None
+        state = {
+            "agent": self._agent.get_state(),
+            "history": self._history.get_state(),
+            "training": runner.training.get_state(),
+            "evaluation": evaluation and evaluation.get_state(),
+            "events": self._events.mark(),
+            "episodes_shown": self._episodes_shown,
+        }
+        self._folder.checkpoints.save(policy, state, is_best)
+        self._saved_at = time.monotonic()

@@ -1,0 +1,19 @@
+"""Loads a user's gin files and bindings."""
+
+import os
+from collections.abc import Sequence
+
+import dopa_ext.experiment.runner  # noqa: F401  Registers everything that a gin file can name.
+from dopa_ext.configuration.files import read_statements
+from dopa_ext.configuration.loading import load
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+def load_gin_configs(
+    gin_files: Paths | None = (), gin_bindings: str | Sequence[str] | None = ()
+) -> None:
+    """Replaces gin's configuration with the files, in order, and then the bindings."""
+    files = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files or ()
+    bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings or ()
+    load(read_statements(files, bindings))

@@ -1,0 +1,1 @@
+"""Optimizers, the Learner and neuron recycling."""

@@ -1,0 +1,1 @@
+"""Experience storage and sampling. No TensorFlow."""

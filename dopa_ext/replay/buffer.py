@@ -1,0 +1,100 @@
+"""Batches of n-step transitions."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import gin
+import numpy as np
+
+from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.hyperparameters import Count, Hyperparameters
+from dopa_ext.core.machine import usable_memory
+from dopa_ext.core.specs import Arrays
+from dopa_ext.replay.storage import Layout, Storage
+
+
+class Batch(NamedTuple):
+    """NumPy arrays here, and tensors inside an update. The first axis is the batch."""
+
+    observation: dict[str, Any]
+    action: Any
+    reward: Any  # The discounted sum over m <= n steps; an episode's end shortens it.
+    discount: Any  # gamma^m, or 0 where the episode terminated.
+    next_observation: dict[str, Any]  # m steps later.
+    weight: Any  # The importance weight: 1 under uniform sampling.
+
+
+@gin.configurable
+class ReplayBuffer(Hyperparameters):
+    layout: Layout = dataclasses.field(kw_only=False)
+    horizon: int = dataclasses.field(kw_only=False)
+    gamma: float = dataclasses.field(kw_only=False)
+    example: Any = dataclasses.field(kw_only=False)  # One observation, to estimate memory from.
+    max_capacity: Count = 1_000_000
+    batch_size: Count = 32
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_capacity(self.example)
+        self.storage = Storage(self.layout, self.max_capacity)
+        self._step_offsets = np.arange(self.horizon) * self.layout.num_envs
+        self._gammas = self.gamma ** np.arange(self.horizon + 1)
+
+    def __len__(self) -> int:
+        """The number of transitions that can be sampled."""
+        storage = self.storage
+        waiting = 0 if self.horizon == 1 else np.minimum(storage.ages, self.horizon - 1).sum()
+        return storage.end - storage.start - int(waiting)
+
+    def complete(self, positions: np.ndarray) -> np.ndarray:
+        """Which stored steps have all their n rewards, or their episode's end."""
+        storage = self.storage
+        waiting = np.minimum(storage.ages, self.horizon - 1).astype(np.int64)
+        return positions < storage.end - waiting[positions % storage.stride] * storage.stride
+
+    def draw_uniform(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        start, end = self.storage.start, self.storage.end
+        positions = rng.integers(start, end, count)
+        while self.horizon > 1 and (again := ~self.complete(positions)).any():
+            positions[again] = rng.integers(start, end, again.sum())
+        return positions
+
+    def returns(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each step's n-step reward and discount, and the position of the last step summed."""
+        fields, size = self.storage.fields, self.storage.size
+        slots = (positions[:, None] + self._step_offsets) % size
+        counted = np.ones(slots.shape, bool)
+        np.logical_and.accumulate(~fields["ended"][slots[:, :-1]], axis=1, out=counted[:, 1:])
+        steps = counted.sum(axis=1)
+        last = positions + (steps - 1) * self.storage.stride
+        reward = (fields["reward"][slots] * counted * self._gammas[:-1]).sum(axis=1)
+        discount = self._gammas[steps] * ~fields["terminated"][last % size]
+        return reward.astype(np.float32), discount.astype(np.float32), last
+
+    def batch(self, positions: np.ndarray) -> Batch:
+        reward, discount, last = self.returns(positions)
+        stacks, count = self.storage.observations(positions, last), len(positions)
+        return Batch(
+            observation={name: stack[:count] for name, stack in stacks.items()},
+            action=self.storage.fields["action"][positions % self.storage.size],
+            reward=reward,
+            discount=discount,
+            next_observation={name: stack[count:] for name, stack in stacks.items()},
+            weight=np.ones(count, np.float32),
+        )
+
+    def _check_capacity(self, example: Arrays) -> None:
+        least = self.layout.num_envs * self.horizon
+        if self.max_capacity < least:
+            raise ConfigError(
+                f"ReplayBuffer.max_capacity = {self.max_capacity} cannot hold update_horizon "
+                f"steps of every environment. Raise it to {least} or more."
+            )
+        each, memory = self.layout.bytes_per_transition(example), usable_memory()
+        if each * self.max_capacity > memory:
+            raise ConfigError(
+                f"ReplayBuffer.max_capacity = {self.max_capacity:,} needs about "
+                f"{each * self.max_capacity / 1e9:,.1f} GB of memory ({each:,} bytes a "
+                f"transition), and this machine has {memory / 1e9:.1f} GB. "
+                f"Lower it to well under {memory // each:,}."
+            )

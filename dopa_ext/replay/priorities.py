@@ -1,0 +1,70 @@
+"""Prioritized replay (Schaul et al., 2016), proportional variant."""
+
+import dataclasses
+
+import gin
+import numpy as np
+
+from dopa_ext.core.hyperparameters import Hyperparameters, NonNegative, Proportion
+from dopa_ext.core.schedules import Duration
+from dopa_ext.core.state import State
+from dopa_ext.replay.buffer import ReplayBuffer
+from dopa_ext.replay.sum_tree import SumTree
+
+_LEAST_LOSS = 1e-10  # Keeps every transition drawable.
+
+
+@gin.configurable
+class Priorities(Hyperparameters):
+    """A transition's priority is `loss ** exponent`. The defaults are Dopamine's."""
+
+    replay: ReplayBuffer = dataclasses.field(kw_only=False)
+    exponent: NonNegative = 0.5
+    importance_exponent: Proportion = 0.5
+    anneal_steps: Duration = None  # Over which `importance_exponent` rises to 1.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._tree = SumTree(self.replay.storage.size)
+        self._largest = 1.0
+        self._start = self._end = 0  # The stored positions when the tree last caught up.
+
+    def draw(
+        self, rng: np.random.Generator, count: int, importance_exponent: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """One position from each of `count` equal slices of the total, and its weight."""
+        self._catch_up()
+        slots = self._tree.find((np.arange(count) + rng.random(count)) / count * self._tree.total)
+        weights = self._tree.values[slots] ** -importance_exponent
+        positions = self._start + (slots - self._start) % self.replay.storage.size
+        return positions, (weights / weights.max()).astype(np.float32)
+
+    def update(self, positions: np.ndarray, losses: np.ndarray) -> None:
+        priorities = (np.maximum(losses, 0, dtype=np.float64) + _LEAST_LOSS) ** self.exponent
+        self._tree.set(positions % self.replay.storage.size, priorities)
+        self._largest = max(self._largest, float(priorities.max()))
+
+    def get_state(self) -> State:
+        self._catch_up()
+        slots = np.arange(self._start, self._end) % self.replay.storage.size
+        return {"priorities": self._tree.values[slots], "largest": self._largest}
+
+    def set_state(self, state: State) -> None:
+        """Call after the replay's own, which decides how many of the newest are kept."""
+        storage, self._largest = self.replay.storage, state["largest"]
+        positions = np.arange(storage.start, storage.end)
+        saved = state["priorities"][len(state["priorities"]) - len(positions) :]
+        self._tree = SumTree(storage.size)
+        self._tree.set(positions % storage.size, saved * self.replay.complete(positions))
+        self._start = self._end = storage.start
+
+    def _catch_up(self) -> None:
+        """Drops what was overwritten, and gives what is new the largest priority ever seen."""
+        storage = self.replay.storage
+        if self._start < storage.start:
+            self._tree.set(np.arange(self._start, min(storage.start, self._end)) % storage.size, 0)
+        waiting = (self.replay.horizon - 1) * storage.stride
+        recent = np.arange(max(self._end - waiting, storage.start), storage.end)
+        slots = recent[self.replay.complete(recent)] % storage.size
+        self._tree.set(slots[self._tree.values[slots] == 0], self._largest)
+        self._start, self._end = storage.start, storage.end

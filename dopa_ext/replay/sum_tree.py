@@ -1,0 +1,38 @@
+"""Draws indices in proportion to their values, a whole batch at a time."""
+
+import numpy as np
+
+_FAN_OUT = 32  # A wide tree is shallow, and each level costs a few NumPy calls.
+
+
+class SumTree:
+    def __init__(self, size: int) -> None:
+        self._levels: list[np.ndarray] = []  # From the leaves up, each [nodes, _FAN_OUT].
+        while not self._levels or size > 1:
+            size = -(-size // _FAN_OUT)
+            self._levels.append(np.zeros((size, _FAN_OUT)))
+        self.values = self._levels[0].reshape(-1)
+
+    @property
+    def total(self) -> float:
+        return float(self._levels[-1].cumsum()[-1])
+
+    def set(self, indices: np.ndarray, values: np.ndarray | float) -> None:
+        self.values[indices] = values
+        # Sums are made afresh, never adjusted, so the leaves alone determine every bit.
+        for children, parents in zip(self._levels, self._levels[1:], strict=False):
+            indices = np.unique(indices // _FAN_OUT)
+            parents.reshape(-1)[indices] = children[indices].cumsum(axis=1)[:, -1]
+
+    def find(self, targets: np.ndarray) -> np.ndarray:
+        """The index at which the running sum first exceeds each target. Never one of value 0."""
+        nodes, rows = np.zeros(len(targets), np.int64), np.arange(len(targets))
+        for level in reversed(self._levels):
+            values = level[nodes]
+            sums = values.cumsum(axis=1)
+            # Rounding must not carry a target past the node's last value.
+            targets = np.clip(targets, 0, np.nextafter(sums[:, -1], 0))
+            children = (sums <= targets[:, None]).sum(axis=1)
+            targets = targets - (sums[rows, children] - values[rows, children])
+            nodes = nodes * _FAN_OUT + children
+        return nodes

@@ -1,0 +1,44 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+CONFIG_FOLDERS = [path.name for path in Path("configs").iterdir() if any(path.glob("*.gin"))]
+EXTRAS = {
+    "minatar": ["minatar>=1.0.15,<2"],
+    "mujoco": ["gymnasium[mujoco]"],
+    "memory": ["popgym>=1.0.7,<2"],
+}
+CHECKS = ["pytest>=9.2,<10", "pytest-xdist>=3.9,<4", "hypothesis>=6.177,<7"]
+LINTERS = ["ruff>=0.17.8,<0.18", "mypy>=2.5,<2.6"]
+EXTRAS["test"] = [*(package for extra in EXTRAS.values() for package in extra), *CHECKS, *LINTERS]
+
+setup(
+    name="dopa_ext",
+    version="0.1.0",
+    description="Exact, repeatable and fast reinforcement-learning baselines, Dopamine style",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[
+        *find_packages(include=["dopa_ext", "dopa_ext.*"]),
+        "dopa_ext.configs",
+        *(f"dopa_ext.configs.{folder}" for folder in CONFIG_FOLDERS),
+    ],
+    package_dir={"dopa_ext.configs": "configs"},
+    package_data={"": ["*.gin", "*.csv"]},
+    # Each lower bound is the version tested.
+    install_requires=[
+        "absl-py>=2.5,<3",
+        "ale-py>=0.12.1,<0.13",
+        "gin-config==0.5.0",  # configuration/gin_state.py reads its private state.
+        "gymnasium>=1.4,<2",
+        "keras>=3.16,<4",
+        "numpy>=2.4,<3",
+        "opencv-python-headless>=5.1,<6",
+        "tensorboard>=2.22,<2.23",
+        "tensorflow>=2.22,<2.23",  # core/compiled.py uses two private names.
+        "tqdm>=4.70,<5",
+        "zstandard>=0.26,<1",
+    ],
+    extras_require=EXTRAS,
+)
