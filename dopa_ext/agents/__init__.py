@@ -1,5 +1,18 @@
 """The agents. Importing one registers it."""
 
-from dopa_ext.agents import dqn
+from dopa_ext.agents import a2c, acktr, ddpg, dqn, drqn, fqf, iqn, ppo, quantile, rainbow, redo, td3
 
-__all__ = ["dqn"]
+__all__ = [
+    "a2c",
+    "acktr",
+    "ddpg",
+    "dqn",
+    "drqn",
+    "fqf",
+    "iqn",
+    "ppo",
+    "quantile",
+    "rainbow",
+    "redo",
+    "td3",
+]

@@ -16,16 +16,15 @@ from dopa_ext.core.frames import push_frames, stacked_parts
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Positive, Proportion
 from dopa_ext.core.schedules import Duration
 from dopa_ext.core.seeding import derive_seed
-from dopa_ext.core.specs import LEGAL, Arrays, EnvSpec, PartSpec, Transition, zeros
+from dopa_ext.core.specs import LEGAL, MEMORY, Arrays, EnvSpec, PartSpec, Transition, zeros
 from dopa_ext.core.state import State, gather_state, scatter_state
 from dopa_ext.networks.architectures import fitting_architecture
 from dopa_ext.networks.builder import Builder, InitializerName
 from dopa_ext.networks.torso import Observation
 from dopa_ext.networks.weights import Variables, named_variables
 from dopa_ext.optim.learner import Learner
-from dopa_ext.optim.optimizers import Adam, Optimizer
+from dopa_ext.optim.optimizers import Adam, FirstOrder, Optimizer
 
-MEMORY = "memory"  # The part of the acting state, and of a network's input, that is recurrent.
 _MAX_PIXELS_FOR_XLA = 32 * 32  # On a CPU, oneDNN beats XLA on larger convolutions.
 
 
@@ -86,16 +85,18 @@ class Agent(Hyperparameters):
     def new_learner(self, name: str, network: keras.Layer, **optimizer: Any) -> Learner:
         """A learner for `network`. `optimizer` overrides this agent's: `rule` is another one."""
         rule = optimizer.pop("rule", self.optimizer)(**optimizer)
-        if not isinstance(rule, Optimizer):
+        learner = self.parts[name] = self.create_learner(network, rule)
+        self.learners.append(learner)
+        return learner
+
+    def create_learner(self, network: keras.Layer, rule: Any) -> Learner:
+        if not isinstance(rule, FirstOrder):
             raise ConfigError(
                 f"{type(self).__name__} cannot train with {type(rule).__name__}. "
                 "Bind optimizer = @Adam, @RMSProp or @SGD."
             )
         variables = named_variables(network, trainable_only=True)
-        learner = Learner(variables, rule, self.max_grad_norm, self.duration(rule.decay_steps))
-        self.learners.append(learner)
-        self.parts[name] = learner
-        return learner
+        return Learner(variables, rule, self.max_grad_norm, self.duration(rule.decay_steps))
 
     def compile(self, function: Callable[..., Any]) -> Compiled:
         pixels = max(math.prod(part.shape[:-1]) for part in self.inputs.values())
@@ -130,13 +131,11 @@ class Agent(Hyperparameters):
         inputs = self.network_input(observation, state)
         outputs = self.choose(inputs, rng, training)
         actions = outputs.pop("action")
-        next_state = {name: inputs[name] for name in state}
-        if MEMORY in state:
-            next_state[MEMORY] = outputs.pop(MEMORY)
+        next_state = {name: outputs.pop(name, inputs[name]) for name in state}
         return actions, next_state, {**inputs, **outputs}
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
-        """'action', a recurrent agent's next MEMORY, and any extras."""
+        """'action', any extras, and the parts of the acting state that it changed."""
         raise NotImplementedError
 
     def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:

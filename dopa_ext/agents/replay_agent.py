@@ -85,7 +85,10 @@ class ReplayAgent(Agent):
 
     def sample(self, rng: np.random.Generator, count: int) -> Any:
         """A uniform batch."""
-        return self.replay.batch(self.replay.draw_uniform(rng, count))
+        return self.batch_at(self.replay.draw_uniform(rng, count), rng)
+
+    def batch_at(self, positions: np.ndarray, rng: np.random.Generator) -> Any:
+        return self.replay.batch(positions)
 
     def learn_from(self, batch: Any) -> np.ndarray:
         losses, scalars = self._learn(batch, np.array(self.updates))

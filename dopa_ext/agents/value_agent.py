@@ -6,14 +6,13 @@ from typing import Any, ClassVar, Literal
 import gin
 import numpy as np
 
-from dopa_ext.agents.base import MEMORY
-from dopa_ext.agents.exploration import check_joint_actions, random_actions
 from dopa_ext.agents.replay_agent import ReplayAgent
+from dopa_ext.agents.spaces import check_joint_actions, random_actions
 from dopa_ext.core.backend import keras, tf
 from dopa_ext.core.hyperparameters import Count, Natural, NonNegative, Proportion
 from dopa_ext.core.schedules import linear
 from dopa_ext.core.seeding import derive_seed
-from dopa_ext.core.specs import Arrays
+from dopa_ext.core.specs import MEMORY, Arrays
 from dopa_ext.losses.td import best_action
 from dopa_ext.networks import noise
 from dopa_ext.networks.builder import Builder
@@ -111,7 +110,7 @@ class ValueAgent(ReplayAgent):
         else:
             beta = linear(self.priorities.importance_exponent, 1, self.steps, self._anneal_steps)
             positions, weights = self.priorities.draw(self.rng, self.replay.batch_size, beta)
-            losses = self.learn_from(self.replay.batch(positions)._replace(weight=weights))
+            losses = self.learn_from(self.batch_at(positions, self.rng)._replace(weight=weights))
             self.priorities.update(positions, losses)
 
     def learn(self, batch: Batch) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:

@@ -137,7 +137,8 @@ def leaves(value: Any) -> list[Any]:
 
 def _logical_lines(text: str, source: str) -> Iterator[tuple[int, str]]:
     """Lines without comments, joined inside brackets, with references spelt as calls."""
-    line, first, depth, pieces = 1, 1, 0, []
+    line, first, depth = 1, 1, 0
+    pieces: list[str] = []
     for token in _TOKEN.finditer(re.sub(r"\r\n?", "\n", text) + "\n"):
         piece, kind = token[0], token.lastgroup
         line += piece.count("\n")

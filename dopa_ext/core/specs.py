@@ -1,5 +1,6 @@
 """What agents know of an environment, and what one step of it gives them."""
 
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 Arrays = dict[str, np.ndarray]
 
 LEGAL = "legal"  # The part that holds the legal-action mask. It is never stacked.
+MEMORY = "memory"  # The part of the acting state, and of a network's input, that is recurrent.
 
 
 class PartSpec(NamedTuple):
@@ -18,7 +20,8 @@ class PartSpec(NamedTuple):
     scale: float = 1.0  # Networks multiply by this, so that pictures can stay uint8.
 
 
-class ActionSpec(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class ActionSpec:
     """Agents give either one joint index or a vector in [-1, 1]."""
 
     description: str

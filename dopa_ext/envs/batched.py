@@ -15,6 +15,8 @@ from dopa_ext.envs.tracked import EnvironmentRecipe, Episode, TrackedEnv
 class BatchedEnv:
     """An episode that ends is reset in the same step."""
 
+    observation: Arrays  # What to act on next.
+
     def __init__(self, recipe: EnvironmentRecipe, size: int, seed: int) -> None:
         self.size = size
         self.envs = [TrackedEnv(recipe, derive_seed(seed, i)) for i in range(size)]

@@ -84,7 +84,8 @@ class TrackedEnv:
         raw, reward, terminated, truncated, info = self.env.step(
             self.adapters.actions.decode(action)
         )
-        reward = float(reward) if np.ndim(reward) == 0 else np.asarray(reward, float).item()
+        if type(reward) is not float:
+            reward = np.asarray(reward, float).item()
         self._total_reward += reward
         self._length += 1
         last = self._observation = self._encode(raw, info)

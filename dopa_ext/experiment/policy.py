@@ -9,7 +9,7 @@ from typing import Any, Literal
 import gin
 import numpy as np
 
-from dopa_ext.agents.base import MEMORY, Agent, Setup
+from dopa_ext.agents.base import Agent, Setup
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Loaded, bind_all, import_module, resolve
 from dopa_ext.configuration.syntax import Binding, Import, Reference, leaves, parse
@@ -42,7 +42,7 @@ class Policy:
         """An action of the environment's space. `action_mask` is `info['action_mask']`."""
         inputs = self._inputs(observation, action_mask)
         outputs = self._greedy(inputs)
-        self._state = {n: outputs[n] if n == MEMORY else inputs[n] for n in self._state}
+        self._state = {name: outputs.get(name, inputs[name]) for name in self._state}
         return self._adapters.actions.decode(outputs["action"][0])
 
     def q_values(self, observation: Any) -> np.ndarray:

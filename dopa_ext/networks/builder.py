@@ -48,6 +48,9 @@ class Builder:
     def without_noise(self) -> "Builder":
         return dataclasses.replace(self, noise_sigma=None)
 
+    def with_network(self, network: Callable[[], Any]) -> "Builder":
+        return dataclasses.replace(self, network=network)
+
     def example(self) -> dict[str, tf.Tensor]:
         return {name: tf.constant(array) for name, array in zeros(self.inputs, 1).items()}
 

@@ -128,6 +128,19 @@ class Conv(Affine):
         return tf.nn.bias_add(outputs, self.bias)
 
 
+class Constant(Affine):
+    """A bias alone: the same learnt vector, starting at zero, for every row."""
+
+    def __init__(self, units: int, name: str) -> None:
+        super().__init__(units, None, lambda seed: keras.initializers.Zeros(), 0, name=name)
+
+    def draw_weights(self, seed: int) -> dict[str, tf.Tensor]:
+        return {"bias": tf.zeros(self.units)}
+
+    def transform(self, inputs: tf.Tensor) -> tf.Tensor:
+        return tf.zeros_like(inputs[:, :1]) + self.bias
+
+
 class Link(NamedTuple):
     """A hidden layer and every layer that reads it.
 

@@ -1,8 +1,10 @@
 """Networks that give each action a value, or several numbers that describe its return."""
 
 from dopa_ext.core.backend import tf
+from dopa_ext.core.specs import MEMORY
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Affine, Composite, Link
+from dopa_ext.networks.recurrent import Recurrent, RecurrentCore
 from dopa_ext.networks.torso import Observation, Torso
 
 
@@ -40,3 +42,22 @@ class QNetwork(Composite):
 
     def links(self) -> list[Link]:
         return self.torso.links(self.head.readers)
+
+
+class RecurrentQNetwork(Composite):
+    """An observation and its MEMORY to [batch, actions, 1] and the next memory."""
+
+    def __init__(self, builder: Builder, core: RecurrentCore, actions: int, dueling: bool) -> None:
+        super().__init__()
+        self.torso = Torso(builder)
+        self.recurrent = Recurrent(builder, core)
+        self.head = ValueHead(builder, actions, 1, dueling)
+
+    def call(
+        self, inputs: Observation, ended: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        features, memory = self.recurrent(self.torso(inputs), inputs[MEMORY], ended)
+        return self.head(features), memory
+
+    def links(self) -> list[Link]:
+        return self.torso.links([self.recurrent.from_input[0]])

@@ -1,19 +1,20 @@
 """A set of variables and the optimizer that trains them."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from dopa_ext.core.backend import tf
 from dopa_ext.core.schedules import linear
 from dopa_ext.core.state import State
 from dopa_ext.networks.weights import Variables
-from dopa_ext.optim.optimizers import Optimizer, Step
+from dopa_ext.optim.optimizers import Step
 
 
 class Learner:
     def __init__(
         self,
         variables: Mapping[str, tf.Variable],
-        optimizer: Optimizer,
+        optimizer: Any,
         max_grad_norm: float | None = None,
         decay_steps: int | None = None,
     ) -> None:

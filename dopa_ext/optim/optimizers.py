@@ -27,12 +27,16 @@ class Optimizer(Hyperparameters):
         """The name and starting value of each number that it keeps for a weight."""
         return {}
 
+
+class FirstOrder(Optimizer):
+    """A rule that needs only each weight's own gradient."""
+
     def apply(self, variable: tf.Variable, gradient: tf.Tensor, slots: Slots, step: Step) -> None:
         raise NotImplementedError
 
 
 @gin.configurable
-class Adam(Optimizer):
+class Adam(FirstOrder):
     """Kingma and Ba (2015), algorithm 1, as in Optax and PyTorch.
 
     With `epsilon_hat`, epsilon is added before the bias correction, as in Keras and TF1.
@@ -65,7 +69,7 @@ class Adam(Optimizer):
 
 
 @gin.configurable
-class RMSProp(Optimizer):
+class RMSProp(FirstOrder):
     """Tieleman and Hinton (2012); `centered` as in Graves (2013), eqs. 38-41.
 
     Epsilon is inside the root, as in Keras and Optax. TF1 has `initial_square = 1`.
@@ -99,6 +103,6 @@ class RMSProp(Optimizer):
 
 
 @gin.configurable
-class SGD(Optimizer):
+class SGD(FirstOrder):
     def apply(self, variable: tf.Variable, gradient: tf.Tensor, slots: Slots, step: Step) -> None:
         variable.assign_sub(step.rate * gradient)

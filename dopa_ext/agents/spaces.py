@@ -1,4 +1,4 @@
-"""What the agents that pick among joint discrete actions have in common."""
+"""Which action spaces an agent serves, and random actions in them."""
 
 import numpy as np
 
@@ -20,6 +20,21 @@ def check_joint_actions(agent: Agent) -> None:
         raise ConfigError(
             f"{name} serves up to {MAX_JOINT_ACTIONS:,} joint actions, and the action space "
             f"{actions.description} has {actions.count:,}. Use the agent ppo, a2c or acktr."
+        )
+
+
+def check_bounded_actions(agent: Agent) -> None:
+    actions, name = agent.setup.spec.action, type(agent).__name__
+    if actions.discrete:
+        raise ConfigError(
+            f"{name} needs a Box of actions, and the action space is {actions.description}. "
+            "Use an agent such as dqn or ppo."
+        )
+    if actions.unbounded:
+        raise ConfigError(
+            f"{name} needs finite bounds, and dimension {actions.unbounded[0]} of the action space "
+            f"{actions.description} lacks one. Give the Box a real low and high, in the "
+            "environment or with gymnasium.wrappers.TransformAction, or use the agent ppo."
         )
 
 

@@ -1,0 +1,26 @@
+"""C51: Bellemare et al. (2017), "A distributional perspective on reinforcement learning"."""
+
+from dopa_ext.core.backend import tf
+
+
+def project(atoms: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor) -> tf.Tensor:
+    """Eq. 7: shares each atom's probability between its two neighbours in `support`.
+
+    `atoms` and `probabilities` are [batch, j], `support` is [k] and evenly spaced: [batch, k].
+    """
+    spacing = (support[-1] - support[0]) / (support.shape[0] - 1)
+    clipped = tf.clip_by_value(atoms, support[0], support[-1])
+    # Unlike floor and ceiling, this keeps the mass that lands exactly on an atom.
+    shares = tf.nn.relu(1 - tf.abs(clipped[:, None, :] - support[:, None]) / spacing)
+    return tf.reduce_sum(shares * probabilities[:, None, :], axis=-1)
+
+
+def cross_entropy(logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """The loss of algorithm 1. [batch, k] and [batch, k] to [batch]."""
+    return -tf.reduce_sum(tf.stop_gradient(targets) * tf.nn.log_softmax(logits), axis=-1)
+
+
+def inverse_cdf(probabilities: tf.Tensor, support: tf.Tensor, levels: tf.Tensor) -> tf.Tensor:
+    """The quantiles at `levels` [n] of distributions [..., k] on `support` [k]: [..., n]."""
+    below = tf.cumsum(probabilities, axis=-1)[..., None, :-1] < levels[:, None]
+    return tf.gather(support, tf.reduce_sum(tf.cast(below, tf.int32), axis=-1))

@@ -1,0 +1,23 @@
+"""Policy-gradient losses. Every argument and result is [batch]."""
+
+from dopa_ext.core.backend import tf
+
+
+def standardized(advantages: tf.Tensor) -> tf.Tensor:
+    """Zeros where all are equal, as in a batch of one."""
+    centred = advantages - tf.reduce_mean(advantages)
+    return centred / (tf.math.reduce_std(advantages) + 1e-8)
+
+
+def clipped_surrogate(ratios: tf.Tensor, advantages: tf.Tensor, epsilon: float) -> tf.Tensor:
+    """PPO's loss: Schulman et al. (2017), eq. 7, negated."""
+    clipped = tf.clip_by_value(ratios, 1 - epsilon, 1 + epsilon)
+    return -tf.minimum(ratios * advantages, clipped * advantages)
+
+
+def clipped_value_loss(
+    values: tf.Tensor, old_values: tf.Tensor, targets: tf.Tensor, epsilon: float
+) -> tf.Tensor:
+    """The larger squared error of the value, and of the value kept within epsilon of the old."""
+    clipped = old_values + tf.clip_by_value(values - old_values, -epsilon, epsilon)
+    return tf.maximum(tf.square(values - targets), tf.square(clipped - targets))

@@ -1,0 +1,32 @@
+"""Returns over a rollout. NumPy arrays, [time, environments]."""
+
+import numpy as np
+
+
+def lambda_returns(
+    rewards: np.ndarray,
+    next_values: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    gamma: float,
+    lambda_: float,
+) -> np.ndarray:
+    """G_t = r_t + gamma ((1 - lambda) V(s'_t) + lambda G_(t+1)): Sutton and Barto, eq. 12.18.
+
+    G - V(s) is the advantage of Schulman et al. (2016), eq. 16. A truncation, like the
+    rollout's end, bootstraps wholly from V(s'); a termination does not bootstrap.
+    """
+    discounts = gamma * ~terminated
+    traces = lambda_ * ~truncated
+    traces[-1] = 0
+    returns = rewards + discounts * (1 - traces) * next_values
+    carried = discounts * traces
+    for t in range(len(returns) - 2, -1, -1):
+        returns[t] += carried[t] * returns[t + 1]
+    return returns.astype(np.float32)
+
+
+def explained_variance(values: np.ndarray, targets: np.ndarray) -> float:
+    """1 for perfect values, 0 for a constant; 0 too where the targets are constant."""
+    variance = np.var(targets, dtype=np.float64)
+    return float(1 - np.var(targets - values, dtype=np.float64) / variance) if variance else 0.0

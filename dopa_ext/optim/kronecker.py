@@ -1,0 +1,85 @@
+"""One layer's block of the Fisher matrix, as the Kronecker product of two small factors.
+
+Martens and Grosse (2015) for dense layers; Grosse and Martens (2016) for convolutions.
+A block's matrices are [inputs, outputs], with the bias as the last row.
+"""
+
+from dopa_ext.core.backend import tf
+from dopa_ext.networks.layers import Affine, Constant, Conv
+
+_LEAST_EIGENVALUE = 1e-6
+
+
+class Block:
+    def __init__(self, layer: Affine, damping: float, factored_damping: bool) -> None:
+        self.layer, self._damping, self._factored = layer, damping, factored_damping
+        self.weights = [weight.value for weight in layer.weights]  # The kernel, then the bias.
+        self._rows = [weight.shape.num_elements() // layer.units for weight in self.weights]
+        sizes = (sum(self._rows), layer.units)
+        self.factors = [_zeros(size, size) for size in sizes]  # A and G.
+        # The factors' damped inverses; or else their eigenvectors, with eigenvalues below.
+        self.bases = [_zeros(size, size) for size in sizes]
+        self.eigenvalues = [] if factored_damping else [_zeros(size) for size in sizes]
+
+    def state_variables(self) -> dict[str, tf.Variable]:
+        groups = {"factor": self.factors, "basis": self.bases, "eigenvalues": self.eigenvalues}
+        return {
+            f"{self.layer.name}/{name}_{side}": variable
+            for name, variables in groups.items()
+            for side, variable in zip("ag", variables, strict=False)
+        }
+
+    def estimate(self, inputs: tf.Tensor, gradients: tf.Tensor) -> list[tf.Tensor]:
+        """A and G, from the layer's inputs and each sample's gradient at its pre-activations."""
+        layer, samples = self.layer, inputs.shape[0]
+        if isinstance(layer, Conv):
+            window, strides = [1, *layer.window, 1], [1, layer.stride, layer.stride, 1]
+            inputs = tf.image.extract_patches(inputs, window, strides, [1] * 4, layer.padding)
+        x = tf.cast(tf.reshape(inputs, [-1, inputs.shape[-1]]), tf.float32)
+        x = tf.pad(x, [[0, 0], [0, 1]], constant_values=1.0)
+        if isinstance(layer, Constant):
+            x = x[:, -1:]
+        d = tf.cast(tf.reshape(gradients, [-1, layer.units]), tf.float32)
+        # A is a mean over samples and positions; G a mean over samples, but a sum over positions.
+        return [tf.matmul(x, x, True) / x.shape[0], tf.matmul(d, d, True) / samples]
+
+    def decompose(self) -> None:
+        """Runs eagerly."""
+        if self._factored:
+            means = [float(tf.linalg.trace(factor)) / factor.shape[0] for factor in self.factors]
+            balance = (means[0] / means[1]) ** 0.5 if min(means) > 0 else 1.0
+            shares = (balance * self._damping**0.5, self._damping**0.5 / balance)
+            for factor, inverse, damping in zip(self.factors, self.bases, shares, strict=True):
+                inverse.assign(_damped_inverse(factor, damping))
+        else:
+            for factor, basis, own in zip(self.factors, self.bases, self.eigenvalues, strict=True):
+                # In float32 the solver can fail to converge on factors of low rank.
+                values, vectors = tf.linalg.eigh(tf.cast(factor, tf.float64))
+                basis.assign(tf.cast(vectors, tf.float32))
+                own.assign(tf.cast(tf.where(values < _LEAST_EIGENVALUE, 0.0, values), tf.float32))
+
+    def precondition(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        """The damped block's inverse times the gradients of `weights`, in the same shapes."""
+        gradient = tf.concat([tf.reshape(g, [-1, self.layer.units]) for g in gradients], axis=0)
+        left, right = self.bases
+        natural = tf.matmul(left, gradient, transpose_a=True) @ right
+        if not self._factored:
+            natural /= self.eigenvalues[0][:, None] * self.eigenvalues[1] + self._damping
+            natural = tf.matmul(left @ natural, right, transpose_b=True)
+        pieces = zip(tf.split(natural, self._rows), self.weights, strict=True)
+        return [tf.reshape(piece, weight.shape) for piece, weight in pieces]
+
+
+def _damped_inverse(factor: tf.Variable, damping: float) -> tf.Tensor:
+    identity = tf.eye(factor.shape[0])
+    # Where rounding leaves the matrix indefinite, Cholesky gives NaN: then damp it more.
+    for boost in range(40):
+        root = tf.linalg.cholesky(factor + damping * 10.0**boost * identity)
+        if tf.reduce_all(tf.math.is_finite(tf.linalg.diag_part(root))):
+            break
+    half = tf.linalg.triangular_solve(root, identity)
+    return tf.matmul(half, half, transpose_a=True)
+
+
+def _zeros(*shape: int) -> tf.Variable:
+    return tf.Variable(tf.zeros(shape), trainable=False)
