@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Installs Dopamine and Stable-Baselines3 under .peers/, each in an environment of its own.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+python3 -m venv .peers/dopamine
+# Dopamine's own list of requirements no longer resolves.
+.peers/dopamine/bin/pip install --quiet --no-deps dopamine-rl==4.1.2
+.peers/dopamine/bin/pip install --quiet jax flax optax tensorflow gin-config absl-py gymnasium \
+  gym==0.25.2 ale-py opencv-python-headless pandas tqdm pillow tensorboard python-snappy setuptools
+
+python3 -m venv .peers/sb3
+.peers/sb3/bin/pip install --quiet torch==2.13.0
+.peers/sb3/bin/pip install --quiet stable-baselines3 ale-py opencv-python-headless mujoco imageio
