@@ -12,6 +12,7 @@ _HOMES = {
     "DQNAgent": "agents.dqn",
     "create_agent": "agents.registry",
     "register_agent": "agents.registry",
+    "dopamine_agent": "compat.agent_adapter",
     "ConfigError": "core.errors",
     "RunError": "core.errors",
     "load_gin_configs": "gin_configs",

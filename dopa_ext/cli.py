@@ -1,6 +1,5 @@
 """What the commands share: flags, messages and exit statuses. It imports no TensorFlow."""
 
-import logging
 import os
 import signal
 import sys
@@ -10,6 +9,7 @@ from typing import Any, NoReturn
 from absl import flags
 
 from dopa_ext.core.errors import ConfigError, Interrupted, ReportedError, suggest
+from dopa_ext.core.log import log_to_stderr
 
 
 def define_gin_flags(values: flags.FlagValues) -> None:
@@ -47,9 +47,7 @@ def run(
     if {"-h", "--help", "-help", "--helpfull"} & set(sys.argv[1:]):
         print(f"{usage}\nFlags:\n{values.get_help(include_special_flags=False).split(':', 1)[1]}")
         sys.exit(0)
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+    log_to_stderr()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _exit_at_once)
     try:
@@ -81,9 +79,3 @@ def _parse(values: flags.FlagValues) -> list[str]:
 def _exit_at_once(number: int, _frame: object) -> None:
     # Whatever has something to save sets its own handler. An exception could be lost in an import.
     os._exit(128 + number)
-
-
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        return prefix + super().format(record)

@@ -14,14 +14,24 @@ cli.define_policy_flags(_FLAGS)
 cli.define_gin_bindings(_FLAGS)
 flags.DEFINE_integer("episodes", 10, "How many to play.", lower_bound=1, flag_values=_FLAGS)
 flags.DEFINE_integer("seed", 0, "For the episodes.", lower_bound=0, flag_values=_FLAGS)
+flags.DEFINE_string("video", None, "An .mp4 file to film the episodes into.", _FLAGS)
+flags.DEFINE_bool("show_distribution", False, "Film the predicted returns too.", _FLAGS)
 
 
 def _main() -> None:
     base_dir = cli.require(_FLAGS, "base_dir", "the folder of a training run")
+    if _FLAGS.show_distribution:
+        cli.require(_FLAGS, "video", "the .mp4 file that --show_distribution draws into")
     from dopa_ext.experiment.evaluation import evaluate
 
     result = evaluate(
-        base_dir, _FLAGS.checkpoint, _FLAGS.episodes, _FLAGS.seed, _FLAGS.gin_bindings
+        base_dir,
+        _FLAGS.checkpoint,
+        _FLAGS.episodes,
+        _FLAGS.seed,
+        _FLAGS.gin_bindings,
+        _FLAGS.video,
+        _FLAGS.show_distribution,
     )
     print(json.dumps(result))
 

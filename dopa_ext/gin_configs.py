@@ -3,7 +3,9 @@
 import os
 from collections.abc import Sequence
 
-import dopa_ext.experiment.runner  # noqa: F401  Registers everything that a gin file can name.
+import dopa_ext.compat.agent_adapter
+import dopa_ext.experiment.runner  # noqa: F401  These register all that a gin file can name.
+from dopa_ext.compat.translation import is_dopamine, translate
 from dopa_ext.configuration.files import read_statements
 from dopa_ext.configuration.loading import load
 
@@ -16,4 +18,5 @@ def load_gin_configs(
     """Replaces gin's configuration with the files, in order, and then the bindings."""
     files = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files or ()
     bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings or ()
-    load(read_statements(files, bindings))
+    statements = read_statements(files, bindings)
+    load(translate(statements) if is_dopamine(statements) else statements)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import gin
@@ -18,6 +19,7 @@ from dopa_ext.core.schedules import Duration
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import LEGAL, MEMORY, Arrays, EnvSpec, PartSpec, Transition, zeros
 from dopa_ext.core.state import State, gather_state, scatter_state
+from dopa_ext.envs.spaces import Adapters
 from dopa_ext.networks.architectures import fitting_architecture
 from dopa_ext.networks.builder import Builder, InitializerName
 from dopa_ext.networks.torso import Observation
@@ -36,6 +38,8 @@ class Setup(NamedTuple):
     num_envs: int = 1
     precision: str = "float32"
     run_steps: Callable[[], int] = lambda: 1  # The length of a schedule that lasts the 'run'.
+    adapters: Adapters | None = None  # The environment's own spaces. Only a Runner gives these.
+    base_dir: Path | None = None
 
 
 @gin.configurable
@@ -52,6 +56,8 @@ class Agent(Hyperparameters):
 
     # The hyperparameters that `evaluate` may bind anew.
     evaluation_parameters: ClassVar[tuple[str, ...]] = ()
+    # For an agent that cannot pause: phases finish their episode, and only iterations are saved.
+    whole_episodes: ClassVar[bool] = False
 
     # Building. `create_agent` calls `build`; a Runner then calls `build_training`.
 
@@ -85,6 +91,11 @@ class Agent(Hyperparameters):
     def new_learner(self, name: str, network: keras.Layer, **optimizer: Any) -> Learner:
         """A learner for `network`. `optimizer` overrides this agent's: `rule` is another one."""
         rule = optimizer.pop("rule", self.optimizer)(**optimizer)
+        if isinstance(rule, Optimizer) and (rule.decay_steps, rule.decay_unit) == (
+            "run",
+            "updates",
+        ):
+            raise ConfigError("decay_steps = 'run' counts steps. Bind decay_unit = 'steps'.")
         learner = self.parts[name] = self.create_learner(network, rule)
         self.learners.append(learner)
         return learner
@@ -155,6 +166,9 @@ class Agent(Hyperparameters):
     def observe(self, transition: Transition) -> None:
         """Takes one training step of every environment, and adds their number to `steps`."""
         raise NotImplementedError
+
+    def watch(self, transition: Transition) -> None:
+        """Takes one step of an evaluation. It must not change training."""
 
     def truncate(self, which: np.ndarray) -> None:
         """These environments' episodes were lost in a resume, and end at their last step."""

@@ -77,9 +77,12 @@ class OnPolicyAgent(Agent):
             # Elsewhere, the next observation is the one that the next step acted on.
             cut = rollout["truncated"][:-1]
             np.copyto(rollout["next_value"][:-1], rollout["value"][1:], where=~cut)
-            for learner in self.learners:
-                learner.anneal(self.steps - rollout["reward"].size)
             self.learn_rollout(rollout)
+
+    def begin_update(self) -> None:
+        self.updates += 1
+        for learner in self.learners:  # To the rollout's start, so that the last one still counts.
+            learner.anneal(self.steps - self._length * self.setup.num_envs)
 
     def returns(self, rollout: Arrays, lambda_: float) -> np.ndarray:
         reward, next_value, terminated, truncated = (rollout[name] for name in _OUTCOME)

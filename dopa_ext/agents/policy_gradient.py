@@ -128,7 +128,7 @@ class PolicyGradientAgent(OnPolicyAgent):
             self.model.normalizers["vector"].update(rollout["vector"])
 
     def update(self, samples: Samples) -> None:
-        self.updates += 1
+        self.begin_update()
         coefficient = linear(self.entropy_coefficient, 0, self.steps, self._entropy_steps)
         self.report(self._learn(samples, np.array(coefficient, np.float32), np.array(self.updates)))
 

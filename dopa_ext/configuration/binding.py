@@ -93,6 +93,8 @@ def resolve(selector: str, place: Place) -> Configurable:
         raise place.error(f"'{selector}' is ambiguous. Write {choices}.")
     if not found:
         hint = suggest(name, gin_state.all_names(), "If it is yours, `import` its module first.")
+        if name.startswith(("Jax", "Wrapped", "OutOfGraph")) or "train" in modules:
+            hint = "To have Dopamine's names translated, add the line `import dopamine`."
         raise place.error(f"nothing configurable is named '{selector}'. {hint}")
     return found[0]
 

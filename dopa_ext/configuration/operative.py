@@ -12,6 +12,7 @@ from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Loaded, resolve
 from dopa_ext.configuration.gin_state import Configurable
 from dopa_ext.configuration.syntax import (
+    IMPLIED,
     Binding,
     Macro,
     Place,
@@ -109,6 +110,10 @@ def audit(loaded: Loaded, agent: Agent, only: Sequence[Binding] | None = None) -
             binding = Binding(scope, selector, parameter, value, _PYTHON)
             binding = places.get(binding.key, binding)
             if (only is not None and binding not in only) or _had_effect(binding, agent):
+                continue
+            if binding.place.translated:
+                if binding.place != IMPLIED:
+                    logging.info(f"{_short(binding)} is idle: {_reason(binding, agent)}.")
                 continue
             causes = _causes(binding, loaded.bindings, agent)
             if cause := _later_cause(binding, causes, loaded.bindings):

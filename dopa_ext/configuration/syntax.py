@@ -18,12 +18,16 @@ MAX_NESTING = 20
 class Place(NamedTuple):
     source: str  # A file, or one command-line binding.
     line: int | None = None
+    translated: bool = False  # From Dopamine, whose files bind much that a run leaves idle.
 
     def __str__(self) -> str:
         return f"{self.source}, line {self.line}" if self.line else self.source
 
     def error(self, message: str) -> ConfigError:
         return ConfigError(f"{self}: {message}")
+
+
+IMPLIED = Place("Dopamine's defaults", translated=True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import Arrays, Transition
 from dopa_ext.core.state import State
 from dopa_ext.envs.spaces import Adapters
-from dopa_ext.envs.tracked import EnvironmentRecipe, Episode, TrackedEnv
+from dopa_ext.envs.tracked import EnvironmentRecipe, Episode
+from dopa_ext.envs.workers import Arguments, LocalGroup, WorkerGroup, WorkerPlan
 
 
 class BatchedEnv:
@@ -17,20 +19,31 @@ class BatchedEnv:
 
     observation: Arrays  # What to act on next.
 
-    def __init__(self, recipe: EnvironmentRecipe, size: int, seed: int) -> None:
-        self.size = size
-        self.envs = [TrackedEnv(recipe, derive_seed(seed, i)) for i in range(size)]
-        self.name, spaces = self.envs[0].describe()
+    def __init__(
+        self, recipe: EnvironmentRecipe, size: int, seed: int, workers: WorkerPlan | None = None
+    ) -> None:
+        """This process steps a share of the environments too."""
+        self.size, groups = size, 1 + (workers.processes if workers else 0)
+        own, *self._shares = (
+            slice(size * i // groups, size * (i + 1) // groups) for i in range(groups)
+        )
+        seeds = [derive_seed(seed, i) for i in range(size)]
+        self.local = LocalGroup(recipe, seeds[own])
+        self.name, spaces = self.local.envs[0].describe()
         self.adapters = Adapters.from_description(spaces)
-        self._observe()
+        self._workers = [WorkerGroup(workers, seeds[share]) for share in self._shares if workers]
+        try:
+            self._observe()
+        except BaseException:
+            self.close()
+            raise
 
     def restart(self, seed: int) -> None:
-        for i, env in enumerate(self.envs):
-            env.restart(derive_seed(seed, i))
+        self._call("restart", [(derive_seed(seed, i),) for i in range(self.size)])
         self._observe()
 
     def step(self, actions: np.ndarray, extras: Arrays) -> tuple[Transition, list[Episode]]:
-        outcomes = [env.step(action) for env, action in zip(self.envs, actions, strict=True)]
+        outcomes = self._call("step", [(action,) for action in actions])
         last, rewards, terminated, truncated, current, episodes = zip(*outcomes, strict=True)
         transition = Transition(
             self.observation,
@@ -46,11 +59,11 @@ class BatchedEnv:
         return transition, finished
 
     def get_state(self) -> State:
-        return {"envs": [env.get_state() for env in self.envs]}
+        return {"envs": self._call("get_state", [()] * self.size)}
 
     def restore(self, state: State) -> np.ndarray:
         """Returns which environments could not be restored, and so start a new episode."""
-        lost = [not env.restore(s) for env, s in zip(self.envs, state["envs"], strict=True)]
+        lost = [not exact for exact in self._call("restore", [(each,) for each in state["envs"]])]
         if any(lost):
             logging.warning(
                 f"{self.name} did not repeat itself from its seed and actions, so {sum(lost)} "
@@ -61,11 +74,20 @@ class BatchedEnv:
         return np.array(lost)
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        for worker in self._workers:
+            worker.close()
+        self.local.close()
+
+    def _call(self, method: str, arguments: Arguments) -> list[Any]:
+        if not self._workers:
+            return self.local.call(method, arguments)
+        for worker, share in zip(self._workers, self._shares, strict=True):
+            worker.send(method, arguments[share])
+        own = self.local.call(method, arguments[: len(self.local.envs)])
+        return own + [answer for worker in self._workers for answer in worker.receive()]
 
     def _observe(self) -> None:
-        self.observation = _stack([env.observe() for env in self.envs])
+        self.observation = _stack(self._call("observe", [()] * self.size))
 
 
 def _stack(observations: Sequence[Arrays]) -> Arrays:

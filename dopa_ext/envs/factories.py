@@ -1,6 +1,7 @@
 """Gymnasium and MinAtar environments by name."""
 
 import importlib
+import warnings
 from typing import Any
 
 import gin
@@ -52,7 +53,10 @@ def create_minatar_environment(game_name: str = "Breakout") -> gym.Env:
     wanted = game_name.removeprefix("MinAtar/").removesuffix("-v0").replace("_", "").lower()
     for game in _MINATAR_GAMES:
         if game.lower() == wanted:
-            return create_gym_environment(f"MinAtar/{game}-v0", kwargs=None)
+            with warnings.catch_warnings():
+                # v0 is no older than v1: it is the one with all six actions.
+                warnings.filterwarnings("ignore", ".*is out of date")
+                return create_gym_environment(f"MinAtar/{game}-v0", kwargs=None)
     hint = suggest(wanted, _MINATAR_GAMES, f"The games are: {', '.join(_MINATAR_GAMES)}.")
     raise ConfigError(
         f"create_minatar_environment.game_name = '{game_name}' is no MinAtar game. {hint}"

@@ -45,6 +45,17 @@ class Leaf:
             observation = observation[key]
         return observation
 
+    def decode(self, encoded: np.ndarray) -> Any:
+        """The inverse of `encode`, for a Box or a Discrete."""
+        if self.one_hot_sizes is not None:
+            return int(encoded.argmax() + self.space.start)
+        if self.picture_axes is not None:
+            moved = encoded.reshape([self.space.shape[axis] for axis in self.picture_axes])
+            encoded = moved.transpose(np.argsort(self.picture_axes))
+        elif self.scale != 1:
+            encoded = np.rint(encoded / self.scale)
+        return encoded.reshape(self.space.shape).astype(self.space.dtype)
+
     def encode(self, observation: Any) -> np.ndarray:
         value = self.select(observation)
         if self.one_hot_sizes is not None:
@@ -95,6 +106,12 @@ class ObservationAdapter:
             legal = np.ones(self.mask_size) if mask is None else mask
             parts[LEGAL] = np.array(legal, bool).reshape(self.mask_size)
         return parts
+
+    def decode(self, parts: Arrays) -> Any:
+        """The observation itself, where the space is one Box or Discrete."""
+        if self.pictures:
+            return self.pictures["picture_0"].decode(parts["picture_0"])
+        return self.features[0].decode(parts["vector"])
 
 
 def has_mask(space: gym.Space) -> bool:

@@ -1,8 +1,10 @@
 """Scores a saved policy on fresh episodes, without changing its run."""
 
 import contextlib
+import functools
 import statistics
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -12,6 +14,9 @@ from dopa_ext.configuration.binding import Loaded, resolve
 from dopa_ext.configuration.files import read_statements
 from dopa_ext.configuration.operative import audit
 from dopa_ext.configuration.syntax import Binding
+from dopa_ext.core.compiled import Compiled
+from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.specs import Transition
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.tracked import EnvironmentRecipe, Episode
 from dopa_ext.experiment import runtime
@@ -24,14 +29,23 @@ from dopa_ext.experiment.policy import (
 )
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.runner import Runner
+from dopa_ext.experiment.video import Video, prepare_rendering
 
 _RECIPE = ("create_environment_fn", "wrappers", "max_steps_per_episode")
 _RUNTIME = ("device", "num_threads")
 
 
 def evaluate(
-    base_dir: str, checkpoint: Which, episodes: int, seed: int, gin_bindings: Sequence[str]
+    base_dir: str,
+    checkpoint: Which,
+    episodes: int,
+    seed: int,
+    gin_bindings: Sequence[str] = (),
+    video_path: str | None = None,
+    show_distribution: bool = False,
 ) -> dict[str, Any]:
+    if video_path:
+        prepare_rendering()
     saved = read_policy(base_dir, checkpoint)
     more = read_statements([], gin_bindings)
     with contextlib.ExitStack() as stack:
@@ -48,9 +62,14 @@ def evaluate(
         _refuse_idle(own, loaded, agent)
         adapters.check_same(env.adapters)
         rollout = Rollout(agent, env, seed, training=False)
+        step = rollout.step
+        if video_path:
+            quantiles = _quantile_function(agent) if show_distribution else None
+            video = Video(Path(video_path).expanduser(), env.local.envs[0].env)
+            step = functools.partial(_filmed_step, rollout, stack.enter_context(video), quantiles)
         finished: list[Episode] = []
         for _ in tqdm(range(episodes), unit="episode", leave=False, disable=None):
-            while not (ended := rollout.step()[1]):
+            while not (ended := step()[1]):
                 pass
             finished += ended
     returns = [episode.total_reward for episode in finished]
@@ -65,6 +84,26 @@ def evaluate(
         "steps": saved["steps"],
         "seed": seed,
     }
+
+
+def _quantile_function(agent: Agent) -> Compiled:
+    try:
+        agent.quantiles(agent.builder().example())
+    except TypeError as error:
+        raise ConfigError(f"{error} Leave out --show_distribution.") from None
+    return agent.compile(agent.quantiles)
+
+
+def _filmed_step(
+    rollout: Rollout, video: Video, quantiles: Compiled | None
+) -> tuple[Transition, list[Episode]]:
+    picture = video.screen()
+    transition, episodes = rollout.step()
+    if quantiles is not None:
+        fractions, values = quantiles({n: transition.extras[n] for n in rollout.agent.inputs})
+        picture = video.with_distribution(picture, fractions[0], values[0], transition.action[0])
+    video.add(picture)
+    return transition, episodes
 
 
 def _refuse_idle(own: list[Binding], loaded: Loaded, agent: Agent) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto import event_pb2, summary_pb2
+from tensorboard.plugins.hparams import summary_v2 as hparams_summary
 from tensorboard.plugins.text import summary_v2 as text_summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -62,6 +63,15 @@ class EventWriter:
         # Indented, Markdown shows it as it is.
         block = "".join(f"    {line}\n" for line in text.splitlines())
         self.summary(text_summary.text_pb(tag, block), step)
+
+    def hyperparameters(self, values: Mapping[str, Any]) -> None:
+        """For the HParams tab. Without the seed, it shows a setting's runs as one group."""
+        shown = {
+            key: value if isinstance(value, bool | int | float | str) else str(value)
+            for key, value in values.items()
+            if key != "Runner.seed"
+        }
+        self.summary(hparams_summary.hparams_pb(shown), 0)
 
     def summary(self, summary: Any, step: int) -> None:
         self._write(step=step, summary=summary)

@@ -1,7 +1,6 @@
 """The files of a run that people and their tools read."""
 
 import contextlib
-import fcntl
 import importlib.metadata
 import json
 import logging
@@ -9,11 +8,11 @@ import os
 import pickle
 import platform
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from dopa_ext.core import machine
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.locks import locked
 from dopa_ext.experiment.checkpoints import FORMAT_VERSION, Checkpoints
 from dopa_ext.experiment.history import History
 from dopa_ext.experiment.state_files import replace_durably
@@ -28,33 +27,14 @@ class RunFolder:
         self.checkpoints = Checkpoints(path)
         self._metrics, self._logs = path / "metrics.jsonl", path / "logs"
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other processes out. The system frees the lock however this one ends."""
+    def locked(self) -> contextlib.AbstractContextManager[None]:
         self._refuse_results_without_checkpoint()
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise ConfigError(
-                f"cannot write to the folder {self.path}: {error.strerror}. "
-                "Choose another --base_dir."
-            ) from None
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ConfigError(
-                    f"Another process is training in {self.path}. Wait for it or stop it, "
-                    "or use another --base_dir."
-                ) from None
-            yield
-        finally:
-            os.close(descriptor)
+        return locked(self.path)
 
-    def describe(self, config: str, devices: list[str]) -> None:
+    def describe(self, config: str, environment: str, devices: list[str]) -> None:
         description = {
             "format_version": FORMAT_VERSION,
+            "environment": environment,
             "packages": {"python": platform.python_version()} | {p: _version(p) for p in _PACKAGES},
             "command_line": sys.orig_argv,
             "hardware": {

@@ -30,6 +30,7 @@ from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.run_folder import RunFolder
 from dopa_ext.experiment.training import Training
+from dopa_ext.experiment.worker_plan import plan_workers
 
 # Settled at a run's first start, and reused at every later one.
 _OPEN_VALUES = {
@@ -40,7 +41,7 @@ _OPEN_VALUES = {
     "precision": "auto",
 }
 # These change no result, so they may differ between two starts.
-_FREE_TO_CHANGE = {"num_iterations", "checkpoint_seconds", "hooks"}
+_FREE_TO_CHANGE = {"num_iterations", "checkpoint_seconds", "hooks", "num_workers"}
 _STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 
 
@@ -59,6 +60,7 @@ class Runner(Hyperparameters):
     max_steps_per_episode: Count | None = 27_000
     clip_rewards: bool = False
     num_envs: Count = 1
+    num_workers: Natural = 0
     schedule_steps: Count | None = None
     device: runtime.Device = "auto"
     precision: runtime.Precision = "float32"
@@ -146,11 +148,25 @@ class Runner(Hyperparameters):
         recipe = EnvironmentRecipe(
             self.create_environment_fn, self.wrappers, self.max_steps_per_episode
         )
-        env = BatchedEnv(recipe, self.num_envs, derive_seed(self.run_seed, "train"))
+        if self.num_workers >= self.num_envs:
+            raise ConfigError(
+                f"Runner.num_workers = {self.num_workers} needs Runner.num_envs of "
+                f"{self.num_workers + 1} or more, since this process steps a share too."
+            )
+        workers = plan_workers(self.num_workers, recipe, Runner) if self.num_workers else None
+        env = BatchedEnv(recipe, self.num_envs, derive_seed(self.run_seed, "train"), workers)
         self._resources.callback(env.close)
         self._schedule_used = False
         self.agent = self.create_agent_fn(
-            Setup(env.adapters.spec, self.run_seed, self.num_envs, self.precision, self._run_steps)
+            Setup(
+                env.adapters.spec,
+                self.run_seed,
+                self.num_envs,
+                self.precision,
+                self._run_steps,
+                env.adapters,
+                self._folder.path if self._folder else None,
+            )
         )
         self.agent.build_training({name: part[0] for name, part in env.observation.items()})
         self.training = Rollout(self.agent, env, self.run_seed, training=True)

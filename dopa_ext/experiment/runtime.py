@@ -1,13 +1,14 @@
 """Settles the device, the threads and the precision for this process."""
 
 import contextlib
+import os
 from typing import Literal, NamedTuple
 
 import cv2
 
 from dopa_ext.core import machine
 from dopa_ext.core.backend import native_log_hidden, tf
-from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.errors import ConfigError, ThreadsAreFixed
 
 Device = Literal["auto", "cpu", "gpu"]
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -54,14 +55,19 @@ def configure(device: Device, precision: Precision, num_threads: int | Literal["
 
 def _set_threads(wanted: int | Literal["auto"]) -> int:
     threading = tf.config.threading
-    current = threading.get_intra_op_parallelism_threads() or machine.usable_cores()
+    settled = threading.get_intra_op_parallelism_threads()
+    current = settled or machine.usable_cores()
     count = current if wanted == "auto" else wanted
+    # Sweeps and cluster schedulers give a process its share of the cores this way.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    if wanted == "auto" and share.isdecimal() and int(share) and not settled:
+        count = min(count, int(share))
     try:
         threading.set_intra_op_parallelism_threads(count)
         threading.set_inter_op_parallelism_threads(min(count, 2))
     except RuntimeError:
         if count != current:
-            raise ConfigError(
+            raise ThreadsAreFixed(
                 f"Runner.num_threads is {count}, but TensorFlow already runs with {current} in "
                 f"this process. Bind {current}, or start a new process."
             ) from None

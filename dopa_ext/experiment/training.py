@@ -62,7 +62,7 @@ class Training:
         resumed = folder.checkpoints.exist()
         with contextlib.ExitStack() as stack:
             self._stop = stack.enter_context(StopRequest())
-            folder.describe(runner.config.text(), runner.runtime.gpus)
+            folder.describe(runner.config.text(), runner.training.env.name, runner.runtime.gpus)
             folder.rewind(history)
             if resumed and self._finished():
                 logging.info(f"This run is finished, at step {self._agent.steps:,}.")
@@ -70,7 +70,8 @@ class Training:
             self._events = EventWriter(folder.path, self._event_mark)
             stack.callback(self._events.close)
             self._events.text("operative_config", runner.config.text(), self._agent.steps)
-            self._saved_at = time.monotonic()
+            self._events.hyperparameters(runner.config.as_json())
+            self._saved_at, self._saved_steps = time.monotonic(), self._agent.steps
             if resumed:
                 logging.info(f"Resuming at step {self._agent.steps:,}.")
             if not resumed or folder.checkpoints.saved_config() != runner.config.text():
@@ -101,15 +102,20 @@ class Training:
         runner, agent, size = self._runner, self._agent, rollout.env.size
         activity = f"iteration {len(self._history.rows)}" + ("" if rollout.training else " eval")
         last = glanced = time.perf_counter()
-        done = phase.steps >= budget and rollout.training
+        can_pause = not agent.whole_episodes
+        stops_at_budget = rollout.training and can_pause
+        done = phase.steps >= budget and stops_at_budget
         while not done:
             if self._stop.signal_number:
-                self._save()
-                logging.info(f"Saved at step {agent.steps:,}. The same command goes on from here.")
+                if can_pause:
+                    self._save()
+                logging.info(
+                    f"Saved at step {self._saved_steps:,}. The same command goes on there."
+                )
                 raise Interrupted(self._stop.signal_number)
             if last - glanced >= _SECONDS_BETWEEN_GLANCES:
                 self._progress.update(agent.steps, activity)
-                if time.monotonic() - self._saved_at >= runner.checkpoint_seconds:
+                if can_pause and time.monotonic() - self._saved_at >= runner.checkpoint_seconds:
                     self._save()
                 last = glanced = time.perf_counter()
             transition, episodes = rollout.step()
@@ -121,7 +127,9 @@ class Training:
                 agent.observe(transition)
                 if agent.steps % runner.summary_period < size:
                     self._summarise()
-            done = phase.steps >= budget and (rollout.training or bool(episodes))
+            else:
+                agent.watch(transition)
+            done = phase.steps >= budget and (stops_at_budget or bool(episodes))
             now = time.perf_counter()
             phase.seconds, last = phase.seconds + now - last, now
         self._progress.update(agent.steps, activity)
@@ -173,4 +181,4 @@ class Training:
             "episodes_shown": self._episodes_shown,
         }
         self._folder.checkpoints.save(policy, state, is_best)
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_steps = time.monotonic(), self._agent.steps

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 import gin
+import numpy as np
 
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters
@@ -23,6 +24,21 @@ class Architecture(Hyperparameters):
 @gin.configurable
 class MLP(Architecture):
     hidden_sizes: Sequence[Count] = (120, 84)
+    # Maps each feature from these bounds onto [-1, 1], unclipped, as Dopamine's small networks do.
+    min_vals: Sequence[float] | None = None
+    max_vals: Sequence[float] | None = None
+
+    def input_bounds(self, parts: dict[str, PartSpec]) -> np.ndarray | None:
+        if self.min_vals is None and self.max_vals is None:
+            return None
+        low, high = self.min_vals or (), self.max_vals or ()
+        width = parts["vector"].shape[0] if "vector" in parts else 0
+        if not (len(low) == len(high) == width > 0 and np.less(low, high).all()):
+            raise ConfigError(
+                f"MLP.min_vals and max_vals must each have {width} numbers, one for each feature, "
+                "with each minimum below its maximum. Correct them, or bind both to None."
+            )
+        return np.array([low, high], np.float32)
 
 
 class Convolutional(Architecture):

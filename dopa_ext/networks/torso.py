@@ -7,7 +7,7 @@ from typing import Any
 from dopa_ext.core.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.specs import LEGAL
-from dopa_ext.networks.architectures import Architecture, Convolutional
+from dopa_ext.networks.architectures import MLP, Architecture, Convolutional
 from dopa_ext.networks.builder import Builder, own_layer_input
 from dopa_ext.networks.layers import Affine, Composite, Conv, Link
 
@@ -31,6 +31,7 @@ class Torso(Composite):
         self.own_layer = design if isinstance(design, keras.Layer) else None
         architecture = design if self.own_layer is None else Architecture()
         self.activation = architecture.activation
+        self._bounds = design.input_bounds(builder.inputs) if isinstance(design, MLP) else None
         self.branches: dict[str, list[Conv]] = {}
         self._flattened: list[Link] = []
         self.width = 0
@@ -99,6 +100,9 @@ class Torso(Composite):
         parts = self._builder.scaled(observation)
         if self.own_layer is not None:
             return _flatten(self.own_layer(own_layer_input(parts), training=False))
+        if self._bounds is not None:
+            low, high = self._bounds
+            parts["vector"] = 2 * (parts["vector"] - low) / (high - low) - 1
         for name, branch in self.branches.items():
             for layer in branch:
                 parts[name] = layer(parts[name])

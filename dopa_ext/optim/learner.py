@@ -51,6 +51,8 @@ class Learner:
     def anneal(self, steps: int) -> None:
         """Sets the rate for this many agent steps. Call it outside compiled functions."""
         if self._decay_steps is not None:
+            if self.optimizer.decay_unit == "updates":
+                steps = int(self.count.numpy())
             self.rate.assign(linear(self.optimizer.learning_rate, 0, steps, self._decay_steps))
 
     def forget(self, variable: tf.Variable, where: tf.Tensor) -> None:

@@ -1,7 +1,7 @@
 """First-order optimizers. Libraries disagree on their details, so each detail is a binding."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import gin
 
@@ -21,7 +21,8 @@ class Optimizer(Hyperparameters):
     """An update rule. The Learner holds its state."""
 
     learning_rate: NonNegative = 1e-3
-    decay_steps: Duration = None  # Agent steps over which the rate falls linearly to 0.
+    decay_steps: Duration = None  # Over which the rate falls linearly to 0.
+    decay_unit: Literal["steps", "updates"] = "steps"
 
     def initial_slots(self) -> dict[str, float]:
         """The name and starting value of each number that it keeps for a weight."""

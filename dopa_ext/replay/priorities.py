@@ -57,6 +57,7 @@ class Priorities(Hyperparameters):
         self._tree = SumTree(storage.size)
         self._tree.set(positions % storage.size, saved * self.replay.complete(positions))
         self._start = self._end = storage.start
+        self._catch_up()
 
     def _catch_up(self) -> None:
         """Drops what was overwritten, and gives what is new the largest priority ever seen."""

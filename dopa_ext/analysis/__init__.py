@@ -1,0 +1,1 @@
+"""Reading runs, statistics and plots. No TensorFlow."""

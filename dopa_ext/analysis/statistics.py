@@ -1,0 +1,107 @@
+"""Means over seeds, and aggregates over games, each with a 95% interval."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from dopa_ext.analysis.atari_scores import reference_scores
+from dopa_ext.analysis.runs import Group, Run
+
+_RESAMPLES = 10_000
+
+
+class Curve(NamedTuple):
+    steps: np.ndarray
+    seconds: np.ndarray
+    mean: np.ndarray
+    margin: np.ndarray
+    seeds: np.ndarray
+
+
+class Score(NamedTuple):
+    """One line of scores.csv."""
+
+    group: str
+    environment: str
+    score: float
+    low: float  # NaN from one seed.
+    high: float
+    seeds: int  # Behind the score.
+    unfinished: int  # They count only where no run is finished.
+    steps: int  # The fewest among the runs that count.
+    measure: str
+
+
+def mean_and_margin(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Over the first axis, leaving out NaN. The margin is Student's."""
+    count, mean = np.isfinite(values).sum(axis=0), np.nanmean(values, axis=0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        variance = np.nansum((values - mean) ** 2, axis=0) / (count - 1)
+        return mean, special.stdtrit(count - 1, 0.975) * np.sqrt(variance / count)
+
+
+def curve(runs: Sequence[Run]) -> Curve:
+    """At each step count, over the runs that have got that far."""
+    steps = np.unique(np.concatenate([run.steps for run in runs]))
+    returns = np.array([np.interp(steps, r.steps, r.returns, np.nan, np.nan) for r in runs])
+    # From increments, so that time never runs backwards where a slow seed ends.
+    seconds = np.array([np.interp(steps, [0, *r.steps], [0, *r.seconds], 0, np.nan) for r in runs])
+    seconds = np.nanmean(np.diff(seconds, prepend=0), axis=0).cumsum()
+    return Curve(steps, seconds, *mean_and_margin(returns), np.isfinite(returns).sum(axis=0))
+
+
+def interquartile_mean(values: np.ndarray) -> np.ndarray:
+    """The mean of the middle half, along the last axis."""
+    count = values.shape[-1]
+    return np.sort(values, axis=-1)[..., count // 4 : count - count // 4].mean(axis=-1)
+
+
+def stratified_interval(scores: np.ndarray) -> np.ndarray:
+    """Of the IQM of [games, seeds], resampling within each game (Agarwal et al., 2021)."""
+    games, seeds = scores.shape
+    picks = np.random.default_rng(0).integers(seeds, size=(_RESAMPLES, games, seeds))
+    resampled = scores[np.arange(games)[:, None], picks].reshape(_RESAMPLES, -1)
+    return np.percentile(interquartile_mean(resampled), [2.5, 97.5])
+
+
+def final_scores(groups: Sequence[Group]) -> list[Score]:
+    scores = []
+    for environment in sorted({name for group in groups for name in group.runs}):
+        for group in groups:
+            if runs := group.runs.get(environment):
+                counted = _counted(runs)
+                mean, margin = mean_and_margin(np.array([run.returns[-1] for run in counted]))
+                interval = map(float, (mean, mean - margin, mean + margin))
+                facts = (len(counted), *_progress([runs]), f"{runs[0].phase}_return")
+                scores.append(Score._make([group.label, environment, *interval, *facts]))
+    return scores
+
+
+def atari_aggregates(groups: Sequence[Group]) -> list[Score]:
+    """Over the games that all groups with several have played, with equally many seeds each."""
+    played = [(g, {name for name in g.runs if reference_scores(name)}) for g in groups]
+    played = [(group, names) for group, names in played if len(names) > 1]
+    games = sorted(set.intersection(*(names for _, names in played))) if played else []
+    scores = []
+    for group, _ in played if len(games) > 1 else ():
+        counted = [_counted(group.runs[game]) for game in games]
+        seeds = min(map(len, counted))
+        returns = np.array([[run.returns[-1] for run in runs[:seeds]] for runs in counted])
+        random, human = np.array([reference_scores(game) for game in games]).T[..., None]
+        normalised = (returns - random) / (human - random)
+        interval = stratified_interval(normalised) if seeds > 1 else [np.nan] * 2
+        figures = map(float, (interquartile_mean(normalised.ravel()), *interval))
+        facts = (seeds, *_progress([group.runs[game] for game in games]), "human_normalised_iqm")
+        scores.append(Score._make([group.label, f"{len(games)} Atari games", *figures, *facts]))
+    return scores
+
+
+def _counted(runs: Sequence[Run]) -> Sequence[Run]:
+    return [run for run in runs if run.finished] or runs
+
+
+def _progress(by_environment: Sequence[Sequence[Run]]) -> tuple[int, int]:
+    unfinished = sum(not run.finished for runs in by_environment for run in runs)
+    return unfinished, int(min(run.steps[-1] for runs in by_environment for run in _counted(runs)))

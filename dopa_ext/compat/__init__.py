@@ -1,0 +1,1 @@
+"""Dopamine's gin files and agent protocol, translated into ours."""

@@ -1,0 +1,126 @@
+"""Films an evaluation, without a screen, as H.264 that browsers play."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import cv2
+import gymnasium as gym
+import numpy as np
+
+from dopa_ext.core.errors import ConfigError
+
+_LEAST_HEIGHT = 400
+_PANEL_WIDTH, _MARGIN = 420, 50
+_WHITE, _GREY, _BLACK, _BLUE = (255, 255, 255), (190, 190, 190), (30, 30, 30), (31, 119, 180)
+
+
+def prepare_rendering() -> None:
+    """Call before the environment is made."""
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        os.environ.setdefault("MUJOCO_GL", "egl")
+
+
+class Video:
+    """The file appears, whole, when the block ends well."""
+
+    def __init__(self, path: Path, env: gym.Env) -> None:
+        try:
+            import imageio_ffmpeg
+        except ImportError:
+            raise ConfigError(
+                '--video needs FFmpeg. In the clone: pip install ".[video]"'
+            ) from None
+        if path.suffix.lower() != ".mp4" or path.is_dir():
+            raise ConfigError(f"--video {path} is no MP4 file. Give a name that ends in .mp4.")
+        self._ffmpeg, self._path, self._env = imageio_ffmpeg, path, env
+        env.unwrapped.render_mode = "rgb_array"
+        self._picture()  # So that a refusal comes before anything is written.
+        self._writer: Any = None
+        self._range = np.array([np.inf, -np.inf])  # Of the quantiles so far.
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._scratch = tempfile.TemporaryDirectory(dir=path.parent)
+        except OSError as error:
+            raise ConfigError(f"cannot write {path}: {error.strerror}. Choose another.") from None
+        self._draft = Path(self._scratch.name, "video.mp4").absolute()
+
+    def __enter__(self) -> "Video":
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._scratch:
+            if self._writer is not None:
+                self._writer.close()
+                if failure is None:
+                    self._draft.replace(self._path)
+
+    def add(self, picture: np.ndarray) -> None:
+        if self._writer is None:
+            self._writer = self._ffmpeg.write_frames(
+                str(self._draft),
+                picture.shape[1::-1],
+                fps=self._env.metadata.get("render_fps") or 15,
+                macro_block_size=2,  # The default would stretch Atari's 210 rows.
+                output_params=["-movflags", "+faststart"],
+                ffmpeg_log_level="error",
+            )
+            self._writer.send(None)
+        self._writer.send(np.ascontiguousarray(picture))
+
+    def screen(self) -> np.ndarray:
+        picture = self._picture()
+        if picture.dtype != np.uint8:
+            picture = (picture.clip(0, 1) * 255).astype(np.uint8)
+        if picture.ndim == 2 or picture.shape[2] == 1:
+            picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)
+        zoom = -(-_LEAST_HEIGHT // len(picture))
+        picture = picture[..., :3].repeat(zoom, axis=0).repeat(zoom, axis=1)
+        return np.pad(picture, [(0, picture.shape[0] % 2), (0, picture.shape[1] % 2), (0, 0)])
+
+    def with_distribution(
+        self, screen: np.ndarray, fractions: np.ndarray, quantiles: np.ndarray, action: int
+    ) -> np.ndarray:
+        """Beside the screen, each action's cumulative distribution; the chosen one is blue."""
+        panel = np.full((len(screen), _PANEL_WIDTH, 3), _WHITE, np.uint8)
+        left, right, top, bottom = _MARGIN, _PANEL_WIDTH - _MARGIN, _MARGIN, len(screen) - _MARGIN
+        low = self._range[0] = min(self._range[0], quantiles.min())
+        high = self._range[1] = max(self._range[1], quantiles.max(), low + 1e-6)
+        xs = left + (np.sort(quantiles) - low) / (high - low) * (right - left)
+        ys = bottom - fractions * (bottom - top)
+        for index in [*range(len(xs)), action]:
+            points = np.stack([xs[index], ys], axis=1).round().astype(np.int32)
+            look = (_BLUE, 2) if index == action else (_GREY, 1)
+            cv2.polylines(panel, [points], False, *look, cv2.LINE_AA)
+        cv2.rectangle(panel, (left, top), (right, bottom), _BLACK)
+        texts = {
+            (left, top - 15): f"P(return <= x); blue: action {action}",
+            (left - 15, bottom + 22): f"{low:.3g}",
+            (right - 15, bottom + 22): f"{high:.3g}",
+            (left - 18, bottom): "0",
+            (left - 18, top + 10): "1",
+        }
+        for place, text in texts.items():
+            cv2.putText(panel, text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.55, _BLACK, 1, cv2.LINE_AA)
+        return np.concatenate([screen, panel], axis=1)
+
+    def _picture(self) -> np.ndarray:
+        try:
+            picture: Any = self._env.render()
+        except gym.error.DependencyNotInstalled:
+            raise ConfigError(
+                'This video needs pygame. In the clone: pip install ".[video]"'
+            ) from None
+        except NotImplementedError:
+            picture = None
+        if np.ndim(picture) not in (2, 3):
+            raise ConfigError(
+                "This environment gives no picture. For --video, its render() must return an "
+                "RGB array where render_mode is 'rgb_array'."
+            )
+        return np.asarray(picture)

@@ -1,0 +1,112 @@
+"""The runs of a sweep: each one's folder and command."""
+
+import collections
+import hashlib
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dopa_ext.configuration.files import read_statements
+from dopa_ext.configuration.syntax import Binding, Reference, parse
+from dopa_ext.core.errors import ConfigError
+
+MAX_RUNS = 100_000
+_MAX_NAME_BYTES = 200
+_SEED = "Runner.seed"
+
+
+class Run(NamedTuple):
+    folder: Path
+    gin_files: Sequence[str]
+    bindings: tuple[str, ...]  # Without the seed's, which the runs of one setting differ in.
+    seed: int | None
+    allow_changed_config: bool
+    signature: str = ""  # Of its checked configuration.
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "train.log"
+
+    def all_bindings(self) -> list[str]:
+        return [*self.bindings, *([] if self.seed is None else [f"{_SEED} = {self.seed}"])]
+
+    def arguments(self) -> list[str]:
+        """Python's, to train it."""
+        flags = [("--base_dir", str(self.folder))]
+        flags += [("--gin_files", name) for name in self.gin_files]
+        flags += [("--gin_bindings", binding) for binding in self.all_bindings()]
+        consent = ["--allow_changed_config"] if self.allow_changed_config else []
+        return ["-m", "dopa_ext.train", *itertools.chain(*flags), *consent]
+
+    def finished(self) -> bool:
+        """Whether it has trained to its end, with the configuration that it has now."""
+        mark = self.folder / ".finished"
+        return mark.is_file() and mark.read_text() == self.signature
+
+    def mark_finished(self) -> None:
+        (self.folder / ".finished").write_text(self.signature)
+
+
+def make_plan(
+    base_dir: Path,
+    gin_files: Sequence[str],
+    bindings: Sequence[str],
+    grid: Sequence[str],
+    seeds: str | None,
+    allow_changed_config: bool,
+) -> list[Run]:
+    """Seed by seed, so that a sweep cut short has covered every setting."""
+    axes: dict[str, list[Any]] = {}
+    for axis in map(_axis, grid):
+        axes[axis.key] = list(axis.value)  # As with bindings, the last one wins.
+    fixed = [s.key for s in read_statements(gin_files, bindings) if isinstance(s, Binding)]
+    if seeds is not None and _SEED in axes:
+        raise ConfigError(f"--seeds and --grid both set {_SEED}. Keep one.")
+    unseeded = [None] if _SEED in [*fixed, *axes] else [0]
+    chosen: Sequence[int | None] = unseeded if seeds is None else _seeds(seeds)
+    combinations = itertools.product(chosen, *axes.values())
+    runs, labels = [], _labels(list(axes))
+    for seed, *values in itertools.islice(combinations, MAX_RUNS + 1):
+        varied = [f"{key} = {value!r}" for key, value in zip(axes, values, strict=True)]
+        folder = base_dir / _name(dict(zip(labels, values, strict=True)), seed)
+        runs.append(Run(folder, gin_files, (*bindings, *varied), seed, allow_changed_config))
+    if len(runs) > MAX_RUNS:
+        raise ConfigError(f"This sweep has over {MAX_RUNS:,} runs. Give it fewer values.")
+    name, count = collections.Counter(run.folder.name for run in runs).most_common(1)[0]
+    if count > 1:
+        raise ConfigError(f"Two runs would share the folder {name}. Remove the repeated value.")
+    return runs
+
+
+def _axis(text: str) -> Binding:
+    match parse(text, f"--grid {text!r}", command_line=True):
+        case [Binding(value=[_, *_]) as axis] if axis.parameter:
+            return axis
+    raise ConfigError(f"--grid {text!r} is no axis. Write 'Name.parameter = [first, second]'.")
+
+
+def _seeds(text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isdecimal() for word in words):
+        raise ConfigError(f"--seeds {text!r} is unclear. Give whole numbers, as in 0,1,2.")
+    return [int(word) for word in words]
+
+
+def _labels(keys: list[str]) -> list[str]:
+    short = [key.rpartition(".")[2] for key in keys]
+    return [name if short.count(name) == 1 else key for key, name in zip(keys, short, strict=True)]
+
+
+def _name(values: dict[str, Any], seed: int | None) -> str:
+    def shown(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return "x".join(map(shown, value)) or "[]"
+        return value.name if isinstance(value, Reference) else str(value)
+
+    exact = ",".join(f"{label}={shown(value)}" for label, value in values.items())
+    name = re.sub(r"[^\w.,=+-]+", "_", exact, flags=re.ASCII)[:_MAX_NAME_BYTES]
+    if name != exact:  # What was lost might have told two runs apart.
+        name += "-" + hashlib.sha256(repr(values).encode()).hexdigest()[:6]
+    return ",".join(filter(None, [name, None if seed is None else f"seed={seed}"])) or "run"

@@ -1,0 +1,92 @@
+"""Runs as tasks of a Ray cluster, whose machines share the sweep's folder. It starts none."""
+
+import contextlib
+import logging
+import os
+import re
+import signal
+import socket
+import time
+from typing import Any
+
+from dopa_ext.core.errors import ConfigError
+from dopa_ext.sweeps.plan import Run
+from dopa_ext.sweeps.process import Training
+
+_RESTARTS = 20  # Of one run, after its worker or its machine died.
+_SECONDS_TO_CONNECT = 10
+
+
+class RayBackend:
+    def __init__(self, address: str, jobs: int | None, gpus: float) -> None:
+        _check_listening(address)
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        try:
+            import ray
+        except ImportError:
+            raise ConfigError(
+                '--backend ray needs Ray. In the clone: pip install ".[ray]"'
+            ) from None
+        try:
+            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        except ConnectionError as error:
+            raise ConfigError(f"cannot join the Ray cluster at {address}: {error}") from None
+        machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        cores = [int(machine["CPU"]) for machine in machines if machine.get("CPU")] or [1]
+        self.jobs = jobs or sum(cores)
+        self._ray, self._threads = ray, max(1, min(sum(cores) // self.jobs, *cores))
+        options = {"num_cpus": self._threads, "num_gpus": gpus, "max_retries": _RESTARTS}
+        self._task = ray.remote(**options)(_train)
+
+    def start(self, run: Run) -> "_Task":
+        return _Task(self._ray, self._task.remote(run, self._threads, os.getcwd()), run)
+
+
+class _Task:
+    def __init__(self, ray: Any, reference: Any, run: Run) -> None:
+        self._ray, self._reference, self._run = ray, reference, run
+
+    def poll(self) -> int | None:
+        if not self._ray.wait([self._reference], timeout=0)[0]:
+            return None
+        try:
+            return self._ray.get(self._reference)
+        except self._ray.exceptions.TaskCancelledError:
+            return 128 + signal.SIGTERM
+        except self._ray.exceptions.RayError as error:
+            self._run.folder.mkdir(exist_ok=True)
+            with self._run.log.open("a") as log:
+                print(f"Ray could not run it: {error}", file=log)
+            return 1
+
+    def stop(self) -> None:
+        self._ray.cancel(self._reference)
+
+
+def _train(run: Run, threads: int, working_folder: str) -> int:
+    """On a worker. Where that dies, Ray calls this again, and `train` resumes."""
+    if not run.folder.parent.is_dir():
+        raise FileNotFoundError(f"{socket.gethostname()} does not share {run.folder.parent}.")
+    with contextlib.suppress(OSError):  # Shipped gin files are found from anywhere.
+        os.chdir(working_folder)
+    training = Training(run, threads)
+    while True:
+        try:
+            while (status := training.poll()) is None:
+                time.sleep(0.1)
+            return status
+        except KeyboardInterrupt:  # How Ray cancels a task.
+            training.stop()
+
+
+def _check_listening(address: str) -> None:
+    """Ray itself would start a cluster for some words, and retry a wrong address for minutes."""
+    match = re.fullmatch(r"(?:ray://)?\[?([^/\[\]]+?)\]?:(\d{1,5})", address)
+    if match is None:
+        raise ConfigError(f"--ray_address {address!r} is unclear. Give the cluster's host:port.")
+    try:
+        socket.create_connection((match[1], int(match[2])), _SECONDS_TO_CONNECT).close()
+    except (OSError, OverflowError) as error:
+        raise ConfigError(
+            f"No Ray cluster answers at {address}: {error}. Start one, or correct --ray_address."
+        ) from None

@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# Sourced by the run_*.sh scripts, whose arguments are BASE_DIR [SWEEP_ARGUMENT ...].
+# GAMES and SEEDS (separated by spaces) and PYTHON come from the environment. A further
+# --gin_bindings changes a setting, and a further --grid replaces the axis of that name.
+
+if [ $# -eq 0 ] || [[ $1 == -* ]]; then
+  echo "usage: [GAMES='...'] [SEEDS='0 1 2'] [PYTHON=...] $0 BASE_DIR [SWEEP_ARGUMENT ...]" >&2
+  exit 2
+fi
+base_dir="$1"
+shift
+arguments=("$@")
+
+if [ -z "${PYTHON:-}" ]; then
+  PYTHON="$(dirname "$0")/../.venv/bin/python"
+  [ -x "$PYTHON" ] && [ -z "${VIRTUAL_ENV:-}" ] || PYTHON=python3
+fi
+
+# games DEFAULT: the games as a gin list.
+games() {
+  local names name list=""
+  read -r -d '' -a names <<<"${GAMES:-$1}" || true
+  for name in "${names[@]}"; do
+    name="${name//\\/\\\\}"
+    list+="${list:+, }'${name//\'/\\\'}'"
+  done
+  echo "[$list]"
+}
+
+# sweep FOLDER ARGUMENT ...: becomes the sweep, so that signals reach it.
+sweep() {
+  exec "$PYTHON" -m dopa_ext.sweep --seeds "${SEEDS:-0 1 2}" --base_dir "$@" \
+    ${arguments[@]+"${arguments[@]}"}
+}

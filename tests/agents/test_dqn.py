@@ -1,0 +1,111 @@
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import dopa_ext
+from dopa_ext.core.backend import tf
+from tests.support import batch, build, fix_outputs, play, tiny, train, train_until_stopped
+
+
+@pytest.mark.parametrize(("double", "target"), [(False, 5.5), (True, 3.7)])
+def test_targets(double, target):
+    agent = build(*tiny(), f"DQNAgent.double_dqn = {double}").agent
+    fix_outputs(agent.model.head.advantage, [1, 2])
+    fix_outputs(agent.target.head.advantage, [5, 3])
+    assert agent.loss(batch(reward=1, discount=0.9)).numpy() == pytest.approx([(target - 1) ** 2])
+
+
+def test_huber_loss_and_gradient():
+    agent = build(*tiny(), "DQNAgent.loss_type = 'huber'").agent
+    fix_outputs(agent.model.head.advantage, [0, 0])
+    with tf.GradientTape() as tape:
+        losses = agent.loss(batch(2, reward=[0.5, -3], action=[0, 1]))
+    assert losses.numpy() == pytest.approx([0.125, 2.5])
+    assert tape.gradient(losses, agent.model.head.advantage.bias.value).numpy().tolist() == [
+        -0.5,
+        1,
+    ]
+
+
+def test_dueling_centres_the_advantages():
+    agent = build(*tiny(task="Constant"), "Constant.actions = 3", "DQNAgent.dueling = True").agent
+    fix_outputs(agent.model.head.advantage, [1, 2, 3])
+    fix_outputs(agent.model.head.value, [1])
+    assert agent.action_values(batch(width=1).observation).numpy().tolist() == [[0, 1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("ending", "value"),
+    [
+        (["Constant.length = 5"], 10),
+        (["Constant.length = 1000", "Runner.max_steps_per_episode = 5"], 10),
+        (["Constant.length = 5", "DQNAgent.update_horizon = 3"], 10),
+        (["Constant.length = 1", "Constant.truncates = False"], 1),
+    ],
+)
+def test_only_termination_stops_bootstrapping(ending, value, tmp_path):
+    quick = ["DQNAgent.update_period = 1", "DQNAgent.target_update_period = 20"]
+    bindings = [*tiny(task="Constant"), "DQNAgent.gamma = 0.9", "Runner.training_steps = 1500"]
+    train(tmp_path, *bindings, *quick, *ending)
+    assert dopa_ext.load_policy(tmp_path).q_values([1.0]) == pytest.approx([value], rel=0.03)
+
+
+def test_atari_exploration_schedule():
+    agent = build(files=["configs/dqn/atari.gin"]).agent
+    for agent.steps, epsilon in [(0, 1), (20_000, 1), (145_000, 0.505), (10**6, 0.01)]:
+        assert agent.epsilon == pytest.approx(epsilon)
+
+
+@pytest.mark.parametrize("envs", [1, 3, 16])
+def test_periods_count_steps_whatever_the_number_of_environments(envs):
+    periods = ["DQNAgent.update_period = 4", "DQNAgent.target_update_period = 7"]
+    runner = build(
+        *tiny(), *periods, "DQNAgent.min_replay_history = 0", f"Runner.num_envs = {envs}"
+    )
+    agent, events = runner.agent, []
+    with (
+        mock.patch.object(agent, "sample_and_learn", lambda: events.append(("learn", agent.steps))),
+        mock.patch.object(agent, "sync_target", lambda: events.append(("sync", agent.steps))),
+    ):
+        play(runner, 48 // envs)
+    due = [("learn", t) for t in range(4, 49, 4)] + [("sync", t) for t in range(7, 49, 7)]
+    assert events == sorted(due, key=lambda event: event[1])
+
+
+def test_replay_ratios_above_one_start_without_a_backlog():
+    ratio = ["DQNAgent.update_period = 1", "DQNAgent.updates_per_period = 3"]
+    by_updates = ["DQNAgent.target_update_unit = 'updates'", "DQNAgent.target_update_period = 5"]
+    runner = build(*tiny(), *ratio, *by_updates)
+    with mock.patch.object(runner.agent, "sync_target") as sync:
+        play(runner, 60)
+    assert (runner.agent.learner.count.numpy(), sync.call_count) == (30, 6)
+
+
+def test_the_target_starts_as_a_copy_and_holds_still_until_its_period():
+    runner = build(*tiny(), "DQNAgent.target_update_period = 100")
+    agent, first = runner.agent, [w.numpy() for w in runner.agent.model.weights]
+    play(runner, 99)
+    np.testing.assert_equal([w.numpy() for w in agent.target.weights], first)
+    play(runner, 1)
+    for target, online in zip(agent.target.weights, agent.model.weights, strict=True):
+        np.testing.assert_array_equal(target, online)
+    assert not np.array_equal(agent.target.weights[0], first[0])
+
+
+def test_a_resume_brings_back_counters_replay_and_moments(tmp_path):
+    schedule = ["epsilon_train = 0.1", "epsilon_decay_period = 1000", "min_replay_history = 0"]
+    bindings = [*tiny(), *(f"DQNAgent.{b}" for b in schedule), "Runner.training_steps = 1000"]
+    train_until_stopped(tmp_path, *bindings, calls=500)
+    unbroken = build(*bindings)
+    play(unbroken, 500)
+
+    resumed = build(*bindings, base_dir=tmp_path)
+    with mock.patch("dopa_ext.experiment.training.Training.run"):
+        resumed.run_experiment()
+    agent = resumed.agent
+    assert (agent.steps, agent.epsilon, len(agent.replay)) == (500, pytest.approx(0.55), 500)
+    moments = agent.learner.get_state()
+    assert moments["count"] == 125
+    assert moments["output/kernel/square"].any()
+    np.testing.assert_equal(moments, unbroken.agent.learner.get_state())

@@ -1,0 +1,112 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from dopa_ext import ConfigError
+from dopa_ext.analysis.page import write_report
+from dopa_ext.analysis.runs import read_runs
+from dopa_ext.analysis.statistics import curve, interquartile_mean, stratified_interval
+from tests.support import environment, tiny, train
+
+
+def fake_run(folder, returns, *bindings, name="CartPole-v1", planned=2):
+    folder.mkdir(parents=True)
+    lines = [f"Runner.num_iterations = {planned}", f"Runner.seed = {folder.name!r}", *bindings]
+    (folder / "operative_config.gin").write_text("\n".join(lines))
+    (folder / "run.json").write_text(json.dumps({"environment": name}))
+    rows = [
+        {"steps": 100 * i, "elapsed_seconds": 3 * i, "train_return": 0, "eval_return": value}
+        for i, value in enumerate(returns, 1)
+    ]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def scores(folder):
+    write_report([folder], folder / "report")
+    with (folder / "report/scores.csv").open(encoding="utf-8") as file:
+        return {(row["group"], row["environment"]): row for row in csv.DictReader(file)}
+
+
+def test_runs_are_grouped_by_what_differs_and_unfinished_ones_are_counted_apart(tmp_path):
+    for i, returns in enumerate([[0, 1], [0, 2], [3, 6], [99], []]):
+        fake_run(tmp_path / f"a{i}", returns, "Adam.learning_rate = 0.1", "Adam.beta1 = 0.9")
+    fake_run(tmp_path / "b", [7], "Adam.learning_rate = 0.2", "Adam.beta1 = 0.9")
+    first, second = scores(tmp_path).values()
+    interval = stats.t.interval(0.95, 2, 3, stats.sem([1, 2, 6]))
+    assert (first["group"], first["seeds"], first["unfinished"]) == ("learning_rate=0.1", "3", "1")
+    assert [float(first[key]) for key in ("score", "low", "high")] == pytest.approx([3, *interval])
+    assert [second[key] for key in ("score", "low", "unfinished", "steps")] == [
+        "7.0",
+        "",
+        "1",
+        "100",
+    ]
+    assert "a4 is left out" in (tmp_path / "report/index.html").read_text()
+
+
+def test_a_curve_counts_the_seeds_at_each_step(tmp_path):
+    fake_run(tmp_path / "a", [1, None, 5])
+    fake_run(tmp_path / "b", [3, 7])
+    found = curve(read_runs([tmp_path])[0])
+    assert [found.mean.tolist(), found.seeds.tolist()] == [[2, 5, 5], [2, 2, 1]]
+    assert found.seconds.tolist() == [3, 6, 9]
+
+
+def test_human_normalised_iqm_over_games(tmp_path):
+    # Pong runs from -20.7 to 14.6, Breakout from 1.7 to 30.5: these are 0, 1, 0.5 and 10.
+    for game, returns in {"Pong": [-20.7, 14.6], "Breakout": [16.1, 289.7]}.items():
+        for seed, value in enumerate(returns):
+            binding = f"create_atari_environment.game_name = '{game}'"
+            fake_run(tmp_path / f"{game}{seed}", [0, value], binding, name=f"ALE/{game}-v5")
+    row = scores(tmp_path)["all runs", "2 Atari games"]
+    assert [float(row[key]) for key in ("score", "low", "high")] == pytest.approx([0.75, 0.25, 5.5])
+
+
+@pytest.mark.parametrize("count", [1, 3, 4, 7, 30])
+def test_the_iqm_is_the_trimmed_mean(count):
+    values = np.random.default_rng(0).normal(size=count)
+    assert interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25))
+
+
+def test_resampling_never_mixes_games():
+    assert stratified_interval(np.array([[1.0, 1], [5, 5]])).tolist() == [3, 3]
+
+
+def test_users_names_stay_text(tmp_path):
+    names = ["=1+1", "<script>alert(1)</script> $\\frac$ 設"]
+    for i, name in enumerate(names):
+        fake_run(tmp_path / f"<b>{i}", [1], f"create_agent.agent_name = {name!r}", name="@<i>$x^$")
+    fake_run(tmp_path / "<b>", [])
+    assert set(scores(tmp_path)) == {("'=1+1", "'@<i>$x^$"), (names[1], "'@<i>$x^$")}
+    page = (tmp_path / "report/index.html").read_text()
+    assert "&lt;script&gt;" in page
+    assert not any(tag in page for tag in ("<script", "<b>", "<i>"))
+
+
+def test_damaged_runs_do_not_stop_the_report(tmp_path, caplog):
+    for name in "ab":
+        fake_run(tmp_path / name, [1, 2])
+    with (tmp_path / "a/metrics.jsonl").open("a") as file:
+        file.write('{"steps": 30')
+    (tmp_path / "b/run.json").write_text("")
+    assert scores(tmp_path)["all runs", "CartPole-v1"]["seeds"] == "1"
+    assert "b is left out" in caplog.text
+    with pytest.raises(ConfigError, match="holds no run"):
+        write_report([tmp_path / "report"], tmp_path)
+
+
+def test_the_command_reads_real_runs_without_tensorflow(tmp_path):
+    for agent in ("dqn", "a2c"):
+        train(tmp_path / "runs" / agent, *tiny(agent, "Constant"))
+    script = "import runpy, sys; sys.modules['tensorflow'] = None; "
+    script += "runpy.run_module('dopa_ext.report', run_name='__main__')"
+    line = [sys.executable, "-c", script, "runs", "--out", "page"]
+    subprocess.run(line, cwd=tmp_path, env=environment(), check=True)
+    rows = (tmp_path / "page/scores.csv").read_text().splitlines()[1:]
+    assert rows == [f"{agent},Constant,5.0,,,1,0,200,train_return" for agent in ("a2c", "dqn")]
+    assert (tmp_path / "page/curves.png").read_bytes().startswith(b"\x89PNG")

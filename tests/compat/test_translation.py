@@ -1,0 +1,241 @@
+import csv
+import math
+
+import numpy as np
+import pytest
+
+from dopa_ext.core.backend import tf
+from tests.support import ROOT, assert_same_run, build, metrics, play, refusal, train
+
+SAMPLES = ROOT.parent / "shared/data/dopamine_gin"
+needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason=f"{SAMPLES} is absent")
+FQF = [
+    "atari_lib.create_atari_environment.game_name = 'Centipede'",
+    "FQFAgent.runtype = 'iqn_fqf-ws-sqloss-rmsprop'",
+    "FQFAgent.fqf_factor = '0.00001'",
+    "FQFAgent.fqf_ent = '0.0001'",
+]
+CARTPOLE = """
+import dopamine.discrete_domains.gym_lib
+create_gym_environment.environment_name = 'CartPole'
+Runner.create_environment_fn = @gym_lib.create_gym_environment
+"""
+
+
+def table(name):
+    lines = (SAMPLES / name).read_text().splitlines() if SAMPLES.is_dir() else []
+    return [pytest.param(row, id=row["path"]) for row in csv.DictReader(lines, delimiter="\t")]
+
+
+def by_parameter(runner):
+    own = {key: value for key, value in runner.config.values.items() if "/" not in key}
+    return {key.split(".")[1]: value for key, value in own.items() if "Dormancy" not in key}
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(text):
+        (tmp_path / "theirs.gin").write_text(text)
+        return [tmp_path / "theirs.gin"]
+
+    return write
+
+
+@needs_samples
+@pytest.mark.parametrize("row", table("expected.tsv"))
+def test_each_sample_means_what_it_does_in_dopamine_and_trains(row):
+    path, agent, name = (row.pop(key) for key in ("path", "agent", "environment"))
+    more = ["Runner.evaluation_steps = 0", *(FQF if agent == "fqf" else [])]
+    runner = build(*more, files=[SAMPLES / path])
+    values = {"update_horizon": 1, **by_parameter(runner)}
+    values["batch_size"] = values.get("batch_size") or values["minibatch_size"]
+    assert (values["agent_name"], runner.training.env.name) == (agent, name or "ALE/Centipede-v5")
+    assert {k: values[k] for k in row if row[k]} == {k: float(v) for k, v in row.items() if v}
+
+    if agent == "ppo":
+        runner.agent._length = 8
+    else:
+        runner.agent.min_replay_history, runner.agent.replay.batch_size = 4, 2
+    play(runner, 8)
+    assert runner.agent.updates > 0
+
+
+CAUSES = {
+    "dqn_fourier_cartpole": "JaxFourierDQNNetwork",
+    "dqn_lunarlander": "LunarLander-v3",
+    "full_rainbow_profiling": "the agent is 'jax_rainbow'",
+    "sac": "SACAgent",
+    "DrQ": "Atari100kRainbowAgent",
+    "dqn": "moe_dqn",
+    "jax_dqn": "JaxFixedReplayBuffer",
+    "iqn_fqf-ws-sqloss-rmsprop-f0.00001-e0.0001-s0_Centipede": "would ignore FQFAgent",
+    "rainbow": "'GAME' is a template's placeholder",
+}
+
+
+@needs_samples
+@pytest.mark.parametrize("row", table("refused.tsv"))
+def test_each_other_sample_is_refused_by_name(row):
+    path = SAMPLES / row["path"]
+    assert CAUSES[path.stem] in refusal(files=[path])
+
+
+@needs_samples
+@pytest.mark.parametrize(
+    ("name", "binding"),
+    [
+        ("full_rainbow_profiling.gin", "create_agent.agent_name = 'full_rainbow'"),
+        ("dqn_fourier_cartpole.gin", "JaxDQNAgent.network = @networks.ClassicControlDQNNetwork"),
+        ("*_Centipede.gin", "create_agent.agent_name = 'fqf'"),
+    ],
+)
+def test_a_correcting_binding_makes_a_refused_sample_run(name, binding):
+    assert build(binding, files=[next(SAMPLES.rglob(name))]).dry_run()["parameters"] > 250_000
+
+
+@needs_samples
+def test_the_fqf_references_settings():
+    template = [SAMPLES / "fqf/dopamine/agents/fqf/configs/fqf.gin"]
+    assert "'FQFENT' is a template's placeholder" in refusal(*FQF[:3], files=template)
+    runner = build(*FQF, "Runner.runtype = 'ws-sticky'", files=template)
+    agent, rule = runner.agent, runner.agent.fraction_learner.optimizer
+    assert (agent.fraction_loss, agent.entropy_coefficient) == ("sqloss", pytest.approx(1e-7))
+    assert (rule.learning_rate, rule.epsilon, rule.centered) == (pytest.approx(5e-10), 1e-5, True)
+    assert runner.config.values["create_atari_environment.sticky_actions"]
+
+
+@needs_samples
+def test_dopamines_redo_file_measures_and_with_four_lines_recycles(written, tmp_path):
+    path = SAMPLES / "dopamine/dopamine/labs/redo/configs/dqn_dense.gin"
+    assert build(files=[path]).agent.reset_mode is None
+    lines = f"""include '{path}'
+        atari_lib.create_atari_environment.game_name = 'DemonAttack'
+        RecycledDQNAgent.reset_mode = 'neurons'
+        NeuronRecycler.dead_neurons_threshold = 0.1
+        NeuronRecycler.reset_period = 1"""
+    short = ["Runner.num_iterations = 1", "Runner.training_steps = 20"]
+    small = ["JaxDQNAgent.min_replay_history = 12", "RecycledDQNAgent.batch_size_statistics = 8"]
+    runner = train(tmp_path / "run", *short, *small, files=written(lines))
+    assert metrics(tmp_path / "run")[0]["recycled_units"] > 0
+    assert runner.agent.loss_type == "huber"
+    assert runner.config.values["NeuronRecycler.reset_end_step"] == 2_500_000
+
+
+@pytest.mark.parametrize(
+    ("lines", "step"),
+    [
+        (["jax_dqn", "create_optimizer.learning_rate = 1"], 0.870),
+        (
+            [
+                "jax_dqn",
+                "JaxDQNAgent.optimizer = 'rmsprop'",
+                *(f"create_optimizer.{b}" for b in ("learning_rate=1", "beta2=0.95", "eps=1e-5")),
+            ],
+            0.315,
+        ),
+        (["dqn"], 0.00103 * 2.5e-4),
+        (
+            [
+                "rainbow",
+                "RainbowAgent.optimizer = @tf.compat.v1.train.AdamOptimizer()",
+                "tf.train.AdamOptimizer.learning_rate = 1",
+                "tf.train.AdamOptimizer.epsilon = 1.5e-4",
+            ],
+            0.174,
+        ),
+    ],
+)
+def test_the_optimizers_first_step_is_dopamines(lines, step, written):
+    text = "\n".join([CARTPOLE, f"create_agent.agent_name = '{lines[0]}'", *lines[1:]])
+    learner = build(files=written(text)).agent.learner
+    learner.apply([tf.fill(variable.shape, 1e-3) for variable in learner.variables.values()])
+    assert -learner.variables["output/bias"].numpy() == pytest.approx(step, rel=5e-3)
+
+
+def test_annealing_counts_updates(written):
+    lines = ["anneal_learning_rate = True", "anneal_steps = 10", "learning_rate = 1e-3"]
+    text = CARTPOLE + "".join(f"create_optimizer.{line}\n" for line in lines)
+    agent = ["create_agent.agent_name = 'jax_dqn'", "JaxDQNAgent.min_replay_history = 20"]
+    runner = build(*agent, files=written(text))
+    play(runner, 32)
+    assert runner.agent.learner.rate.numpy() == pytest.approx(0.8e-3)  # In the third update.
+
+
+CLASSIC = f"""{CARTPOLE}
+create_agent.agent_name = 'jax_dqn'
+JaxDQNAgent.stack_size = %gym_lib.CARTPOLE_STACK_SIZE
+JaxDQNAgent.observation_shape = %gym_lib.CARTPOLE_OBSERVATION_SHAPE
+JaxDQNAgent.network = @networks.ClassicControlDQNNetwork
+JaxDQNAgent.epsilon_fn = @dqn_agent.identity_epsilon
+JaxDQNAgent.epsilon_train = 0.3
+JaxDQNAgent.min_replay_history = 20
+ClassicControlDQNNetwork.min_vals = %jax_networks.CARTPOLE_MIN_VALS
+ClassicControlDQNNetwork.max_vals = %jax_networks.CARTPOLE_MAX_VALS
+ClassicControlDQNNetwork.num_layers = 1
+OutOfGraphReplayBuffer.replay_capacity = 5000
+OutOfGraphReplayBuffer.batch_size = 16
+create_runner.schedule = 'continuous_train'
+Runner.num_iterations = 1
+Runner.training_steps = 100
+Runner.evaluation_steps = 100
+"""
+
+
+def test_a_classic_control_file(written):
+    runner = build(files=written(CLASSIC))
+    agent, layer = runner.agent, runner.agent.model.torso.hidden[0]
+    assert (agent.epsilon, agent.replay.batch_size, runner.evaluation) == (0.3, 16, None)
+    features = agent.model.torso({"vector": tf.constant([[2.4, -10, 0, math.pi]])})
+    expected = np.maximum([1, -2, 0, 0.5] @ layer.kernel.numpy(), 0)
+    assert features.numpy()[0] == pytest.approx(expected, abs=1e-6)
+    assert (layer.units, runner.clip_rewards) == (512, True)
+
+
+def test_the_step_limit_replaces_the_environments_own(written):
+    car = ["create_gym_environment.environment_name = 'MountainCar'", "create_agent.agent_name=dqn"]
+    steps = play(build(*car, "Runner.max_steps_per_episode = 230", files=written(CARTPOLE)), 230)
+    assert [step.truncated[0] for step in steps] == [False] * 229 + [True]
+
+
+def test_our_names_work_beside_dopamines_and_the_last_wins(written):
+    ours = ["DQNAgent.gamma = 0.5", "Adam.learning_rate = 0.25", "ReplayBuffer.batch_size = 3"]
+    agent = build("JaxDQNAgent.gamma = 0.7", *ours, files=written(CLASSIC)).agent
+    assert (agent.gamma, agent.learner.rate.numpy(), agent.replay.batch_size) == (0.5, 0.25, 3)
+    assert build(*ours, "JaxDQNAgent.gamma = 0.7", files=written(CLASSIC)).agent.gamma == 0.7
+
+
+def test_the_operative_config_is_the_upgrade_path(written, tmp_path):
+    train(tmp_path / "theirs", files=written(CLASSIC))
+    ours = tmp_path / "theirs/operative_config.gin"
+    assert "Jax" not in ours.read_text()
+    train(tmp_path / "ours", files=[ours])
+    assert_same_run(tmp_path / "theirs", tmp_path / "ours")
+
+
+def test_defaults_that_differ_between_dopamines_agents(written):
+    quantile = build("create_agent.agent_name = 'jax_quantile'", files=written(CARTPOLE)).agent
+    assert (quantile.target_update_period, quantile.epsilon_train) == (10_000, 0.1)
+    assert quantile.replay_scheme == "prioritized"
+    names = ["create_agent.agent_name = 'implicit_quantile'", "RainbowAgent.gamma = 0.5"]
+    iqn = build(*names, "RainbowAgent.replay_scheme = 'prioritized'", files=written(CARTPOLE)).agent
+    assert (iqn.gamma, iqn.num_tau_samples, iqn.priorities) == (0.5, 32, None)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("DQNAgent.gamma = 0.5", "Dopamine would ignore DQNAgent.gamma"),
+        ("WrappedReplayBuffer.batch_size = 8", "Dopamine would ignore WrappedReplayBuffer"),
+        ("JaxDQNAgent.gama = 0.5", "Did you mean 'gamma'"),
+        ("JaxDQNAgent.gamma = 5", "from 0 to 1"),
+        ("JaxDQNAgent.preprocess_fn = @augment", "nothing like JaxDQNAgent.preprocess_fn"),
+        ("JaxDQNAgent.network = @networks.ImpalaDQNNetwork", "lacks the network ImpalaDQNNetwork"),
+        ("JaxDQNAgent.optimizer = 'lion'", "'lion' is not allowed"),
+        ("create_optimizer.momentum = 0.5", "nothing like create_optimizer.momentum"),
+        ("MaxEpisodeEvalRunner.num_eval_episodes = 3", "nothing like MaxEpisodeEvalRunner"),
+    ],
+)
+def test_what_dopamine_would_ignore_or_we_lack_is_refused(line, words, written):
+    message = refusal(files=written(CLASSIC + line))
+    assert f"theirs.gin, line {CLASSIC.count(chr(10)) + 1}" in message
+    assert words in message

@@ -1,0 +1,66 @@
+import pytest
+
+from tests.support import ROOT, build, refusal, tiny
+
+SHIPPED = [str(p.relative_to(ROOT)) for p in sorted(ROOT.glob("configs/*/*.gin"))]
+
+
+@pytest.mark.parametrize("name", [name for name in SHIPPED if "/common/" not in name])
+def test_every_shipped_file_builds_without_a_notice(name, caplog):
+    report = build("Runner.num_envs = 1", "Runner.evaluation_steps = 0", files=[name]).dry_run()
+    assert report["agent"] == name.split("/")[1]
+    assert caplog.messages == []
+
+
+def test_the_atari_network_is_dopamines():
+    report = build("Runner.evaluation_steps = 0", files=["configs/dqn/atari.gin"]).dry_run()
+    convolutions = 257 * 32 + 513 * 64 + 577 * 64
+    assert report["parameters"] == convolutions + 7745 * 512 + 513 * 6
+
+
+@pytest.mark.parametrize(
+    "order", [("RainbowAgent", "DQNAgent"), ("DQNAgent", "RainbowAgent"), ("RainbowAgent", "Agent")]
+)
+def test_a_shared_parameter_is_one_setting_and_the_last_binding_wins(order):
+    gammas = [f"{order[0]}.gamma = 0.25", f"{order[1]}.gamma = 0.75"]
+    runner = build(*tiny("rainbow"), *gammas, "Adam.learning_rate = 0.123")
+    assert (runner.agent.gamma, runner.agent.replay.gamma) == (0.75, 0.75)
+    assert runner.agent.learner.rate.numpy() == pytest.approx(0.123)
+    shown = [line for line in runner.config.text().splitlines() if "gamma" in line]
+    assert shown == ["RainbowAgent.gamma = 0.75"]
+
+
+@pytest.mark.parametrize(
+    ("binding", "words"),
+    [
+        ("RainbowAgent.gamma = 0.5", "RainbowAgent.gamma has no effect, because the agent is DQN"),
+        ("DQNAgent.gama = 0.5", "Did you mean 'gamma'"),
+        ("DQNAgnet.gamma = 0.5", "Did you mean 'DQNAgent'"),
+        ("RMSProp.decay = 0.5", "this run does not use RMSProp"),
+        ("typo/Adam.beta1 = 0.5", "in the scope 'typo'"),
+        ("DQNAgent.noise_sigma = 0.5", "DQNAgent.noisy is False"),
+        ("Priorities.exponent = 0.6", "replay_scheme is 'uniform'"),
+        ("seed = 1", "a macro that nothing uses"),
+        ("create_agent.agent_name = 'rainbw'", "Did you mean 'rainbow'"),
+        ("Runner.num_envs = 0", "a whole number of 1 or more"),
+        ("Runner.training_steps = 1.5", "a whole number"),
+        ("DQNAgent.loss_type = 'hubber'", "Did you mean 'huber'"),
+        ("MLP.hidden_sizes = 64", "a list"),
+        ("DQNAgent.optimizer = @KFAC", "cannot train with KFAC"),
+        ("Matching.continuous = True", "needs discrete actions"),
+    ],
+)
+def test_a_binding_that_cannot_work_is_named(binding, words):
+    assert words in refusal(*tiny(), binding)
+
+
+def test_a_binding_that_a_later_one_made_idle_is_only_a_notice(caplog):
+    agent = build("DQNAgent.noisy = True", files=["configs/dqn/cartpole.gin"]).agent
+    assert agent.epsilon == 0
+    assert "DQNAgent.epsilon_train is idle, because of DQNAgent.noisy = True." in caplog.messages
+
+
+def test_dopamines_module_prefixes():
+    binding = "atari_lib.create_atari_environment.game_name = 'Breakout'"
+    runner = build(binding, "Runner.evaluation_steps = 0", files=["configs/dqn/atari.gin"])
+    assert runner.dry_run()["environment"] == "ALE/Breakout-v5"

@@ -1,0 +1,37 @@
+import multiprocessing
+
+import pytest
+
+from dopa_ext import RunError
+from tests.support import assert_same_run, refusal, tiny, train, train_until_stopped
+from tests.tasks import Matching
+
+
+@pytest.mark.parametrize(
+    ("bindings", "arguments"),
+    [
+        (["Runner.create_environment_fn = @long/Matching", "long/Matching.length = 7"], {}),
+        (["create_gym_environment.environment_name = 'Acrobot-v1'"], {}),
+        ([], {"create_environment_fn": lambda: Matching(length=5)}),
+    ],
+)
+def test_workers_change_no_result_and_may_change_on_resume(bindings, arguments, tmp_path):
+    bindings = [*tiny(task=None), *bindings, "Runner.num_envs = 5"]
+    train(tmp_path / "alone", *bindings, **arguments)
+    train_until_stopped(tmp_path / "w", *bindings, "Runner.num_workers = 2", calls=17, **arguments)
+    train(tmp_path / "w", *bindings, "Runner.num_workers = 1", **arguments)
+    assert_same_run(tmp_path / "alone", tmp_path / "w")
+    assert multiprocessing.active_children() == []
+
+
+@pytest.mark.parametrize(
+    ("how", "words"), [("exit", "died, with status 7"), ("raise", "own words")]
+)
+def test_a_failing_worker_is_an_error(how, words, tmp_path):
+    workers = ["Runner.num_envs = 2", "Runner.num_workers = 1", f"FailsInWorkers.how = '{how}'"]
+    with pytest.raises(RunError, match=words):
+        train(tmp_path, *tiny(task="FailsInWorkers"), *workers)
+
+
+def test_more_workers_than_environments_are_refused():
+    assert "needs Runner.num_envs of 3" in refusal(*tiny(), "Runner.num_workers = 2")

@@ -1,0 +1,147 @@
+import gc
+import json
+import pickle
+import weakref
+from unittest import mock
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import dopa_ext
+from dopa_ext import RunError
+from dopa_ext.core.backend import tf
+from dopa_ext.envs.tracked import LIFE_LOST
+from tests.support import assert_same_run, build, metrics, refusal, tiny, train, weights
+from tests.tasks import Task
+
+
+def test_an_iteration_is_exactly_as_long_as_asked_rounded_up_to_the_batch(tmp_path):
+    lengths = ["Runner.training_steps = 10", "Runner.num_envs = 4", "Runner.num_iterations = 3"]
+    train(tmp_path, *tiny(task="Constant"), *lengths, "Runner.evaluation_steps = 7")
+    rows = [
+        [row[key] for key in ("steps", "train_return", "eval_episodes")]
+        for row in metrics(tmp_path)
+    ]
+    assert rows == [[12, None, 2], [24, 5, 2], [36, None, 2]]
+
+
+def test_seeds_pin_the_run(tmp_path):
+    for name, seed in [("one", 1), ("one again", 1), ("two", 2), ("zero", 0), ("zero again", 0)]:
+        train(tmp_path / name, *tiny(), f"Runner.seed = {seed}")
+    assert_same_run(tmp_path / "one", tmp_path / "one again")
+    assert_same_run(tmp_path / "zero", tmp_path / "zero again")
+    kernels = [weights(tmp_path / name)["dense_0/kernel"] for name in ("one", "two")]
+    assert not np.array_equal(*kernels)
+
+
+def test_the_operative_config_alone_repeats_an_unseeded_run(tmp_path):
+    train(tmp_path / "first", *tiny("rainbow"), "Runner.seed = None")
+    train(tmp_path / "second", files=[tmp_path / "first/operative_config.gin"])
+    assert_same_run(tmp_path / "first", tmp_path / "second")
+
+
+class ThreeLives(Task):
+    length = 6
+
+    def step(self, action):
+        observation, _, over, _, _ = super().step(action)
+        return observation, 10.0, over, False, {LIFE_LOST: self.t % 2 == 0}
+
+
+def test_scores_are_whole_unclipped_games_while_learning_sees_clipped_lives(tmp_path):
+    phases = ["training_steps = 9", "evaluation_steps = 1", "num_iterations = 2"]
+    bindings = [*tiny(task=None), *(f"Runner.{b}" for b in phases), "Runner.clip_rewards = True"]
+    agent = train(tmp_path, *bindings, create_environment_fn=ThreeLives).agent
+    assert [(row["train_return"], row["eval_return"]) for row in metrics(tmp_path)] == [
+        (60, 60)
+    ] * 2
+    stored = agent.replay.batch(np.arange(4))
+    assert (stored.reward.tolist(), stored.discount.tolist()) == ([1] * 4, [0.5, 0] * 2)
+
+
+def test_the_run_folder(tmp_path):
+    more = ["Runner.num_iterations = 6", "Runner.evaluation_steps = 5"]
+    train(tmp_path, *tiny(task="Constant"), *more)
+    events = EventAccumulator(str(tmp_path)).Reload()
+    returns = [(event.step, event.value) for event in events.Scalars("Eval/AverageReturns")]
+    assert returns == [(iteration, 5) for iteration in range(6)]
+    assert {"Agent/loss", "Train/AverageStepsPerSecond"} < set(events.Tags()["scalars"])
+    assert (
+        b"DQNAgent.gamma = 0.5" in events.Tensors("operative_config")[0].tensor_proto.string_val[0]
+    )
+    assert json.loads((tmp_path / "run.json").read_text())["format_version"] == 1
+    assert sorted(path.name for path in tmp_path.glob("logs/*")) == [
+        f"log_{i}" for i in range(2, 6)
+    ]
+    log = pickle.loads((tmp_path / "logs/log_5").read_bytes())
+    assert log["iteration_0"]["train_episode_returns"] == [5] * 40
+
+
+@pytest.mark.parametrize("agent", ["dqn", "acktr"])
+@pytest.mark.parametrize(
+    ("part", "value", "words"),
+    [("reward", "nan", "a NaN reward"), ("observation", "inf", "an infinite observation")],
+)
+def test_a_broken_number_stops_the_run_and_spares_the_checkpoint(
+    agent, part, value, words, tmp_path
+):
+    fault = [f"Broken.part = '{part}'", f"Broken.value = '{value}'", "Runner.num_iterations = 3"]
+    with pytest.raises(RunError, match=f"{words} at step 7"):
+        train(tmp_path, *tiny(agent, "Broken"), "Runner.training_steps = 5", *fault)
+    assert [row["steps"] for row in metrics(tmp_path)] == [5]
+    assert all(np.isfinite(w).all() for w in dopa_ext.load_policy(tmp_path).weights.values())
+
+
+def test_divergence_is_reported(tmp_path):
+    with pytest.raises(RunError, match="The loss is infinite at step 52"):
+        train(tmp_path, *tiny(task="Constant"), "Constant.reward = 1e30")
+
+
+def test_a_finished_run_leaves_nothing_behind_in_the_process(tmp_path):
+    """So a script may run any number of trials."""
+    references = []
+    for trial in range(3):
+        agent = train(tmp_path / str(trial), *tiny()).agent
+        references += map(weakref.ref, (agent, agent.replay.storage, agent.learner.count))
+        del agent
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 9
+
+
+def test_a_hook_ends_the_run(tmp_path):
+    hook = ["Runner.hooks = [@StopAtReturn]", "StopAtReturn.target_return = 5"]
+    train(tmp_path, *tiny(task="Constant"), *hook, "Runner.num_iterations = 9")
+    assert len(metrics(tmp_path)) == 1
+
+
+def test_asking_for_an_absent_gpu():
+    with mock.patch.object(tf.config, "get_visible_devices", return_value=[]):
+        assert "TensorFlow sees none" in refusal(*tiny(), "Runner.device = 'gpu'")
+
+
+def test_the_cpu_holds_every_variable_when_asked():
+    agent = build(*tiny("td3"), "Matching.continuous = True", "Runner.device = 'cpu'").agent
+    networks = (agent.model, agent.target, agent.critics, agent.target_critics)
+    variables = [weight.value for network in networks for weight in network.weights]
+    variables += [v for learner in agent.learners for v in learner.state_variables().values()]
+    assert {variable.device.rpartition("/")[2] for variable in variables} == {"device:CPU:0"}
+
+
+def test_a_gpu_grows_its_memory_on_demand_and_is_hidden_from_a_cpu_run():
+    from dopa_ext.experiment import runtime
+
+    with mock.patch.object(runtime.tf, "config") as config:
+        config.get_visible_devices.return_value = ["first", "second"]
+        config.experimental.get_device_details.return_value = {}
+        assert runtime.configure("auto", "float32", 1).device == "gpu"
+        config.experimental.set_memory_growth.assert_called_once_with("first", True)
+        assert runtime.configure("cpu", "float32", 1).device == "cpu"
+        config.set_visible_devices.assert_called_with([], "GPU")
+
+
+@pytest.mark.parametrize("agent", ["rainbow", "fqf", "drqn", "acktr", "ppo"])
+def test_bfloat16_trains_and_keeps_float32_weights(agent, tmp_path):
+    train(tmp_path, *tiny(agent), "Runner.precision = 'bfloat16'")
+    assert np.isfinite(metrics(tmp_path)[0]["loss"])
+    assert {values.dtype for values in weights(tmp_path).values()} == {np.dtype("float32")}

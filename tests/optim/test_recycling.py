@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from dopa_ext.core.backend import tf
+from dopa_ext.networks import noise
+from dopa_ext.networks.layers import Call, Link, recording
+from dopa_ext.optim.recycling import LayerReset, NeuronRecycler, dormancy_scores
+from tests import support
+from tests.support import build, metrics, play, tiny, train
+from tests.tasks import Spaces
+
+PICTURE = spaces.Box(0, 255, (4, 5, 2), np.uint8)
+MIXED = spaces.Dict(a=PICTURE, b=PICTURE, c=spaces.Box(0, 1, (3,)))
+
+
+def trained(agent, space, *bindings, convolutions="[(4, 3, 1), (3, 2, 2)]"):
+    actions = spaces.Box(-1, 1, (2,)) if agent == "td3" else None
+    network = ["Agent.network = @SmallCNN", "SmallCNN.hidden_sizes = [6, 5]"]
+    runner = build(
+        *tiny(agent, None),
+        *network,
+        f"SmallCNN.convolutions = {convolutions}",
+        *bindings,
+        create_environment_fn=lambda: Spaces(space, actions, pays=[1]),
+    )
+    play(runner, 60)
+    return runner.agent
+
+
+def forward(agent, batch):
+    """Each unit's score, and the outputs of the layers that no hidden layer reads."""
+    with noise.seeded(0, tf.constant(0)), recording() as calls:
+        agent.probe(tf.nest.map_structure(tf.constant, batch))
+    hidden = [link.producer for link in agent.links()]
+    scores = {name: s.numpy() for name, s in dormancy_scores(calls, agent.links()).items()}
+    return scores, [call.outputs.numpy() for call in calls if call.layer not in hidden]
+
+
+def kill(layer, unit):
+    layer.bias.assign(tf.where(tf.range(layer.units) == unit, -1e3, layer.bias))
+
+
+def test_scores_by_hand():
+    layer = build(*tiny(), "MLP.hidden_sizes = [3]").agent.model.torso.hidden[0]
+    call = Call(layer, None, None, tf.constant([[[0.0, 1, -6]], [[0, 3, 2]]]))
+    scores = dormancy_scores([call], [Link(layer, [])])
+    assert scores["dense_0"].numpy().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("agent", "options"),
+    [
+        ("dqn", []),
+        ("rainbow", ["RainbowAgent.dueling = True", "RainbowAgent.noisy = True"]),
+        ("iqn", ["DQNAgent.dueling = True"]),
+        ("fqf", []),
+        ("td3", []),
+    ],
+)
+def test_recycling_dead_units_leaves_every_output_unchanged(agent, options):
+    agent = trained(agent, MIXED, *options)
+    for link in agent.links():
+        kill(link.producer, 1)
+    batch = agent.sample(np.random.default_rng(0), 16)
+    scores, before = forward(agent, batch)
+    recycler = NeuronRecycler(dead_neurons_threshold=0)
+    assert recycler.recycle(agent.links(), scores, agent.learners, 0) >= len(agent.links())
+    assert all(link.producer.bias[1] > -1 for link in agent.links())
+    for old, new in zip(before, forward(agent, batch)[1], strict=True):
+        assert new == pytest.approx(old, abs=1e-6)
+
+
+def test_exactly_the_recycled_weights_and_their_moments_change():
+    two_positions = spaces.Box(0, 255, (3, 4, 1), np.uint8)
+    agent = trained("dqn", two_positions, "SmallCNN.padding = 'valid'", convolutions="[(3, 3, 1)]")
+    for variable in [*agent.learner.variables.values(), *agent.learner.state_variables().values()]:
+        variable.assign(tf.ones_like(variable) * 7)
+    target = [weight.numpy() for weight in agent.target.weights]
+    scores = {"conv_0": [1, 0.1, 1], "dense_0": [0, 1, 1, 1, 1, 1], "dense_1": [0.11] * 5}
+    scores = {name: np.array(values) for name, values in scores.items()}
+    assert NeuronRecycler().recycle(agent.links(), scores, agent.learners, 0) == 2
+
+    weights, moments = agent.weights.get_state(), agent.learner.get_state()
+    fresh, zero = ({name: np.zeros(w.shape, bool) for name, w in weights.items()} for _ in "12")
+    fresh["conv_0/kernel"][..., 1] = fresh["dense_0/kernel"][:, 0] = True
+    zero["conv_0/bias"][1] = zero["dense_0/bias"][0] = True
+    zero["dense_0/kernel"][[1, 4]] = zero["dense_1/kernel"][0] = True  # Not rows 2 and 3.
+    for name, values in weights.items():
+        touched = fresh[name] | zero[name]
+        np.testing.assert_array_equal(values != 7, touched)
+        np.testing.assert_array_equal(values == 0, zero[name])
+        for moment in ("mean", "square"):
+            np.testing.assert_array_equal(moments[f"{name}/{moment}"], np.where(touched, 0, 7))
+    assert moments["count"] == 7
+    np.testing.assert_equal([weight.numpy() for weight in agent.target.weights], target)
+
+
+def test_each_recycling_draws_new_values():
+    runner = build(*tiny("redo"), "NeuronRecycler.reset_period = 1", "Adam.learning_rate = 0")
+    layer, columns = runner.agent.model.torso.hidden[0], []
+    play(runner, 48)
+    for _ in range(3):
+        kill(layer, 0)
+        play(runner, 4)
+        columns.append(tuple(layer.kernel.numpy()[:, 0]))
+    assert len(set(columns)) == 3
+
+
+def test_a_layer_reset_redraws_from_its_start_through_the_outputs():
+    agent = trained("dqn", PICTURE, "DQNAgent.dueling = True")
+    before = agent.weights.get_state()
+    LayerReset(reset_start_layer_idx=3).recycle(agent.links(), {}, agent.learners, 0)
+    after, moments = agent.weights.get_state(), agent.learner.get_state()
+    for name in before:
+        reset = name.split("/")[0] in ("dense_1", "output", "state_value")
+        assert np.array_equal(before[name], after[name]) != reset
+        assert not (reset and moments[f"{name}/square"].any())
+
+
+@pytest.mark.parametrize(
+    ("mode", "recycles"), [(None, False), ("neurons", True), ("weights", True)]
+)
+def test_dormancy_is_reported_from_before_recycling_and_measuring_is_free(mode, recycles, tmp_path):
+    recycler = {"neurons": "NeuronRecycler", "weights": "LayerReset"}.get(mode)
+    period = [f"{recycler}.reset_period = 30"] if recycler else []
+    train(tmp_path / "dqn", *tiny())
+    settings = [f"RecycledDQNAgent.reset_mode = {mode!r}", "DormancyMonitor.period = 30", *period]
+    train(tmp_path / "redo", *tiny("redo"), *settings)
+    row = metrics(tmp_path / "redo")[0]
+    assert row["dormant_fraction"] > 0
+    assert 2 * row["dormant_fraction"] == sum(row[f"dormant_fraction/dense_{i}"] for i in (0, 1))
+    kernels = [support.weights(tmp_path / run)["output/kernel"] for run in ("dqn", "redo")]
+    assert np.array_equal(*kernels) != recycles
+
+
+def test_the_documented_atari_example_trains_recycles_and_resumes(tmp_path):
+    bindings = [
+        "create_atari_environment.game_name = 'DemonAttack'",
+        "RecycledDQNAgent.reset_mode = 'neurons'",
+        "NeuronRecycler.dead_neurons_threshold = 0.1",
+        "NeuronRecycler.reset_period = 1",
+        "DQNAgent.min_replay_history = 16",
+        "DormancyMonitor.batch_size = 8",
+        *(f"Runner.{b}" for b in ("seed=0", "training_steps=32", "num_iterations=1")),
+        "Runner.evaluation_steps = 0",
+    ]
+    files = ["configs/redo/atari.gin"]
+    train(tmp_path / "whole", *bindings, files=files)
+    support.train_until_stopped(tmp_path / "stopped", *bindings, calls=25, files=files)
+    train(tmp_path / "stopped", *bindings, files=files)
+    support.assert_same_run(tmp_path / "whole", tmp_path / "stopped")
+    assert metrics(tmp_path / "whole")[0]["recycled_units"] > 0

@@ -1,0 +1,149 @@
+"""Builds and runs experiments, in this process or as a user's command."""
+
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import dopa_ext
+from dopa_ext.agents.registry import agent_class
+from dopa_ext.agents.replay_agent import ReplayAgent
+from dopa_ext.agents.value_agent import ValueAgent
+from dopa_ext.core.backend import tf
+from dopa_ext.experiment.checkpoints import Checkpoints
+from dopa_ext.experiment.rollout import Rollout
+from dopa_ext.replay.buffer import Batch
+
+ROOT = Path(__file__).parent.parent
+_SMALLER = {
+    "iqn": ["num_tau_samples = 8", "num_tau_prime_samples = 6", "num_quantile_samples = 4"],
+    "fqf": ["num_fractions = 8"],
+    "quantile": ["num_atoms = 8"],
+    "drqn": ["sequence_length = 3", "burn_in = 1"],
+    "ppo": ["minibatch_size = 20"],
+}
+
+
+def tiny(agent="dqn", task="Matching"):
+    """Bindings under which any registered agent learns a tiny task within a few seconds."""
+    cls = agent_class(agent)
+    bindings = [
+        "import tests.tasks",
+        f"create_agent.agent_name = '{agent}'",
+        "Runner.seed = 0",
+        "Runner.num_iterations = 1",
+        "Runner.training_steps = 200",
+        "Runner.evaluation_steps = 0",
+        "Agent.gamma = 0.5",
+        "Agent.network = @MLP",
+        "MLP.hidden_sizes = [16, 16]",
+        *([f"Runner.create_environment_fn = @{task}"] if task else []),
+        *(f"{cls.__name__}.{binding}" for binding in _SMALLER.get(agent, ())),
+    ]
+    if cls.optimizer.__name__ != "KFAC":
+        bindings.append(f"{cls.optimizer.__name__}.learning_rate = 0.005")
+    if not issubclass(cls, ReplayAgent):
+        return [*bindings, "OnPolicyAgent.rollout_steps = 40"]
+    bindings += ["ReplayAgent.min_replay_history = 50", "ReplayBuffer.max_capacity = 2000"]
+    if issubclass(cls, ValueAgent):
+        bindings += [
+            "ValueAgent.target_update_period = 40",
+            "ValueAgent.epsilon_decay_period = 500",
+        ]
+    return bindings
+
+
+def build(*bindings, base_dir=None, files=(), **arguments):
+    dopa_ext.load_gin_configs(files, bindings)
+    return dopa_ext.Runner(base_dir, **arguments)
+
+
+def train(base_dir, *bindings, allow_changed_config=False, **arguments):
+    runner = build(*bindings, base_dir=base_dir, **arguments)
+    runner.run_experiment(allow_changed_config)
+    return runner
+
+
+def play(runner, steps):
+    """Trains without a run folder. Returns the transitions."""
+    transitions = []
+    for _ in range(steps):
+        transitions.append(runner.training.step()[0])
+        runner.agent.observe(transitions[-1])
+    return transitions
+
+
+def train_until_stopped(base_dir, *bindings, calls, **arguments):
+    """Trains, and sends this process SIGTERM during that call of `Rollout.step`."""
+    step, counter = Rollout.step, itertools.count(1)
+
+    def stopping(rollout):
+        if next(counter) == calls:
+            signal.raise_signal(signal.SIGTERM)
+        return step(rollout)
+
+    with mock.patch.object(Rollout, "step", stopping), pytest.raises(SystemExit) as stop:
+        train(base_dir, *bindings, **arguments)
+    assert stop.value.code == 128 + signal.SIGTERM
+
+
+def refusal(*bindings, **arguments):
+    with pytest.raises(dopa_ext.ConfigError) as error:
+        build(*bindings, **arguments)
+    return error.value.message
+
+
+def metrics(base_dir):
+    """Without the keys that depend on the clock."""
+    rows = map(json.loads, (Path(base_dir) / "metrics.jsonl").read_text().splitlines())
+    return [{key: value for key, value in row.items() if "second" not in key} for row in rows]
+
+
+def weights(base_dir):
+    return Checkpoints(Path(base_dir)).load_policy("latest")["weights"]
+
+
+def assert_same_run(first, second):
+    assert metrics(first) == metrics(second)
+    np.testing.assert_equal(weights(first), weights(second))
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def command(module, *arguments, bindings=()):
+    flags = [part for binding in bindings for part in ("--gin_bindings", binding)]
+    return [sys.executable, "-m", f"dopa_ext.{module}", *map(str, arguments), *flags]
+
+
+def environment():
+    return {**os.environ, "PYTHONPATH": str(ROOT)}
+
+
+def run(module, *arguments, bindings=(), **options):
+    line = command(module, *arguments, bindings=bindings)
+    return subprocess.run(line, capture_output=True, text=True, env=environment(), **options)
+
+
+def batch(size=1, width=2, reward=0.0, discount=0.0, action=0):
+    """Tensors for a loss. Observations are random vectors."""
+    now, later = np.random.default_rng(0).normal(size=(2, size, width)).astype(np.float32)
+    floats = [np.broadcast_to(np.float32(value), size) for value in (reward, discount, 1)]
+    arrays = Batch(
+        {"vector": now}, np.broadcast_to(action, size), *floats[:2], {"vector": later}, floats[2]
+    )
+    return tf.nest.map_structure(tf.constant, arrays)
+
+
+def fix_outputs(layer, values):
+    """Makes a layer give `values`, whatever its input."""
+    layer.kernel.assign(tf.zeros_like(layer.kernel))
+    layer.bias.assign(np.ravel(values).astype(np.float32))

@@ -1,0 +1,53 @@
+"""Runs a sweep on a real Ray, kills a worker, then the sweep, and runs it again.
+
+Ray asks cloud addresses about its machine when it starts, so this refuses to run anywhere but
+in a network namespace that has loopback alone: `unshare -n python -m tests.sweeps.private_ray`.
+"""
+
+import fcntl
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from tests.sweeps.test_sweep import finished, trainings, wait_until
+
+SET_INTERFACE_FLAGS, UP = 0x8914, 1
+
+
+def main(home, base_dir, *line):
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        sys.exit("This network namespace has more than loopback.")
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.update(HOME=home, RAY_USAGE_STATS_ENABLED="0", RAY_AUTH_MODE="token")
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    import ray
+
+    small = {"num_cpus": 2, "object_store_memory": 80 * 2**20}
+    cluster = ray.init(address="local", include_dashboard=False, resources={"TPU": 0}, **small)
+    line = [*line, "--backend", "ray", "--ray_address", cluster.address_info["gcs_address"]]
+    try:
+        with subprocess.Popen(line) as sweep:
+            wait_until(lambda: any(Path(base_dir).glob("*/logs/log_0")))
+            for process in trainings(base_dir):
+                process.parent().send_signal(signal.SIGKILL)
+            wait_until(lambda: finished(base_dir) >= 2 and trainings(base_dir))
+            sweep.send_signal(signal.SIGINT)
+            assert sweep.wait() == 130
+        wait_until(lambda: not trainings(base_dir), 20)
+        subprocess.run(line, check=True)
+    finally:
+        ray.shutdown()
+        for child in psutil.Process().children(recursive=True):
+            child.kill()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,184 @@
+import importlib.util
+import itertools
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import psutil
+import pytest
+
+from dopa_ext import ConfigError
+from dopa_ext.sweeps import local
+from dopa_ext.sweeps.plan import make_plan
+from tests import support
+from tests.support import ROOT, assert_same_run, command, environment, run, tiny, train
+
+RUN = [*tiny(), "Runner.num_iterations = 8", "Runner.num_threads = 1"]
+AXES = {"DQNAgent.gamma": [0.5, 0.9], "DQNAgent.dueling": [False, True]}
+
+
+def sweep_line(base_dir, seeds):
+    grid = [part for key, values in AXES.items() for part in ("--grid", f"{key} = {values}")]
+    flags = ["--base_dir", base_dir, *grid, "--seeds", ",".join(map(str, seeds)), "--jobs", 2]
+    return command("sweep", *flags, bindings=RUN)
+
+
+def assert_undisturbed(base_dir, seeds, scratch):
+    for seed, gamma, dueling in itertools.product(seeds, *AXES.values()):
+        name = f"gamma={gamma},dueling={dueling},seed={seed}"
+        own = [
+            f"DQNAgent.gamma = {gamma}",
+            f"DQNAgent.dueling = {dueling}",
+            f"Runner.seed = {seed}",
+        ]
+        train(scratch / name, *RUN, *own)
+        assert_same_run(base_dir / name, scratch / name)
+    assert "Resuming at step" in "".join(log.read_text() for log in base_dir.glob("*/train.log"))
+
+
+def trainings(base_dir):
+    lines = ((p, p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"]))
+    return [p for p, line in lines if "dopa_ext.train" in line and str(base_dir) in " ".join(line)]
+
+
+def finished(base_dir):
+    return len(list(Path(base_dir).glob("*/.finished")))
+
+
+def midway(base_dir):
+    started = Path(base_dir).glob("*/logs/log_0")  # Only the last four are kept.
+    return any(not (log.parent / "log_2").exists() for log in started)
+
+
+def wait_until(condition, seconds=400):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_a_sweep_stopped_and_killed_halfway_equals_an_undisturbed_one(tmp_path):
+    folder, line = tmp_path / "sweep", sweep_line(tmp_path / "sweep", [0, 1, 2])
+    with subprocess.Popen(line, env=environment(), process_group=0) as sweep:
+        wait_until(lambda: midway(folder))
+        os.killpg(sweep.pid, signal.SIGINT)  # As Ctrl-C does.
+        assert sweep.wait() == 130
+    assert trainings(folder) == []
+    with subprocess.Popen(line, env=environment()) as sweep:
+        wait_until(lambda: finished(folder) >= 6 and midway(folder))
+        sweep.kill()
+    done = {mark.parent / "train.log" for mark in folder.glob("*/.finished")}
+    logs = {log: log.read_text() for log in done}
+    subprocess.run(line, env=environment(), check=True)
+    assert {log: log.read_text() for log in done} == logs
+    assert_undisturbed(folder, [0, 1, 2], tmp_path)
+
+
+def test_on_ray_with_workers_killed(tmp_path):
+    if importlib.util.find_spec("ray") is None:
+        pytest.skip("Ray is not installed")
+    for private in (["unshare", "-n"], ["unshare", "-rn"]):
+        if shutil.which("unshare") and subprocess.run([*private, "true"]).returncode == 0:
+            break
+    else:
+        pytest.skip("no network namespace can be made here, and Ray must not start outside one")
+    folder, seeds = tmp_path / "sweep", os.environ.get("RAY_TEST_SEEDS", "0").split()
+    script = [sys.executable, "-m", "tests.sweeps.private_ray", tmp_path, folder]
+    subprocess.run([*private, *script, *sweep_line(folder, seeds)], env=environment(), check=True)
+    assert_undisturbed(folder, seeds, tmp_path)
+
+
+def test_a_failed_run_is_listed_and_the_others_finish(tmp_path):
+    flags = ["--base_dir", tmp_path, "--grid", "Broken.at = [7, 999]"]
+    result = run("sweep", *flags, bindings=tiny(task="Broken"))
+    assert result.returncode == 1
+    assert f"{tmp_path}/at=7/train.log\n    error: The environment gave a NaN" in result.stderr
+    assert support.metrics(tmp_path / "at=999")[0]["steps"] == 200
+
+
+def test_every_configuration_is_checked_before_any_starts(tmp_path):
+    grid = ["--grid", "Runner.num_threads = [1, 2]", "--grid", "Agent.gamma = [0.5]"]
+    grid += ["--grid", "Matching.continuous = [False, True]"]
+    result = run("sweep", "--base_dir", tmp_path / "new", *grid, bindings=tiny())
+    assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "continuous=True: DQNAgent needs discrete actions" in result.stderr
+
+
+def test_printed_commands_keep_users_text_as_text(tmp_path):
+    value = "a b'; $(touch x) ../\n"
+    flags = ["--base_dir", tmp_path, "--grid", f"A.b = [{value!r}, 1]", "--seeds", "3,4", "--print"]
+    lines = run("sweep", *flags, "--gin_files", "configs/dqn/cartpole.gin").stdout.splitlines()
+    words = shlex.split(lines[0])
+    assert (len(lines), list(tmp_path.iterdir())) == (4, [])
+    assert words[-4:] == ["--gin_bindings", f"A.b = {value!r}", "--gin_bindings", "Runner.seed = 3"]
+    assert Path(words[4]).parent == tmp_path
+
+
+@pytest.mark.parametrize(
+    ("grid", "seeds", "words"),
+    [
+        (["A.b = 1"], None, "is no axis"),
+        (["A.b = []"], None, "is no axis"),
+        (["A.b = [1, 1]"], None, "would share the folder"),
+        ([], "0-4", "whole numbers"),
+        (["Runner.seed = [1]"], "0", "Keep one"),
+        ([f"A.b{i} = [0, 1]" for i in range(40)], None, "over 100,000 runs"),
+    ],
+)
+def test_a_wrong_plan_is_refused(grid, seeds, words):
+    with pytest.raises(ConfigError, match=words):
+        make_plan(Path(), [], [], grid, seeds, False)
+
+
+def test_a_gpu_goes_to_the_next_run_as_it_comes_free():
+    def training(run, threads, gpu):
+        return mock.Mock(threads=threads, gpu=gpu, **{"poll.return_value": None})
+
+    with mock.patch.multiple(local, Training=training, usable_cores=lambda: 9):
+        backend = local.LocalBackend(2, ["3", "5"])
+        first, second = backend.start(None), backend.start(None)
+        second.poll.return_value = 0
+        assert [first.gpu, second.gpu, backend.start(None).gpu] == ["3", "5", "5"]
+    assert first.threads == 4
+
+
+def test_ray_is_never_started_in_place_of_joined(tmp_path):
+    flags = ["--base_dir", tmp_path / "new", "--backend", "ray", "--ray_address", "local"]
+    result = run("sweep", *flags, bindings=tiny())
+    assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "Give the cluster's host:port" in result.stderr
+
+
+def script(name, *arguments, **variables):
+    variables = {**environment(), "PYTHON": sys.executable, **variables}
+    line = [ROOT / f"scripts/run_{name}.sh", *arguments]
+    return subprocess.run(line, env=variables, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize(("name", "runs"), [("fqf", 8), ("redo", 6), ("acktr", 1), ("atari", 10)])
+def test_the_scripts_take_games_and_seeds(name, runs, tmp_path):
+    lines = script(name, tmp_path, "--print", GAMES="Pong  It's", SEEDS="4 5 6").splitlines()
+    assert len({shlex.split(line)[4] for line in lines}) == len(lines) == runs * 2 * 3
+    assert any(word.endswith('_name = "It\'s"') for word in shlex.split(lines[-1]))
+
+
+def test_the_fqf_script_trains_when_shortened(tmp_path):
+    axes = ["fraction_learning_rate = [1e-6]", "entropy_coefficient = [0.001]"]
+    flags = [f"--grid=FQFAgent.{axis}" for axis in [*axes, "fraction_loss = [sqloss]"]]
+    short = ["num_iterations = 1", "training_steps = 16", "evaluation_steps = 0"]
+    short = [*(f"Runner.{b}" for b in short), "FQFAgent.min_replay_history = 8"]
+    script("fqf", tmp_path, *flags, *(f"--gin_bindings={b}" for b in short), SEEDS="0")
+    (folder,) = tmp_path.glob("game_name=Centipede,*")
+    assert support.metrics(folder)[0]["fraction_drift"] > 0
+
+
+def test_the_scripts_pass_shellcheck():
+    shellcheck = Path(sys.executable).with_name("shellcheck")
+    paths = [*ROOT.glob("scripts/*.sh"), *ROOT.glob("benchmarks/*.sh"), ROOT / ".ci/run"]
+    assert subprocess.run([shellcheck, "--external-sources", *paths], cwd=ROOT).returncode == 0

@@ -1,0 +1,183 @@
+"""Tiny environments whose answers are known. Gin files reach them by `import tests.tasks`."""
+
+import multiprocessing
+import os
+
+import gin
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Task(gym.Env):
+    """A subclass gives `show()`, and `pay(action)`; `self.t` counts the episode's steps."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+    length, truncates = 1, False
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.cue = 0, int(self.np_random.integers(2))
+        return self.show(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        reward = self.pay(action)
+        self.t += 1
+        over = self.t == self.length
+        return self.show(), reward, over and not self.truncates, over and self.truncates, {}
+
+    def show(self):
+        return np.ones(1, np.float32)
+
+    def pay(self, action):
+        return 1.0
+
+
+@gin.configurable
+class Constant(Task):
+    """One state, and a reward at every step."""
+
+    def __init__(self, length=5, truncates=True, reward=1.0, actions=1):
+        self.length, self.truncates, self.reward = length, truncates, reward
+        self.action_space = spaces.Discrete(actions) if actions else spaces.Box(-1, 1, (1,))
+
+    def pay(self, action):
+        return self.reward
+
+
+@gin.configurable
+class Counter(Task):
+    """Shows the step number."""
+
+    def __init__(self, length=3, truncates=False):
+        self.length, self.truncates = length, truncates
+
+    def show(self):
+        return np.array([self.t], np.float32)
+
+
+@gin.configurable
+class Matching(Task):
+    """Pays 1 for the action that matches the cue: the cue itself, or 1 + 2 * cue in [0, 4]."""
+
+    observation_space = spaces.Box(0, 1, (2,))
+
+    def __init__(self, continuous=False, length=3, truncates=False):
+        self.length, self.truncates = length, truncates
+        if continuous:
+            self.action_space = spaces.Box(0, 4, (1,))
+
+    def show(self):
+        self.cue = int(self.np_random.integers(2))
+        return np.eye(2, dtype=np.float32)[self.cue]
+
+    def pay(self, action):
+        if isinstance(self.action_space, spaces.Box):
+            return 1 - float(action[0] - 1 - 2 * self.cue) ** 2
+        return float(action == self.cue)
+
+
+@gin.configurable
+class Recall(Task):
+    """Shows a cue once, and pays 1 for naming it `delay` steps later."""
+
+    observation_space = spaces.Box(0, 1, (3,))
+
+    def __init__(self, delay=10, continuous=False):
+        self.length = delay + 1
+        if continuous:
+            self.action_space = spaces.Box(-1, 1, (1,))
+
+    def show(self):
+        first, last = self.t == 0, self.t == self.length - 1
+        return np.array([first and self.cue == 0, first and self.cue == 1, last], np.float32)
+
+    def pay(self, action):
+        answer = action[0] > 0 if np.ndim(action) else action
+        return float(self.t == self.length - 1 and answer == self.cue)
+
+
+@gin.configurable
+class Lottery(Task):
+    """One step, and a random reward."""
+
+    action_space = spaces.Discrete(1)
+
+    def __init__(self, kind="exponential"):
+        self.kind = kind
+
+    def pay(self, action):
+        if self.kind == "coin":
+            return 10.0 * self.cue
+        return float(getattr(self.np_random, self.kind)())
+
+
+@gin.configurable
+class UnevenBounds(Task):
+    """One step. The dimensions' ranges differ a thousandfold."""
+
+    action_space = spaces.Box(np.float32([-0.01, 0]), np.float32([0.01, 20]))
+    best, radius = np.array([0.005, 4.0]), np.array([0.01, 10.0])
+
+    def pay(self, action):
+        return -float(np.sum(((action - self.best) / self.radius) ** 2))
+
+
+@gin.configurable
+class Broken(Task):
+    """Gives `value` at its step number `at`, counted over all episodes."""
+
+    length = 4
+
+    def __init__(self, at=7, part="reward", value="nan"):
+        self.at, self.part, self.value, self.total = at, part, float(value), 0
+
+    def pay(self, action):
+        self.total += 1
+        return self.value if (self.total, self.part) == (self.at, "reward") else 1.0
+
+    def show(self):
+        broken = (self.total, self.part) == (self.at, "observation")
+        return np.float32([self.value if broken else 1])
+
+
+@gin.configurable
+class Unrepeatable(Task):
+    """Ignores its seed."""
+
+    length = 1000
+
+    def show(self):
+        return np.random.default_rng().random(1, np.float32)
+
+
+class Spaces(Task):
+    """Random observations of any space; it refuses actions outside its own."""
+
+    length = 4
+
+    def __init__(self, observation_space=None, action_space=None, pays=None):
+        self.observation_space = observation_space or self.observation_space
+        self.action_space, self.pays = action_space or self.action_space, pays
+
+    def show(self):
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample()
+
+    def pay(self, action):
+        return float(np.array_equal(np.ravel(action), self.pays))
+
+
+@gin.configurable
+class FailsInWorkers(Task):
+    def __init__(self, how="exit"):
+        self.how = how
+
+    def pay(self, action):
+        if multiprocessing.parent_process() is None:
+            return 0.0
+        if self.how == "exit":
+            os._exit(7)
+        raise ValueError("the simulator's own words")
