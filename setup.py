@@ -8,7 +8,7 @@ EXTRAS = {
     "mujoco": ["gymnasium[mujoco]"],
     "memory": ["popgym>=1.0.7,<2"],
     "video": ["imageio-ffmpeg>=0.8.2,<1", "gymnasium[classic-control]"],
-    "onnx": ["tf2onnx>=1.17,<2", "onnxruntime>=1.20,<2"],
+    "onnx": ["tf2onnx>=1.17,<2", "onnxruntime>=1.32,<2"],
     "ray": ["ray>=2.61,<3"],
 }
 CHECKS = ["pytest>=9.2,<10", "pytest-xdist>=3.9,<4", "hypothesis>=6.177,<7", "psutil>=7"]
@@ -42,7 +42,7 @@ setup(
         "opencv-python-headless>=5.1,<6",
         "scipy>=1.17,<2",
         "tensorboard>=2.22,<2.23",
-        "tensorflow>=2.22,<2.23",  # core/compiled.py uses two private names.
+        "tensorflow>=2.22,<2.23",  # core/compiled.py and the export use private names.
         "tqdm>=4.70,<5",
         "zstandard>=0.26,<1",
     ],

@@ -5,6 +5,8 @@ from hypothesis import settings
 
 # The tests run side by side, so each keeps to one core.
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+# Most tests are so short that compiling is most of their time.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 
 from dopa_ext.configuration import loading
 from dopa_ext.experiment import runtime
@@ -17,3 +19,9 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def empty_configuration():
     loading.load([])
+
+
+@pytest.fixture
+def without_xla(monkeypatch):
+    """For tests that build many agents, and run each for a moment."""
+    monkeypatch.setattr("dopa_ext.agents.base._MAX_PIXELS_FOR_XLA", 0)

@@ -20,18 +20,14 @@ from dopa_ext.networks.builder import Builder
 
 
 @gin.configurable
-def dopamine_agent(create_agent_fn: Callable[..., Any] | None = None) -> Callable[[Setup], Agent]:
+def dopamine_agent(setup: Setup, create_agent_fn: Callable[..., Any] | None = None) -> Agent:
     """A `Runner.create_agent_fn`, from Dopamine's `(sess, environment, summary_writer)` kind."""
     if create_agent_fn is None:
         raise ConfigError("Bind dopamine_agent.create_agent_fn to the function that makes yours.")
-
-    def create(setup: Setup) -> Agent:
-        agent = DopamineAgent(setup)
-        agent.build()
-        agent.adopt(create_agent_fn)
-        return agent
-
-    return create
+    agent = DopamineAgent(setup)
+    agent.build()
+    agent.adopt(create_agent_fn)
+    return agent
 
 
 class DopamineAgent(Agent):

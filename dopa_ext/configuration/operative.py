@@ -101,9 +101,30 @@ class OperativeConfig:
         return changes
 
 
-def audit(loaded: Loaded, agent: Agent, only: Sequence[Binding] | None = None) -> None:
+def python_arguments(instance: Any) -> list[Binding]:
+    """The fields that the maker of a configurable dataclass passed itself, beating gin."""
+    owner = gin_state.configurable_of(type(instance))
+    if owner is None:
+        return []
+    key, passed = ("", owner.selector), []
+    bound, from_gin = gin_state.bound().get(key, {}), gin_state.called().get(key, {})
+    for name, parameter in owner.parameters().items():
+        value = getattr(instance, name)
+        if name not in from_gin and (name in bound or value is not parameter.default):
+            shown = gin_state.from_gin(value)
+            passed.append(Binding(*key, name, shown, Place("an argument in Python")))
+    return passed
+
+
+def audit(
+    loaded: Loaded,
+    agent: Agent,
+    only: Sequence[Binding] | None = None,
+    arguments: Sequence[Binding] = (),
+) -> None:
     """Refuses bindings that had no effect. One that a later source made idle is a notice."""
     places = {binding.key: binding for binding in loaded.bindings}
+    in_order = [*loaded.bindings, *arguments]
     refusals = []
     for (scope, selector), values in gin_state.bound().items():
         for parameter, value in values.items():
@@ -115,8 +136,8 @@ def audit(loaded: Loaded, agent: Agent, only: Sequence[Binding] | None = None) -
                 if binding.place != IMPLIED:
                     logging.info(f"{_short(binding)} is idle: {_reason(binding, agent)}.")
                 continue
-            causes = _causes(binding, loaded.bindings, agent)
-            if cause := _later_cause(binding, causes, loaded.bindings):
+            causes = _causes(binding, in_order, agent)
+            if cause := _later_cause(binding, causes, in_order):
                 logging.warning(f"{_short(binding)} is idle, because of {_shown(cause)}.")
             else:
                 reason = _reason(binding, agent)
@@ -148,7 +169,7 @@ def _switch(binding: Binding, agent: Agent) -> str | None:
 
 def _causes(idle: Binding, bindings: Sequence[Binding], agent: Agent) -> set[str]:
     """The keys whose values decide whether `idle` is used."""
-    owner, causes = _owner(idle), set()
+    owner, causes = _owner(idle), {idle.key}
     chosen = isinstance(owner.target, type) and issubclass(owner.target, Architecture)
     for binding in bindings:
         other = _owner(binding)

@@ -70,10 +70,25 @@ def _write_saved_model(graph: PolicyGraph, variables: list[tf.Variable], path: P
 def _write_onnx(graph: PolicyGraph, path: Path) -> None:
     try:
         import tf2onnx
+        from tensorflow.python.framework.convert_to_constants import (
+            convert_variables_to_constants_v2,
+        )
     except ImportError:
         raise ConfigError('ONNX needs tf2onnx. In the clone: pip install ".[onnx]"') from None
     for name in ("tf2onnx", "tensorflow"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    function = _traced(graph, lambda *tensors: graph(*tensors))
+    function = _traced(graph, lambda *tensors: graph(*tensors)).get_concrete_function()
     with native_log_hidden():
-        tf2onnx.convert.from_function(function, graph.inputs, _ONNX_OPSET, output_path=str(path))
+        # Frozen first: tf2onnx's own way turns a captured constant into an input.
+        frozen = convert_variables_to_constants_v2(function)
+        inputs = {t.name: spec.name for t, spec in zip(frozen.inputs, graph.inputs, strict=False)}
+        names = zip(frozen.outputs, sorted(function.structured_outputs), strict=True)
+        outputs = {tensor.name: name for tensor, name in names}
+        tf2onnx.convert.from_graph_def(
+            frozen.graph.as_graph_def(),
+            input_names=list(inputs),
+            output_names=list(outputs),
+            opset=_ONNX_OPSET,
+            tensors_to_rename=inputs | outputs,
+            output_path=str(path),
+        )

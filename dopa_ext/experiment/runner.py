@@ -18,7 +18,7 @@ import dopa_ext.envs.atari  # noqa: F401  Registers its gin names.
 from dopa_ext.agents.base import Agent, Setup
 from dopa_ext.agents.registry import create_agent, registered_name
 from dopa_ext.configuration import gin_state, loading
-from dopa_ext.configuration.operative import OperativeConfig, audit
+from dopa_ext.configuration.operative import OperativeConfig, audit, python_arguments
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, Positive
 from dopa_ext.core.seeding import derive_seed
@@ -71,6 +71,7 @@ class Runner(Hyperparameters):
 
     def __post_init__(self) -> None:
         self._folder = None if self.base_dir is None else RunFolder(Path(self.base_dir))
+        arguments = python_arguments(self)
         super().__post_init__()
         gin_state.forget_calls(keep=Runner)
         self._reuse_settled_values()
@@ -81,7 +82,7 @@ class Runner(Hyperparameters):
         self._resources = contextlib.ExitStack()
         with self._resources, self.runtime.scope():  # Closed here only by a failure.
             self._build()
-            audit(loading.loaded(), self.agent)
+            audit(loading.loaded(), self.agent, arguments=arguments)
             self._resources = self._resources.pop_all()
         self.config = OperativeConfig.collect(loading.loaded(), self.agent, self._settled())
 

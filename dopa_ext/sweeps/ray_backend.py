@@ -35,8 +35,8 @@ class RayBackend:
         cores = [int(machine["CPU"]) for machine in machines if machine.get("CPU")] or [1]
         self.jobs = jobs or sum(cores)
         self._ray, self._threads = ray, max(1, min(sum(cores) // self.jobs, *cores))
-        options = {"num_cpus": self._threads, "num_gpus": gpus, "max_retries": _RESTARTS}
-        self._task = ray.remote(**options)(_train)
+        remote = ray.remote(num_cpus=self._threads, num_gpus=gpus, max_retries=_RESTARTS)
+        self._task = remote(_train)
 
     def start(self, run: Run) -> "_Task":
         return _Task(self._ray, self._task.remote(run, self._threads, os.getcwd()), run)

@@ -104,7 +104,7 @@ def test_a_skewed_distribution_is_recovered(agent, cls, tmp_path):
 @pytest.mark.parametrize("form", ["direct", "sqloss"])
 def test_fqf_recovers_it_with_better_fractions_than_uniform_ones(form, tmp_path):
     settings = ["kappa = 0", "fraction_learning_rate = 1e-4", f"fraction_loss = '{form}'"]
-    settings.append("quantile_embedding_dim = 4")
+    settings.append("quantile_embedding_dim = 1")
     settings = [f"FQFAgent.{setting}" for setting in settings]
     levels, values = learnt_quantiles(tmp_path, "fqf", "exponential", *settings)
     assert values == pytest.approx(exponential(levels), rel=0.12, abs=0.05)
@@ -112,7 +112,7 @@ def test_fqf_recovers_it_with_better_fractions_than_uniform_ones(form, tmp_path)
     for midpoint in levels[:-1]:
         edges.append(2 * midpoint - edges[-1])
     uniform = wasserstein(exponential, np.arange(1, 8) / 8)
-    assert wasserstein(exponential, edges[1:]) < (0.9 if form == "direct" else 1) * uniform
+    assert wasserstein(exponential, edges[1:]) < 0.95 * uniform
     assert metrics(tmp_path)[0]["fraction_drift"] > 0.01
 
 

@@ -131,8 +131,6 @@ def test_acktr_stays_finite_with_a_dead_feature_and_huge_rewards(name, actions, 
         tmp_path,
         *(f"Runner.{b}" for b in ("num_iterations=1", "training_steps=1200", "evaluation_steps=0")),
         "ACKTRAgent.rollout_steps = 80",
-        "import tests.tasks",
-        "Runner.create_environment_fn = @Constant",
         files=[f"configs/acktr/{name}.gin"],
         create_environment_fn=lambda: HugeRewards(spaces.Box(0, 1, (2,)), actions),
     )

@@ -7,7 +7,7 @@ from tests.support import metrics, refusal, train, train_until_stopped
 ADAPTED = [
     "import tests.tasks",
     "Runner.create_environment_fn = @Counter",
-    "Runner.create_agent_fn = @dopamine_agent()",
+    "Runner.create_agent_fn = @dopamine_agent",
     "dopamine_agent.create_agent_fn = @Diarist",
     "Runner.training_steps = 2",
     "Runner.evaluation_steps = 1",

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support import ROOT, build, refusal, tiny
+from tests.tasks import Counter
 
 SHIPPED = [str(p.relative_to(ROOT)) for p in sorted(ROOT.glob("configs/*/*.gin"))]
 
@@ -64,3 +65,12 @@ def test_dopamines_module_prefixes():
     binding = "atari_lib.create_atari_environment.game_name = 'Breakout'"
     runner = build(binding, "Runner.evaluation_steps = 0", files=["configs/dqn/atari.gin"])
     assert runner.dry_run()["environment"] == "ALE/Breakout-v5"
+
+
+def test_arguments_in_python_beat_the_files(caplog):
+    runner = build(
+        files=["configs/dqn/cartpole.gin"], create_environment_fn=Counter, num_iterations=2
+    )
+    assert runner.config.values["Runner.num_iterations"] == 2
+    assert runner.dry_run()["environment"] == "Counter"
+    assert "environment_name is idle, because of Runner.create_environment_fn" in caplog.text

@@ -3,7 +3,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dopa_ext
@@ -38,7 +38,8 @@ action_spaces = st.sampled_from([*LEAVES[:3], *LEAVES[-3:], spaces.Tuple(LEAVES[
 
 
 @pytest.mark.parametrize("agent", sorted(set(AGENTS) - {"implicit_quantile"}))
-@settings(max_examples=7)
+@pytest.mark.usefixtures("without_xla")
+@settings(max_examples=7, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(observations=observation_spaces, actions=action_spaces, stack=st.integers(1, 2))
 def test_any_spaces_train_or_are_refused_by_name(agent, observations, actions, stack):
     bindings = [b for b in tiny(agent, None) if "MLP" not in b] + [f"Agent.stack_size = {stack}"]

@@ -80,12 +80,14 @@ def as_inputs(pair, space):
     return {"observation": np.array(pair)}
 
 
-def test_every_exported_policy_picks_load_policys_actions_without_dopa_ext(tmp_path):
+def test_every_exported_policy_picks_load_policys_actions_without_dopa_ext(tmp_path, without_xla):
     observations, expected = {}, {}
     for name, (agent, space, actions, bindings) in CASES.items():
         env = SomeLegal(space, actions)
         arguments = {"create_environment_fn": lambda env=env: env, "training_steps": 60}
         short = [binding for binding in tiny(agent, None) if "training_steps" not in binding]
+        # So that the actions still depend on the observation, in a task that pays nothing.
+        short.append(f"{AGENTS[agent].optimizer.__name__}.learning_rate = 1e-6")
         train(tmp_path / name, *short, *bindings, **arguments)
         export(tmp_path / name, "latest", tmp_path / f"{name}.onnx", onnx=True)
         export(tmp_path / name, "latest", tmp_path / f"{name}.tf", onnx=False)

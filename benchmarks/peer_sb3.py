@@ -1,0 +1,53 @@
+"""Prints Stable-Baselines3's training steps a second. speed.py runs it in that environment."""
+
+import sys
+import time
+
+import ale_py
+import gymnasium as gym
+import numpy as np
+from stable_baselines3 import A2C, DQN, TD3
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+from stable_baselines3.common.vec_env import VecFrameStack
+
+gym.register_envs(ale_py)
+# Epsilon is at its final value from the start, since random steps skip the network.
+DQN_SETTINGS = {"learning_starts": 1000, "train_freq": 4, "exploration_initial_eps": 0.01}
+DQN_SETTINGS["exploration_final_eps"] = 0.01
+
+
+def pong(count: int) -> VecFrameStack:
+    return VecFrameStack(make_atari_env("PongNoFrameskip-v4", count, seed=0), 4)
+
+
+def model_of(case: str):
+    if case == "dqn_cartpole":
+        small = {"net_arch": [64, 64]}
+        sizes = {"batch_size": 64, "buffer_size": 50_000, "target_update_interval": 100}
+        return DQN("MlpPolicy", "CartPole-v1", 1e-3, policy_kwargs=small, **sizes, **DQN_SETTINGS)
+    if case == "dqn_pong":
+        return DQN("CnnPolicy", pong(1), batch_size=32, buffer_size=100_000, **DQN_SETTINGS)
+    if case == "td3_hopper":
+        noise = NormalActionNoise(np.zeros(3), np.full(3, 0.1))
+        sizes = {"batch_size": 256, "policy_kwargs": {"net_arch": [256, 256]}}
+        return TD3("MlpPolicy", "Hopper-v5", learning_starts=1000, action_noise=noise, **sizes)
+    rule = {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}}
+    return A2C("CnnPolicy", pong(16), n_steps=5, ent_coef=0.01, vf_coef=0.25, policy_kwargs=rule)
+
+
+def main(case: str, seconds: str) -> None:
+    model, marks = model_of(case), []
+
+    def go_on(*_) -> bool:
+        if model._n_updates >= 5 and (not marks or model._n_updates > marks[-1][2]):
+            marks.append((time.perf_counter(), model.num_timesteps, model._n_updates))
+        return not marks or marks[-1][0] < marks[0][0] + float(seconds)
+
+    model.learn(10**9, callback=go_on)
+    print((marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
