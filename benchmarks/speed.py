@@ -60,6 +60,7 @@ CARTPOLE = ["update_horizon = 1", "double_dqn = False", "target_update_period = 
 CARTPOLE = [*(f"DQNAgent.{b}" for b in [*CARTPOLE, "epsilon_train = 0.01"])]
 SUBJECTS: dict[str, Ours | Peer] = {
     "dqn": replaying("dqn/atari", 1024),
+    "fast dqn": replaying("dqn/atari fast", 1024),
     "rainbow": replaying("rainbow/atari", 1024),
     "iqn": replaying("iqn/atari", 128),
     "fqf": replaying("fqf/atari", 128),
@@ -78,6 +79,7 @@ SUBJECTS: dict[str, Ours | Peer] = {
 }
 CASES = {
     "dqn_pong": ("dqn", "Dopamine DQN"),
+    "dqn_pong_fast": ("fast dqn", "Dopamine DQN"),
     "redo_pong": ("redo", "dqn"),
     "rainbow_pong": ("rainbow", "Dopamine Rainbow"),
     "iqn_pong": ("iqn", "Dopamine IQN"),

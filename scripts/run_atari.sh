@@ -4,7 +4,7 @@ set -euo pipefail
 # shellcheck source=scripts/sweep_settings.sh
 source "$(dirname "$0")/sweep_settings.sh"
 
-read -r -a agents <<<"${AGENTS:-dqn rainbow quantile iqn fqf redo drqn a2c ppo acktr}"
+read -r -a agents <<<"${AGENTS:-dqn rainbow quantile iqn fqf redo drqn a2c ppo acktr pqn}"
 child="" worst=0
 stop() {
   if [ -n "$child" ] && kill "$child" 2>/dev/null; then wait "$child" || true; fi

@@ -27,6 +27,7 @@ _SMALLER = {
     "fqf": ["num_fractions = 8"],
     "quantile": ["num_atoms = 8"],
     "drqn": ["sequence_length = 3", "burn_in = 1"],
+    "pqn": ["minibatch_size = 20", "epsilon_decay_period = 2000"],
     "ppo": ["minibatch_size = 20"],
 }
 

@@ -1,6 +1,20 @@
 """The agents. Importing one registers it."""
 
-from dopa_ext.agents import a2c, acktr, ddpg, dqn, drqn, fqf, iqn, ppo, quantile, rainbow, redo, td3
+from dopa_ext.agents import (
+    a2c,
+    acktr,
+    ddpg,
+    dqn,
+    drqn,
+    fqf,
+    iqn,
+    ppo,
+    pqn,
+    quantile,
+    rainbow,
+    redo,
+    td3,
+)
 
 __all__ = [
     "a2c",
@@ -11,6 +25,7 @@ __all__ = [
     "fqf",
     "iqn",
     "ppo",
+    "pqn",
     "quantile",
     "rainbow",
     "redo",

@@ -41,7 +41,7 @@ def draw_curves(groups: Sequence[Group]) -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The page shows every letter.
         figure = Figure((width, height))
         # Fixed margins, since an automatic layout takes many seconds with 57 games.
-        margins = {"left": 0.8 / width, "right": 1 - 0.2 / width, "top": 1 - 0.4 / height}
+        margins = {"left": 1 / width, "right": 1 - 0.2 / width, "top": 1 - 0.4 / height}
         grid = figure.add_gridspec(
             rows, 2 * columns, bottom=(legend_height + 0.55) / height, hspace=0.42, **margins
         )

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # The folder that holds configs/: the package in a wheel, its parent in a checkout.
 SHIPPED_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
 _UNDECODED = "\ufffd"
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")  # Of a file saved from a terminal's output.
 
 
 def read_statements(
@@ -47,7 +49,10 @@ class _Reader:
                 f"includes may nest {MAX_INCLUDE_DEPTH} deep and read {MAX_FILES} files in all. "
                 "Merge some of them."
             )
-        statements = parse(_read_text(path), str(path))
+        text = _COLOUR_CODE.sub("", _read_text(path))
+        if not text.strip():
+            raise ConfigError(f"{path} is empty. Save it again, or leave it out.")
+        statements = parse(text, str(path))
         for statement in statements:
             if isinstance(statement, Binding) and _UNDECODED in str(leaves(statement.value)):
                 raise statement.place.error(

@@ -21,10 +21,6 @@ class ConfigError(ReportedError):
     exit_status = 2
 
 
-class ThreadsAreFixed(ConfigError):
-    """TensorFlow takes one number of threads for the life of a process."""
-
-
 class RunError(ReportedError):
     """The run failed. Its last good checkpoint is intact."""
 

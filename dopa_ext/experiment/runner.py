@@ -91,7 +91,9 @@ class Runner(Hyperparameters):
         folder, self._folder = self._folder, None
         if folder is None:
             raise ConfigError("To train, make a new Runner with a base_dir.")
-        with self._resources, folder.locked(), self.runtime.scope():
+        with self._resources, self.runtime.scope():
+            self.runtime.check_threads()
+            self._resources.enter_context(folder.locked())
             training = Training(self, folder)
             if folder.checkpoints.exist():
                 self._check_changes(folder, allow_changed_config)

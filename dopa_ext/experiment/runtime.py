@@ -8,7 +8,7 @@ import cv2
 
 from dopa_ext.core import machine
 from dopa_ext.core.backend import native_log_hidden, tf
-from dopa_ext.core.errors import ConfigError, ThreadsAreFixed
+from dopa_ext.core.errors import ConfigError
 
 Device = Literal["auto", "cpu", "gpu"]
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -25,6 +25,14 @@ class Runtime(NamedTuple):
         """Everything that makes or uses a variable runs inside this."""
         # A GPU is TensorFlow's own first choice, and then it may keep small tensors on the host.
         return tf.device("/CPU:0") if self.device == "cpu" else contextlib.nullcontext()
+
+    def check_threads(self) -> None:
+        """Training needs the number asked for, which changes the last bits. A dry run does not."""
+        if self.num_threads != (actual := _threads_in_force()):
+            raise ConfigError(
+                f"Runner.num_threads is {self.num_threads}, but TensorFlow already runs with "
+                f"{actual} in this process. Bind {actual}, or start a new process."
+            )
 
 
 def configure(device: Device, precision: Precision, num_threads: int | Literal["auto"]) -> Runtime:
@@ -55,20 +63,21 @@ def configure(device: Device, precision: Precision, num_threads: int | Literal["
 
 def _set_threads(wanted: int | Literal["auto"]) -> int:
     threading = tf.config.threading
-    settled = threading.get_intra_op_parallelism_threads()
-    current = settled or machine.usable_cores()
-    count = current if wanted == "auto" else wanted
-    # Sweeps and cluster schedulers give a process its share of the cores this way.
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    if wanted == "auto" and share.isdecimal() and int(share) and not settled:
-        count = min(count, int(share))
+    if wanted == "auto":
+        # Sweeps and cluster schedulers give a process its share of the cores this way.
+        share = os.environ.get("OMP_NUM_THREADS", "")
+        cores = machine.usable_cores()
+        cores = min(cores, int(share) or cores) if share.isdecimal() else cores
+        count = threading.get_intra_op_parallelism_threads() or cores
+    else:
+        count = wanted
     try:
         threading.set_intra_op_parallelism_threads(count)
         threading.set_inter_op_parallelism_threads(min(count, 2))
-    except RuntimeError:
-        if count != current:
-            raise ThreadsAreFixed(
-                f"Runner.num_threads is {count}, but TensorFlow already runs with {current} in "
-                f"this process. Bind {current}, or start a new process."
-            ) from None
+    except RuntimeError:  # They are fixed once TensorFlow has run anything.
+        return _threads_in_force() if wanted == "auto" else count
     return count
+
+
+def _threads_in_force() -> int:
+    return tf.config.threading.get_intra_op_parallelism_threads() or machine.usable_cores()

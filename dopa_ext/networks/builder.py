@@ -31,6 +31,7 @@ class Builder:
     seed: int
     precision: str = "float32"
     noise_sigma: float | None = None  # Makes every dense layer noisy.
+    layer_norm: bool = False  # Before every hidden layer's activation.
 
     def dense(self, name: str, units: int, activation: Activation | None) -> Dense:
         return self._dense(name, units, activation, self._hidden_gain, self._policy)
@@ -42,7 +43,14 @@ class Builder:
     def conv(self, name: str, filters: int, activation: Activation, **geometry: Any) -> Conv:
         initializer, seed = self._initializer(self._hidden_gain), derive_seed(self.seed, name)
         return Conv(
-            filters, activation, initializer, seed, name=name, dtype=self._policy, **geometry
+            filters,
+            activation,
+            initializer,
+            seed,
+            self.layer_norm,
+            name=name,
+            dtype=self._policy,
+            **geometry,
         )
 
     def without_noise(self) -> "Builder":
@@ -94,7 +102,9 @@ class Builder:
     ) -> Dense:
         arguments = (units, activation, self._initializer(gain), derive_seed(self.seed, name))
         if self.noise_sigma is None:
-            return Dense(*arguments, name=name, dtype=policy)
+            return Dense(
+                *arguments, self.layer_norm and activation is not None, name=name, dtype=policy
+            )
         return NoisyDense(*arguments, sigma=self.noise_sigma, name=name, dtype=policy)
 
     def _initializer(self, gain: float) -> Initializer:

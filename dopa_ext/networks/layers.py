@@ -41,6 +41,18 @@ class Composite(keras.Layer):
         """Without this, Keras would trace `call` symbolically, which is slow."""
 
 
+class LayerNorm(keras.Layer):
+    """Ba et al. (2016), over all axes but the batch's, as in PyTorch. Keras takes only the last."""
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        self.scale = self.add_weight(input_shape[1:], "ones", name=f"{self.name}.scale")
+        self.offset = self.add_weight(input_shape[1:], "zeros", name=f"{self.name}.offset")
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        mean, variance = tf.nn.moments(inputs, list(range(1, inputs.shape.rank)), keepdims=True)
+        return (inputs - mean) * tf.math.rsqrt(variance + 1e-5) * self.scale + self.offset
+
+
 class Affine(keras.Layer):
     """A kernel [..., inputs, units], a bias and an activation."""
 
@@ -52,9 +64,13 @@ class Affine(keras.Layer):
         activation: Activation | None,
         initializer: Initializer,
         seed: int,
+        normalized: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.norm = None
+        if normalized:
+            self.norm = LayerNorm(name=f"{self.name}_norm", dtype=self.dtype_policy)
         self.units, self.activation = units, activation
         self._make_initializer, self._first_seed = initializer, seed
 
@@ -73,9 +89,9 @@ class Affine(keras.Layer):
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         preactivations = self.transform(inputs)
-        outputs = preactivations
+        outputs = preactivations if self.norm is None else self.norm(preactivations)
         if self.activation:
-            outputs = getattr(tf.nn, self.activation)(preactivations)
+            outputs = getattr(tf.nn, self.activation)(outputs)
         if (calls := _CALLS.get()) is not None:
             calls.append(Call(self, inputs, preactivations, outputs))
         return outputs

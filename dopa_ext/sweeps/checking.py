@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 
 import dopa_ext
-from dopa_ext.core.errors import ConfigError, ReportedError, RunError, ThreadsAreFixed
+from dopa_ext.core.errors import ConfigError, ReportedError, RunError
 from dopa_ext.core.log import log_to_stderr
 from dopa_ext.sweeps.plan import Run
 from dopa_ext.sweeps.process import end_with_parent
@@ -24,21 +24,19 @@ _OPEN = ("Runner.seed", "Runner.num_threads", "Runner.device", "Runner.precision
 def check(runs: Sequence[Run], gpus: Sequence[str]) -> list[Run]:
     """The runs, each with its signature."""
     logging.info(f"Checking {len(runs)} runs.")
-    context, checked = multiprocessing.get_context("spawn"), list[Run]()
-    while len(checked) < len(runs):  # More than once only where the runs' thread counts differ.
-        pipe, theirs = context.Pipe(duplex=False)
-        process = context.Process(target=_check_all, args=(theirs, runs[len(checked) :], gpus))
-        process.start()
-        theirs.close()
-        try:
-            done, problem = pipe.recv()
-        except EOFError:
-            raise RunError("Checking the configurations failed, with the error above.") from None
-        finally:
-            process.join()
-        checked += done
-        if problem:
-            raise ConfigError(f"{runs[len(checked)].folder.name}: {problem}")
+    context = multiprocessing.get_context("spawn")
+    pipe, theirs = context.Pipe(duplex=False)
+    process = context.Process(target=_check_all, args=(theirs, runs, gpus))
+    process.start()
+    theirs.close()
+    try:
+        checked, problem = pipe.recv()
+    except EOFError:
+        raise RunError("Checking the configurations failed, with the error above.") from None
+    finally:
+        process.join()
+    if problem:
+        raise ConfigError(f"{runs[len(checked)].folder.name}: {problem}")
     return checked
 
 
@@ -58,8 +56,6 @@ def _check_all(pipe: Connection, runs: Sequence[Run], gpus: Sequence[str]) -> No
             if (run.folder / "checkpoints").is_dir() and not run.finished():
                 _dry_run(run, in_folder=True)  # Its saved configuration must agree.
             done.append(run)
-    except ThreadsAreFixed as error:
-        problem = None if done else error.message
     except ReportedError as error:
         problem = error.message
     pipe.send((done, problem))

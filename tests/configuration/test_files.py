@@ -19,6 +19,7 @@ SAVED = {
     "code page": CURLY.encode("cp1252"),
     "another code page": CLEAN.replace("Café", "Кафе 設").encode("shift_jis"),
     "indented": CLEAN.replace("\nDQN", "\n\t  DQN").replace("\nRunner", "\n\xa0Runner").encode(),
+    "coloured": CLEAN.replace("True", "\x1b[1;32mTrue\x1b[0m").encode(),
     "curly quotes": CURLY.encode(),
     "other spellings": CLEAN.replace("True", "true").replace("1000000", "1e6").strip().encode(),
 }
@@ -77,11 +78,13 @@ def test_includes_are_found_beside_and_above_the_file(tmp_path):
 @pytest.mark.parametrize(("depth", "copies"), [(30, 1), (15, 10)])
 def test_runaway_includes_are_refused(depth, copies, tmp_path):
     for i in range(depth + 1):
-        (tmp_path / f"{i}.gin").write_text(f"include '{i + 1}.gin'\n" * copies * (i < depth))
+        (tmp_path / f"{i}.gin").write_text(f"include '{i + 1}.gin'\n" * copies * (i < depth) + "#")
     with pytest.raises(ConfigError, match="may nest 20 deep and read 200 files"):
         read_statements([tmp_path / "0.gin"], [])
 
 
-def test_an_oversized_file_is_refused(tmp_path):
+def test_an_empty_or_oversized_file_is_refused(tmp_path):
+    (tmp_path / "a.gin").write_bytes(b"\n")
+    assert "a.gin is empty" in refusal(files=[tmp_path / "a.gin"])
     (tmp_path / "a.gin").write_bytes(b"#" * (files.MAX_FILE_BYTES + 1))
     assert "over 1,000,000 bytes" in refusal(files=[tmp_path / "a.gin"])

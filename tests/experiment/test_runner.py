@@ -145,3 +145,10 @@ def test_bfloat16_trains_and_keeps_float32_weights(agent, tmp_path):
     train(tmp_path, *tiny(agent), "Runner.precision = 'bfloat16'")
     assert np.isfinite(metrics(tmp_path)[0]["loss"])
     assert {values.dtype for values in weights(tmp_path).values()} == {np.dtype("float32")}
+
+
+def test_another_number_of_threads_can_be_checked_but_not_trained_in_this_process(tmp_path):
+    assert build(*tiny(), "Runner.num_threads = 5").dry_run()["bindings"]["Runner.num_threads"] == 5
+    with pytest.raises(dopa_ext.ConfigError, match="already runs with 1"):
+        train(tmp_path / "new", *tiny(), "Runner.num_threads = 5")
+    assert list(tmp_path.iterdir()) == []

@@ -103,11 +103,15 @@ def test_a_failed_run_is_listed_and_the_others_finish(tmp_path):
 
 
 def test_every_configuration_is_checked_before_any_starts(tmp_path):
-    grid = ["--grid", "Runner.num_threads = [1, 2]", "--grid", "Agent.gamma = [0.5]"]
-    grid += ["--grid", "Matching.continuous = [False, True]"]
+    grid = [
+        "--grid",
+        "Matching.continuous = [False, True]",
+        "--grid",
+        "Runner.num_threads = [1, 2]",
+    ]
     result = run("sweep", "--base_dir", tmp_path / "new", *grid, bindings=tiny())
     assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
-    assert "continuous=True: DQNAgent needs discrete actions" in result.stderr
+    assert "continuous=True,num_threads=1: DQNAgent needs discrete actions" in result.stderr
 
 
 def test_printed_commands_keep_users_text_as_text(tmp_path):
@@ -161,7 +165,7 @@ def script(name, *arguments, **variables):
     return subprocess.run(line, env=variables, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize(("name", "runs"), [("fqf", 8), ("redo", 6), ("acktr", 1), ("atari", 10)])
+@pytest.mark.parametrize(("name", "runs"), [("fqf", 8), ("redo", 6), ("acktr", 1), ("atari", 11)])
 def test_the_scripts_take_games_and_seeds(name, runs, tmp_path):
     lines = script(name, tmp_path, "--print", GAMES="Pong  It's", SEEDS="4 5 6").splitlines()
     assert len({shlex.split(line)[4] for line in lines}) == len(lines) == runs * 2 * 3

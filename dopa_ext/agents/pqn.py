@@ -1,0 +1,80 @@
+"""PQN: Gallici et al. (2025), "Simplifying deep temporal difference learning"."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dopa_ext.agents.on_policy import OnPolicyAgent, Samples
+from dopa_ext.agents.registry import register_agent
+from dopa_ext.agents.spaces import check_joint_actions, random_actions
+from dopa_ext.core.backend import keras, tf
+from dopa_ext.core.hyperparameters import Count, Natural, Positive, Proportion
+from dopa_ext.core.schedules import linear
+from dopa_ext.core.specs import Arrays
+from dopa_ext.losses.td import best_action, only_legal, take, td_loss
+from dopa_ext.networks.builder import Builder, InitializerName
+from dopa_ext.networks.torso import Observation
+from dopa_ext.networks.value import QNetwork
+
+
+@register_agent("pqn")
+class PQNAgent(OnPolicyAgent):
+    initializer: InitializerName = "orthogonal"
+    max_grad_norm: Positive | None = 10.0
+    gae_lambda: Proportion = 0.65
+    num_epochs: Count = 4
+    minibatch_size: Count = 256
+    epsilon_train: Proportion = 0.01
+    epsilon_eval: Proportion = 0.001
+    epsilon_decay_period: Natural = 1_000_000
+
+    evaluation_parameters: ClassVar[tuple[str, ...]] = ("epsilon_eval",)
+
+    def create_network(self, builder: Builder) -> keras.Layer:
+        check_joint_actions(self)
+        return QNetwork(dataclasses.replace(builder, layer_norm=True), self.actions.count, 1, False)
+
+    def build(self) -> None:
+        super().build()
+        self._act = self.compile(lambda x: {**self.greedy(x), "value": self.state_values(x)})
+
+    def build_training(self, example: Arrays) -> None:
+        super().build_training(example)
+        self.learner = self.new_learner("learner", self.model)
+        self._learn = self.compile(self.learn)
+
+    def action_values(self, inputs: Observation) -> tf.Tensor:
+        return self.model(inputs)[..., 0]
+
+    def state_values(self, inputs: Observation) -> tf.Tensor:
+        return tf.reduce_max(only_legal(self.action_values(inputs), inputs), axis=1)
+
+    def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
+        return {"action": best_action(self.action_values(inputs), inputs)}
+
+    @property
+    def epsilon(self) -> float:
+        return linear(1, self.epsilon_train, self.steps, self.epsilon_decay_period)
+
+    def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
+        outputs = self._act(inputs)
+        greedy, random = outputs["action"], random_actions(self.actions, inputs, rng)
+        explore = rng.random(len(greedy)) < (self.epsilon if training else self.epsilon_eval)
+        return {**outputs, "action": np.where(explore, random, greedy)}
+
+    def learn_rollout(self, rollout: Arrays) -> None:
+        self.add_targets(rollout)  # Peng's Q(lambda), since each state's value is its largest Q.
+        for samples in self.minibatches(rollout, self.num_epochs, self.minibatch_size):
+            self.begin_update()
+            self.report(self._learn(samples))
+
+    def learn(self, samples: Samples) -> dict[str, tf.Tensor]:
+        with tf.GradientTape() as tape:
+            values = take(self.action_values(samples.inputs), samples.steps["action"])  # [batch]
+            loss = tf.reduce_mean(td_loss(values, samples.steps["target"], "mse"))
+        self.learner.minimize(tape, loss)
+        return {"loss": loss}
+
+    def diagnose(self) -> dict[str, Any]:
+        return {**super().diagnose(), "epsilon": self.epsilon}
