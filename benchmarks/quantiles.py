@@ -1,6 +1,6 @@
 """Draws what QR-DQN, IQN and FQF learn of an exponential reward, and prints their errors.
 
-python -m benchmarks.quantiles docs/images/quantiles.png
+python -m benchmarks.quantiles docs/images/quantiles.png [SEED]
 """
 
 import sys
@@ -15,14 +15,13 @@ COUNT = 8
 TASK = [
     "import tests.tasks",
     "Runner.create_environment_fn = @Lottery",
-    *(f"Runner.{b}" for b in ("seed=0", "num_iterations=1", "evaluation_steps=0")),
+    *(f"Runner.{b}" for b in ("num_iterations=1", "evaluation_steps=0")),
     "Runner.training_steps = 12_000",
-    "DQNAgent.update_period = 1",
-    "DQNAgent.min_replay_history = 2_000",
+    "Runner.num_envs = 4",
+    "DQNAgent.min_replay_history = 100",
     "MLP.hidden_sizes = [32, 32]",
-    "Adam.learning_rate = 3e-3",
+    "Adam.learning_rate = 0.03",
     "Adam.decay_steps = 'run'",
-    "ReplayBuffer.batch_size = 64",
 ]
 AGENTS = {
     "QR-DQN": ("quantile", "QuantileAgent", [f"num_atoms = {COUNT}"]),
@@ -30,7 +29,7 @@ AGENTS = {
     "FQF": (
         "fqf",
         "FQFAgent",
-        [f"num_fractions = {COUNT}", "fraction_learning_rate = 1e-4", "quantile_embedding_dim = 1"],
+        [f"num_fractions = {COUNT}", "fraction_learning_rate = 1e-4", "quantile_embedding_dim = 2"],
     ),
 }
 
@@ -39,11 +38,12 @@ def true_quantiles(levels: np.ndarray) -> np.ndarray:
     return -np.log1p(-levels)
 
 
-def main(path: str) -> None:
+def main(path: str, seed: str = "0") -> None:
     figure, grid = Figure((10, 3.2), layout="constrained"), (np.arange(10**5) + 0.5) / 10**5
     panels = figure.subplots(1, 3, sharey=True)
     for panel, (title, (name, cls, own)) in zip(panels, AGENTS.items(), strict=True):
         own = [f"{cls}.{binding}" for binding in [*own, "kappa = 0"]]
+        own.append(f"Runner.seed = {seed}")
         dopa_ext.load_gin_configs([], [*TASK, f"create_agent.agent_name = '{name}'", *own])
         with tempfile.TemporaryDirectory() as folder:
             dopa_ext.Runner(folder).run_experiment()
@@ -63,4 +63,4 @@ def main(path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -2,7 +2,8 @@
 
     python -m benchmarks.replay_size
 
-A random player fills a DQN run's replay. Each timed checkpoint follows 16,384 new steps.
+A random player's 20,000 steps, over and over, fill a DQN agent's replay. Each timed checkpoint
+follows 16,384 new steps.
 """
 
 import statistics
@@ -24,12 +25,13 @@ def main() -> None:
     dopa_ext.load_gin_configs("configs/dqn/atari.gin", bindings)
     runner, process = dopa_ext.Runner(None), psutil.Process()
     agent = runner.agent
+    steps = [runner.training.step()[0]._replace(extras={}) for _ in range(20_000)]
     with tempfile.TemporaryDirectory() as folder:
         checkpoints = Checkpoints(Path(folder))
 
         def play_and_save(until: int) -> float:
             while agent.steps < until:
-                agent.observe(runner.training.step()[0])
+                agent.observe(steps[agent.steps % len(steps)])
             start = time.perf_counter()
             policy = {"config": "", "weights": agent.weights.get_state()}
             checkpoints.save(policy, agent.get_state(), is_best=False)

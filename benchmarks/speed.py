@@ -57,15 +57,14 @@ def replaying(files: str, steps: int, *bindings: str) -> Ours:
 
 ACKTR_TORSO = ("NatureCNN.convolutions = [(32, 8, 4), (64, 4, 2), (32, 3, 1)]",)
 CARTPOLE = ["update_horizon = 1", "double_dqn = False", "target_update_period = 100"]
-CARTPOLE = [*(f"DQNAgent.{b}" for b in [*CARTPOLE, "epsilon_train = 0.01"])]
+CARTPOLE = [f"DQNAgent.{binding}" for binding in [*CARTPOLE, "epsilon_train = 0.01"]]
 SUBJECTS: dict[str, Ours | Peer] = {
     "dqn": replaying("dqn/atari", 1024),
     "fast dqn": replaying("dqn/atari fast", 1024),
     "rainbow": replaying("rainbow/atari", 1024),
     "iqn": replaying("iqn/atari", 128),
     "fqf": replaying("fqf/atari", 128),
-    "redo": replaying("redo/atari", 1024, "NeuronRecycler.reset_period = 256"),
-    "dqn cartpole": replaying("dqn/cartpole", 20_000, *CARTPOLE),
+    "dqn cartpole": replaying("dqn/cartpole", 12_000, *CARTPOLE),
     "td3": replaying("td3/mujoco", 1500),
     # Ten updates are cold, and the next ten include one inversion.
     "acktr": Ours("acktr/atari", 3200, ("Runner.num_envs = 16", "ACKTRAgent.rollout_steps = 320")),
@@ -80,7 +79,6 @@ SUBJECTS: dict[str, Ours | Peer] = {
 CASES = {
     "dqn_pong": ("dqn", "Dopamine DQN"),
     "dqn_pong_fast": ("fast dqn", "Dopamine DQN"),
-    "redo_pong": ("redo", "dqn"),
     "rainbow_pong": ("rainbow", "Dopamine Rainbow"),
     "iqn_pong": ("iqn", "Dopamine IQN"),
     "fqf_pong": ("fqf", "iqn"),
@@ -95,7 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", help=f"By default all: {', '.join(CASES)}")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=8, help="For each sample of a peer.")
+    parser.add_argument("--seconds", type=float, default=6, help="For each sample of a peer.")
     arguments = parser.parse_args()
     cases = {name: CASES[name] for name in arguments.cases or CASES}
     samples: dict[str, list[float]] = {name: [] for pair in cases.values() for name in pair}

@@ -6,6 +6,7 @@ source "$(dirname "$0")/sweep_settings.sh"
 
 read -r -a agents <<<"${AGENTS:-dqn rainbow quantile iqn fqf redo drqn a2c ppo acktr pqn}"
 child="" worst=0
+# shellcheck disable=SC2329  # The traps call it.
 stop() {
   if [ -n "$child" ] && kill "$child" 2>/dev/null; then wait "$child" || true; fi
   exit "$1"

@@ -7,6 +7,7 @@ if [ $# -eq 0 ] || [[ $1 == -* ]]; then
   echo "usage: [GAMES='...'] [SEEDS='0 1 2'] [PYTHON=...] $0 BASE_DIR [SWEEP_ARGUMENT ...]" >&2
   exit 2
 fi
+# shellcheck disable=SC2034  # The scripts read it.
 base_dir="$1"
 shift
 arguments=("$@")
