@@ -1,0 +1,25 @@
+"""Run folders that released versions wrote. Never regenerate them: add one for a new format."""
+
+import shutil
+
+import pytest
+
+from dopa_ext.analysis.page import write_report
+from dopa_ext.experiment.evaluation import evaluate
+from tests.support import ROOT, metrics, train
+
+RUNS = sorted(ROOT.glob("tests/released_runs/*/*"))
+
+
+@pytest.mark.parametrize("saved", RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_it_evaluates_reports_and_resumes(saved, tmp_path, caplog, without_xla):
+    folder = shutil.copytree(saved, tmp_path / "run")
+    (first,) = metrics(saved)
+    assert evaluate(folder, "best", 1, 0)["steps"] == first["steps"]
+    write_report([folder], tmp_path)
+    assert f",{first['eval_return']}," in (tmp_path / "scores.csv").read_text()
+    train(folder, "Runner.num_iterations = 2", files=[folder / "operative_config.gin"])
+    old, new = metrics(folder)
+    assert (old, new["steps"]) == (first, 2 * first["steps"])
+    assert new["updates"] > first["updates"]
+    assert "damaged" not in caplog.text
