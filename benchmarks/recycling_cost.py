@@ -15,7 +15,11 @@ STEPS = 400
 
 def main() -> None:
     bindings = ["min_replay_history = 1000", "epsilon_decay_period = 1"]
-    bindings = [*(f"DQNAgent.{b}" for b in bindings), "Runner.evaluation_steps = 0", "Runner.seed=0"]
+    bindings = [
+        *(f"DQNAgent.{b}" for b in bindings),
+        "Runner.evaluation_steps = 0",
+        "Runner.seed=0",
+    ]
     dopa_ext.load_gin_configs("configs/redo/atari.gin", bindings)
     runner = dopa_ext.Runner(None)
     agent, period = runner.agent, runner.config.values["NeuronRecycler.reset_period"]

@@ -11,7 +11,7 @@ import numpy as np
 
 from dopa_ext.core.averages import Averages
 from dopa_ext.core.backend import keras, tf
-from dopa_ext.core.compiled import Compiled
+from dopa_ext.core.compiled import Compiled, Shapes
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.frames import push_frames, stacked_parts
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Positive, Proportion
@@ -111,7 +111,13 @@ class Agent(Hyperparameters):
 
     def compile(self, function: Callable[..., Any]) -> Compiled:
         pixels = max(math.prod(part.shape[:-1]) for part in self.inputs.values())
-        return Compiled(function, xla=pixels <= _MAX_PIXELS_FOR_XLA)
+
+        def wants_xla(shapes: Shapes) -> bool:
+            # On AVX2 processors, oneDNN takes a hundred times longer for a batch of one picture.
+            pictures = {math.prod(shape[:-3]) for shape in shapes if len(shape) > 3}
+            return pixels <= _MAX_PIXELS_FOR_XLA or pictures == {1}
+
+        return Compiled(function, wants_xla)
 
     def duration(self, steps: Duration) -> int | None:
         return self.setup.run_steps() if steps == "run" else steps

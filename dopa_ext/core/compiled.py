@@ -12,16 +12,19 @@ from dopa_ext.core.backend import native_log_hidden, tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework.ops import EagerTensor
 
+Shapes = tuple[tuple[int, ...], ...]
+
 
 class Compiled:
     """Traces `function` once for each set of argument shapes.
 
-    Arguments and results are arrays, or dictionaries and tuples of arrays.
+    Arguments and results are arrays, or dictionaries and tuples of arrays. `xla` says for
+    which shapes to use XLA.
     """
 
-    def __init__(self, function: Callable[..., Any], xla: bool) -> None:
+    def __init__(self, function: Callable[..., Any], xla: Callable[[Shapes], bool]) -> None:
         self._function, self._xla = function, xla
-        self._traces: dict[tuple[Any, ...], _Trace] = {}
+        self._traces: dict[Shapes, _Trace] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         arrays = tf.nest.flatten(arguments)
@@ -33,9 +36,10 @@ class Compiled:
         def on_flat_arguments(*tensors: tf.Tensor) -> Any:
             return self._function(*tf.nest.pack_sequence_as(arguments, list(tensors)))
 
-        function = tf.function(on_flat_arguments, jit_compile=self._xla, autograph=False)
+        xla = self._xla(shapes)
+        function = tf.function(on_flat_arguments, jit_compile=xla, autograph=False)
         concrete = function.get_concrete_function(*specs)
-        with native_log_hidden() if self._xla else contextlib.nullcontext():
+        with native_log_hidden() if xla else contextlib.nullcontext():
             # This public call registers the function for the direct ones.
             results = concrete(*[tf.constant(array) for array in arrays])
         self._traces[shapes] = _Trace(concrete)

@@ -110,7 +110,7 @@ class Training:
                 if can_pause:
                     self._save()
                 logging.info(
-                    f"Saved at step {self._saved_steps:,}. The same command goes on there."
+                    f"Saved at step {self._saved_steps:,}. The same command goes on from it."
                 )
                 raise Interrupted(self._stop.signal_number)
             if last - glanced >= _SECONDS_BETWEEN_GLANCES:

@@ -109,3 +109,12 @@ def test_a_resume_brings_back_counters_replay_and_moments(tmp_path):
     assert moments["count"] == 125
     assert moments["output/kernel/square"].any()
     np.testing.assert_equal(moments, unbroken.agent.learner.get_state())
+
+
+def test_acting_on_one_picture_avoids_onednn_and_learning_uses_it():
+    quick = ["min_replay_history = 6", "epsilon_start = 0", "epsilon_train = 0"]
+    bindings = [*(f"DQNAgent.{binding}" for binding in quick), "NatureCNN.hidden_sizes = [8]"]
+    runner = build(*bindings, "Runner.evaluation_steps = 0", files=["configs/dqn/atari.gin"])
+    with mock.patch.object(tf, "function", wraps=tf.function) as traced:
+        play(runner, 8)
+    assert [call.kwargs["jit_compile"] for call in traced.call_args_list] == [True, False]
