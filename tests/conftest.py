@@ -23,5 +23,5 @@ def empty_configuration():
 
 @pytest.fixture
 def without_xla(monkeypatch):
-    """For tests that build many agents, and run each for a moment."""
+    """For tests that run an agent for a moment, and would spend their time compiling."""
     monkeypatch.setattr("dopa_ext.agents.base._MAX_PIXELS_FOR_XLA", 0)

@@ -60,6 +60,7 @@ def test_learns_to_match_a_cue(name, options, tmp_path):
 
 
 @every_agent
+@pytest.mark.usefixtures("without_xla")
 def test_stopping_and_evaluating_change_nothing_and_nothing_retraces(name, options, tmp_path):
     bindings = [*tiny(name), *options, "Runner.num_iterations = 2", "Runner.num_envs = 2"]
     bindings += ["Agent.stack_size = 2", "Matching.truncates = True", "Runner.training_steps = 300"]

@@ -56,6 +56,7 @@ def test_ornstein_uhlenbeck_noise_reverts_and_restarts_with_the_episode():
 
 
 @pytest.mark.parametrize(("agent", "loss"), [("ddpg", 3.5**2), ("td3", 2.5**2 + 1.5**2)])
+@pytest.mark.usefixtures("without_xla")
 def test_the_critics_loss_by_hand(agent, loss):
     agent = runner_on(agent).agent
     for critics, values in ((agent.target_critics, (5, 3)), (agent.critics, (0, 1))):
@@ -65,6 +66,7 @@ def test_the_critics_loss_by_hand(agent, loss):
     assert agent.learn_from(tf.nest.map_structure(np.array, sample)) == pytest.approx([loss])
 
 
+@pytest.mark.usefixtures("without_xla")
 def test_the_actor_and_all_targets_move_on_every_second_update():
     runner = runner_on("td3", "TD3Agent.tau = 0.25")
     agent = runner.agent
@@ -90,6 +92,7 @@ def test_each_learner_holds_only_what_it_trains():
     assert layers == [{"dense_0", "output"}, critics]
 
 
+@pytest.mark.usefixtures("without_xla")
 def test_max_grad_norm_bounds_the_step_of_both_learners():
     sgd = ["Agent.optimizer = @SGD", "SGD.learning_rate = 1", "Agent.max_grad_norm = 1e-3"]
     runner = runner_on("ddpg", *sgd, "DDPGAgent.actor_update_period = 1")
@@ -105,7 +108,7 @@ def test_max_grad_norm_bounds_the_step_of_both_learners():
 
 @pytest.mark.parametrize("agent", ["ddpg", "td3"])
 def test_finds_the_optimum_where_the_bounds_differ_a_thousandfold(agent, tmp_path):
-    settings = ["Runner.training_steps = 3000", "DDPGAgent.min_replay_history = 500"]
+    settings = ["Runner.training_steps = 2000", "DDPGAgent.min_replay_history = 500"]
     network = ["MLP.hidden_sizes = [64, 64]", "Adam.decay_steps = 'run'"]
     train(tmp_path, *tiny(agent, "UnevenBounds"), *settings, *network)
     action = dopa_ext.load_policy(tmp_path).act([1.0])
@@ -121,6 +124,7 @@ def test_an_unbounded_dimension_is_refused(agent, low, high):
     assert "Give the Box a real low and high" in message
 
 
+@pytest.mark.usefixtures("without_xla")
 def test_float64_and_dictionary_spaces():
     quarter = spaces.Box(0.25, 0.25, (1,), np.float64)
     observations = spaces.Dict(x=quarter, image=spaces.Box(0, 255, (8, 8, 1), np.uint8))

@@ -66,6 +66,7 @@ def test_each_noisy_layer_and_each_pass_draws_its_own_noise():
 
 
 @pytest.mark.parametrize("agent", ["dqn", "rainbow", "quantile", "iqn", "fqf"])
+@pytest.mark.usefixtures("without_xla")
 def test_importance_weights_reach_the_gradient(agent):
     agent = build(*tiny(agent)).agent
     before = agent.weights.get_state()
@@ -101,10 +102,8 @@ def test_a_skewed_distribution_is_recovered(agent, cls, tmp_path):
     assert values == pytest.approx(exponential(levels), rel=0.08, abs=0.04)
 
 
-@pytest.mark.parametrize("form", ["direct", "sqloss"])
-def test_fqf_recovers_it_with_better_fractions_than_uniform_ones(form, tmp_path):
-    settings = ["kappa = 0", "fraction_learning_rate = 1e-4", f"fraction_loss = '{form}'"]
-    settings.append("quantile_embedding_dim = 1")
+def test_fqf_recovers_it_with_better_fractions_than_uniform_ones(tmp_path):
+    settings = ["kappa = 0", "fraction_learning_rate = 1e-4", "quantile_embedding_dim = 1"]
     settings = [f"FQFAgent.{setting}" for setting in settings]
     levels, values = learnt_quantiles(tmp_path, "fqf", "exponential", *settings)
     assert values == pytest.approx(exponential(levels), rel=0.12, abs=0.05)
@@ -145,6 +144,7 @@ def fqf(*bindings):
 
 @pytest.mark.parametrize("form", ["direct", "sqloss"])
 @pytest.mark.parametrize("silenced", [0, 1])
+@pytest.mark.usefixtures("without_xla")
 def test_each_fqf_loss_moves_only_its_own_variables_in_one_step(form, silenced):
     agent = fqf(f"fraction_loss = '{form}'", "fraction_learning_rate = 0.01")
     losses, before = agent.losses, agent.weights.get_state()

@@ -11,6 +11,8 @@ from dopa_ext.core.backend import tf
 from tests.support import build, fix_outputs, metrics, play, tiny, train
 from tests.tasks import Spaces
 
+pytestmark = pytest.mark.usefixtures("without_xla")
+
 AGENTS = ["a2c", "ppo", "acktr"]
 
 

@@ -6,6 +6,8 @@ import pytest
 from dopa_ext.networks.layers import LayerNorm
 from tests.support import build, fix_outputs, play, tiny
 
+pytestmark = pytest.mark.usefixtures("without_xla")
+
 
 def test_targets_bootstrap_from_the_best_action_whatever_was_taken():
     task = ["Constant.actions = 2", "Constant.length = 2", "PQNAgent.gae_lambda = 0.5"]

@@ -17,6 +17,8 @@ FQF = [
 ]
 CARTPOLE = """
 import dopamine.discrete_domains.gym_lib
+
+pytestmark = pytest.mark.usefixtures("without_xla")
 create_gym_environment.environment_name = 'CartPole'
 Runner.create_environment_fn = @gym_lib.create_gym_environment
 """

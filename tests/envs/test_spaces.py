@@ -125,6 +125,7 @@ def test_a_mask_holds_in_exploration_greedy_choice_and_targets():
 
 
 @pytest.mark.parametrize("agent", sorted(set(AGENTS) - {"implicit_quantile", "ddpg", "td3"}))
+@pytest.mark.usefixtures("without_xla")
 def test_no_agent_takes_an_illegal_action(agent, tmp_path):
     train(tmp_path, *tiny(agent, "Masked"), "Runner.evaluation_steps = 9")
     assert metrics(tmp_path)[0]["eval_return"] == -3
@@ -165,6 +166,7 @@ def own_torso(width=4):
 
 
 @pytest.mark.parametrize("agent", ["dqn", "ppo"])
+@pytest.mark.usefixtures("without_xla")
 def test_own_wrappers_and_networks_train_resume_and_load(agent, tmp_path):
     own = ["Runner.wrappers = [@Scaled]", "Scaled.factor = 3", "Agent.network = @own_torso"]
     bindings = [*tiny(agent, "Constant"), *own, "own_torso.width = 7", "Constant.actions = 2"]

@@ -6,6 +6,8 @@ from dopa_ext import RunError
 from tests.support import assert_same_run, refusal, tiny, train, train_until_stopped
 from tests.tasks import Matching
 
+pytestmark = pytest.mark.usefixtures("without_xla")
+
 
 @pytest.mark.parametrize(
     ("bindings", "arguments"),

@@ -146,6 +146,7 @@ def test_each_segment_is_written_once_and_deleted_when_overwritten(tmp_path):
 
 
 @pytest.mark.parametrize("agent", ["dqn", "ppo", "drqn"])
+@pytest.mark.usefixtures("without_xla")
 def test_an_unrepeatable_environment_goes_on_with_a_truncated_episode(agent, tmp_path, caplog):
     train_until_stopped(tmp_path, *tiny(agent, "Unrepeatable"), calls=70)
     runner = train(tmp_path, *tiny(agent, "Unrepeatable"))

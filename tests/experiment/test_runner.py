@@ -15,6 +15,8 @@ from dopa_ext.envs.tracked import LIFE_LOST
 from tests.support import assert_same_run, build, metrics, refusal, tiny, train, weights
 from tests.tasks import Task
 
+pytestmark = pytest.mark.usefixtures("without_xla")
+
 
 def test_an_iteration_is_exactly_as_long_as_asked_rounded_up_to_the_batch(tmp_path):
     lengths = ["Runner.training_steps = 10", "Runner.num_envs = 4", "Runner.num_iterations = 3"]

@@ -6,6 +6,8 @@ from dopa_ext import ConfigError
 from dopa_ext.experiment.evaluation import evaluate
 from tests.support import snapshot, tiny, train
 
+pytestmark = pytest.mark.usefixtures("without_xla")
+
 
 def frames(path):
     reader = imageio_ffmpeg.read_frames(str(path))

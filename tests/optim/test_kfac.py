@@ -9,6 +9,8 @@ from dopa_ext.optim.kfac import KFAC, KFACLearner
 from dopa_ext.optim.kronecker import _damped_inverse
 from tests.support import build, fix_outputs, play, refusal, tiny
 
+pytestmark = pytest.mark.usefixtures("without_xla")
+
 RNG = np.random.default_rng
 
 

@@ -10,6 +10,8 @@ from tests import support
 from tests.support import build, metrics, play, tiny, train
 from tests.tasks import Spaces
 
+pytestmark = pytest.mark.usefixtures("without_xla")
+
 PICTURE = spaces.Box(0, 255, (4, 5, 2), np.uint8)
 MIXED = spaces.Dict(a=PICTURE, b=PICTURE, c=spaces.Box(0, 1, (3,)))
 

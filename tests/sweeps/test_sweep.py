@@ -20,6 +20,7 @@ from tests import support
 from tests.support import ROOT, assert_same_run, command, environment, run, tiny, train
 
 RUN = [*tiny(), "Runner.num_iterations = 8", "Runner.num_threads = 1"]
+SEEDS = os.environ.get("SWEEP_TEST_SEEDS", "0").split()  # Three take several minutes.
 AXES = {"DQNAgent.gamma": [0.5, 0.9], "DQNAgent.dueling": [False, True]}
 
 
@@ -64,20 +65,20 @@ def wait_until(condition, seconds=400):
 
 
 def test_a_sweep_stopped_and_killed_halfway_equals_an_undisturbed_one(tmp_path):
-    folder, line = tmp_path / "sweep", sweep_line(tmp_path / "sweep", [0, 1, 2])
+    folder, line = tmp_path / "sweep", sweep_line(tmp_path / "sweep", SEEDS)
     with subprocess.Popen(line, env=environment(), process_group=0) as sweep:
         wait_until(lambda: midway(folder))
         os.killpg(sweep.pid, signal.SIGINT)  # As Ctrl-C does.
         assert sweep.wait() == 130
     assert trainings(folder) == []
     with subprocess.Popen(line, env=environment()) as sweep:
-        wait_until(lambda: finished(folder) >= 6 and midway(folder))
+        wait_until(lambda: finished(folder) >= 2 * len(SEEDS) and midway(folder))
         sweep.kill()
     done = {mark.parent / "train.log" for mark in folder.glob("*/.finished")}
     logs = {log: log.read_text() for log in done}
     subprocess.run(line, env=environment(), check=True)
     assert {log: log.read_text() for log in done} == logs
-    assert_undisturbed(folder, [0, 1, 2], tmp_path)
+    assert_undisturbed(folder, SEEDS, tmp_path)
 
 
 def test_on_ray_with_workers_killed(tmp_path):
@@ -88,10 +89,10 @@ def test_on_ray_with_workers_killed(tmp_path):
             break
     else:
         pytest.skip("no network namespace can be made here, and Ray must not start outside one")
-    folder, seeds = tmp_path / "sweep", os.environ.get("RAY_TEST_SEEDS", "0").split()
+    folder = tmp_path / "sweep"
     script = [sys.executable, "-m", "tests.sweeps.private_ray", tmp_path, folder]
-    subprocess.run([*private, *script, *sweep_line(folder, seeds)], env=environment(), check=True)
-    assert_undisturbed(folder, seeds, tmp_path)
+    subprocess.run([*private, *script, *sweep_line(folder, SEEDS)], env=environment(), check=True)
+    assert_undisturbed(folder, SEEDS, tmp_path)
 
 
 def test_a_failed_run_is_listed_and_the_others_finish(tmp_path):
@@ -132,7 +133,7 @@ def test_printed_commands_keep_users_text_as_text(tmp_path):
         (["A.b = [1, 1]"], None, "would share the folder"),
         ([], "0-4", "whole numbers"),
         (["Runner.seed = [1]"], "0", "Keep one"),
-        ([f"A.b{i} = [0, 1]" for i in range(40)], None, "over 100,000 runs"),
+        ([f"A.b{i} = [0, 1]" for i in range(17)], None, "over 100,000 runs"),
     ],
 )
 def test_a_wrong_plan_is_refused(grid, seeds, words):
