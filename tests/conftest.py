@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -12,6 +13,7 @@ from dopa_ext.configuration import loading
 from dopa_ext.experiment import runtime
 
 runtime.configure("auto", "float32", 1)
+gc.freeze()  # Spares every later collection a walk through TensorFlow.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
