@@ -110,14 +110,14 @@ class Agent(Hyperparameters):
         return Learner(variables, rule, self.max_grad_norm, self.duration(rule.decay_steps))
 
     def compile(self, function: Callable[..., Any]) -> Compiled:
+        return Compiled(function, self.wants_xla)
+
+    def wants_xla(self, shapes: Shapes) -> bool:
+        """Whether XLA is the faster way for a function with arguments of these shapes."""
         pixels = max(math.prod(part.shape[:-1]) for part in self.inputs.values())
-
-        def wants_xla(shapes: Shapes) -> bool:
-            # On AVX2 processors, oneDNN takes a hundred times longer for a batch of one picture.
-            pictures = {math.prod(shape[:-3]) for shape in shapes if len(shape) > 3}
-            return pixels <= _MAX_PIXELS_FOR_XLA or pictures == {1}
-
-        return Compiled(function, wants_xla)
+        # On AVX2 processors, oneDNN takes a hundred times longer for a batch of one picture.
+        pictures = {math.prod(shape[:-3]) for shape in shapes if len(shape) > 3}
+        return pixels <= _MAX_PIXELS_FOR_XLA or pictures == {1}
 
     def duration(self, steps: Duration) -> int | None:
         return self.setup.run_steps() if steps == "run" else steps

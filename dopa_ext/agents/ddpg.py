@@ -11,6 +11,7 @@ from dopa_ext.agents.registry import register_agent
 from dopa_ext.agents.replay_agent import ReplayAgent
 from dopa_ext.agents.spaces import check_bounded_actions
 from dopa_ext.core.backend import keras, tf
+from dopa_ext.core.compiled import Shapes
 from dopa_ext.core.hyperparameters import Count, NonNegative, Proportion
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.td import td_loss
@@ -22,6 +23,7 @@ from dopa_ext.networks.weights import Variables, named_variables
 from dopa_ext.replay.buffer import Batch
 
 _DRIFT = "noise"  # The Ornstein-Uhlenbeck process's part of the acting state.
+_MAX_PRODUCTS_FOR_XLA = 10**7  # In a forward pass. Above this, oneDNN's products are faster.
 
 
 @register_agent("ddpg")
@@ -51,6 +53,11 @@ class DDPGAgent(ReplayAgent):
         self.parts["critics"] = Variables(named_variables(self.critics))
         self.parts["target_critics"] = Variables(named_variables(self.target_critics))
         self._learn_actor = self.compile(self.learn_actor)
+
+    def wants_xla(self, shapes: Shapes) -> bool:
+        rows = shapes[0][0]
+        small = rows == 1 or rows * self.model.count_params() <= _MAX_PRODUCTS_FOR_XLA
+        return small and super().wants_xla(shapes)
 
     def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
         return {"action": self.model(inputs)}
