@@ -6,6 +6,7 @@ A random player's 20,000 steps, over and over, fill a DQN agent's replay. Each t
 follows 16,384 new steps.
 """
 
+import ctypes
 import statistics
 import tempfile
 import time
@@ -20,10 +21,15 @@ from dopa_ext.replay.storage import SEGMENT_SIZE
 RAW_BYTES = 84 * 84
 
 
+def resident_bytes() -> int:
+    ctypes.CDLL(None).malloc_trim(0)  # Else the buffers that a save has freed would count.
+    return psutil.Process().memory_info().rss
+
+
 def main() -> None:
     bindings = ["DQNAgent.min_replay_history = 1e9", "Runner.evaluation_steps = 0", "Runner.seed=0"]
     dopa_ext.load_gin_configs("configs/dqn/atari.gin", bindings)
-    runner, process = dopa_ext.Runner(None), psutil.Process()
+    runner = dopa_ext.Runner(None)
     agent = runner.agent
     steps = [runner.training.step()[0]._replace(extras={}) for _ in range(20_000)]
     with tempfile.TemporaryDirectory() as folder:
@@ -39,12 +45,12 @@ def main() -> None:
 
         for _ in range(3):  # So that the saves' own buffers are in the baseline.
             play_and_save(0)
-        empty = process.memory_info().rss
+        empty = resident_bytes()
         print("| Transitions | Bytes in memory | Bytes on disk | Of raw frames | Checkpoint |")
         print("|---|---|---|---|---|")
         for size in (100_000, 1_000_000):
             seconds = [play_and_save(size - i * SEGMENT_SIZE) for i in (3, 2, 1, 0)][1:]
-            memory = (process.memory_info().rss - empty) / size
+            memory = (resident_bytes() - empty) / size
             files = list(checkpoints.folder.glob("*.replay-*"))
             disk = sum(path.stat().st_size for path in files) / (len(files) * SEGMENT_SIZE)
             print(
