@@ -7,6 +7,8 @@ import pytest
 from dopa_ext.core.backend import tf
 from tests.support import ROOT, assert_same_run, build, metrics, play, refusal, train
 
+pytestmark = pytest.mark.usefixtures("without_xla")
+
 SAMPLES = ROOT.parent / "shared/data/dopamine_gin"
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason=f"{SAMPLES} is absent")
 FQF = [
@@ -17,8 +19,6 @@ FQF = [
 ]
 CARTPOLE = """
 import dopamine.discrete_domains.gym_lib
-
-pytestmark = pytest.mark.usefixtures("without_xla")
 create_gym_environment.environment_name = 'CartPole'
 Runner.create_environment_fn = @gym_lib.create_gym_environment
 """
