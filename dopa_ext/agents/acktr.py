@@ -14,7 +14,6 @@ from dopa_ext.agents.registry import register_agent
 from dopa_ext.core.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Positive, Proportion
-from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.td import td_loss
 from dopa_ext.networks import noise
@@ -46,7 +45,7 @@ class ACKTRAgent(A2CAgent):
         self.learner = self.new_learner("learner", self.model.policy_layers())
         layers, rule = self.model.value_layers(), self.value_optimizer
         self.value_learner = self.new_learner("value_learner", layers, rule=rule)
-        self._learn_value = self.compile(self.learn_value)
+        self._learn_value = self.compile_with_noise(self.learn_value, "value")
 
     def create_learner(self, network: keras.Layer, rule: Any) -> KFACLearner:
         if not isinstance(rule, KFAC):
@@ -76,9 +75,8 @@ class ACKTRAgent(A2CAgent):
             self.learner.adapt_rate(scalars["kl"], self.target_kl)
         return {**scalars, "step_size": self.learner.step_size.read_value()}
 
-    def learn_value(self, samples: Samples, counter: tf.Tensor) -> tf.Tensor:
-        with noise.seeded(derive_seed(self.setup.seed, "value"), counter):
-            self.add_curvature(self.value_learner, samples)
+    def learn_value(self, samples: Samples) -> tf.Tensor:
+        self.add_curvature(self.value_learner, samples)
         with tf.GradientTape() as tape:
             values = self.model(samples.inputs).value
             loss = tf.reduce_mean(td_loss(values, samples.steps["target"], "mse"))

@@ -20,6 +20,7 @@ from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import LEGAL, MEMORY, Arrays, EnvSpec, PartSpec, Transition, zeros
 from dopa_ext.core.state import State, gather_state, scatter_state
 from dopa_ext.envs.spaces import Adapters
+from dopa_ext.networks import noise
 from dopa_ext.networks.architectures import fitting_architecture
 from dopa_ext.networks.builder import Builder, InitializerName
 from dopa_ext.networks.torso import Observation
@@ -71,6 +72,7 @@ class Agent(Hyperparameters):
         self.parts: dict[str, Any] = {}  # Whatever is put here is checkpointed.
         self.model = self.new_network()
         self.weights = Variables(named_variables(self.model))
+        self.compiled_greedy = self.compile(self.greedy)
 
     def build_training(self, example: Arrays) -> None:
         """Makes what only learning needs. `example` is one real observation."""
@@ -110,10 +112,21 @@ class Agent(Hyperparameters):
         return Learner(variables, rule, self.max_grad_norm, self.duration(rule.decay_steps))
 
     def compile(self, function: Callable[..., Any]) -> Compiled:
-        return Compiled(function, self.wants_xla)
+        on_gpu = any("GPU" in weight.device for weight in self.weights.variables.values())
+        return Compiled(function, lambda shapes: on_gpu or self.wants_xla(shapes))
+
+    def compile_with_noise(self, function: Callable[..., Any], stream: str) -> Compiled:
+        """The result takes one more argument: a counter, which picks the function's draws."""
+        seed = derive_seed(self.setup.seed, stream)
+
+        def seeded(*arguments: Any) -> Any:
+            with noise.seeded(seed, arguments[-1]):
+                return function(*arguments[:-1])
+
+        return self.compile(seeded)
 
     def wants_xla(self, shapes: Shapes) -> bool:
-        """Whether XLA is the faster way for a function with arguments of these shapes."""
+        """Whether XLA is the faster way on a CPU, for arguments of these shapes."""
         pixels = max(math.prod(part.shape[:-1]) for part in self.inputs.values())
         # On AVX2 processors, oneDNN takes a hundred times longer for a batch of one picture.
         pictures = {math.prod(shape[:-3]) for shape in shapes if len(shape) > 3}

@@ -42,17 +42,13 @@ class DDPGAgent(ReplayAgent):
         check_bounded_actions(self)
         return Actor(builder, self.actions.dimensions)
 
-    def build(self) -> None:
-        super().build()
-        self._greedy = self.compile(self.greedy)
-
     def build_learners(self) -> None:
         self.critics, self.target_critics = self._new_critics(), self._new_critics()
         self.actor_learner = self.new_learner("actor_learner", self.model)
         self.critic_learner = self.new_learner("critic_learner", self.critics)
         self.parts["critics"] = Variables(named_variables(self.critics))
         self.parts["target_critics"] = Variables(named_variables(self.target_critics))
-        self._learn_actor = self.compile(self.learn_actor)
+        self._learn_both = self.compile_with_noise(self.learn_both, "learning")
 
     def wants_xla(self, shapes: Shapes) -> bool:
         rows = shapes[0][0]
@@ -70,11 +66,11 @@ class DDPGAgent(ReplayAgent):
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
         if not training:
-            return self._greedy(inputs)
+            return self.compiled_greedy(inputs)
         shape = (len(next(iter(inputs.values()))), self.actions.dimensions)
         if self.steps < self.min_replay_history:
             return {"action": rng.uniform(-1, 1, shape).astype(np.float32)}
-        outputs = self._greedy(inputs)
+        outputs = self.greedy_in_training(inputs)
         noise = self.exploration_noise * rng.standard_normal(shape, np.float32)
         if _DRIFT in inputs:
             noise = outputs[_DRIFT] = noise + (1 - self.noise_reversion) * inputs[_DRIFT]
@@ -104,10 +100,16 @@ class DDPGAgent(ReplayAgent):
                 target.value.assign_add(self.tau * (online.value - target.value))
         return {"actor_loss": loss}
 
+    def learn_both(self, batch: Batch) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        """In one call, so that the parts that do not depend on each other run side by side."""
+        losses, scalars = self.learn(batch)
+        return losses, {**scalars, **self.learn_actor(batch.observation)}
+
     def learn_from(self, batch: Batch) -> np.ndarray:
-        losses = super().learn_from(batch)
-        if self.updates % self.actor_update_period == 0:
-            self.report(self._learn_actor(batch.observation))
+        if self.updates % self.actor_update_period:
+            return super().learn_from(batch)
+        losses, scalars = self._learn_both(batch, np.array(self.updates))
+        self.report(scalars)
         return losses
 
     def links(self) -> list[Link]:

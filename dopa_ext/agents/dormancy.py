@@ -8,7 +8,6 @@ from dopa_ext.core.averages import Averages
 from dopa_ext.core.backend import tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.seeding import derive_seed, random_stream
-from dopa_ext.networks import noise
 from dopa_ext.networks.layers import recording
 from dopa_ext.optim.recycling import DormancyMonitor, Recycler, Scores, dormancy_scores
 
@@ -33,7 +32,7 @@ class Dormancy:
         if self._recycler is not None:
             self._recycler.check(self._links)
         self._seed = derive_seed(agent.setup.seed, "dormancy")
-        self._score = agent.compile(self._score_batch)
+        self._score = agent.compile_with_noise(self._score_batch, "dormancy")
         self._measured = agent.parts["dormancy"] = Averages()
 
     def after_update(self) -> None:
@@ -61,7 +60,7 @@ class Dormancy:
         batch = agent.sample(random_stream(self._seed, agent.updates), self._monitor.batch_size)
         return self._score(batch, np.array(agent.updates))
 
-    def _score_batch(self, batch: Any, updates: tf.Tensor) -> dict[str, tf.Tensor]:
-        with noise.seeded(self._seed, updates), recording() as calls:
+    def _score_batch(self, batch: Any) -> dict[str, tf.Tensor]:
+        with recording() as calls:
             self._agent.probe(batch)
         return dormancy_scores(calls, self._links)

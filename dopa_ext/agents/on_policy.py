@@ -72,7 +72,7 @@ class OnPolicyAgent(Agent):
         if full or transition.truncated.any():
             self._value_next_observation()
         if full:
-            rollout = {name: np.array([row[name] for row in self._rows]) for name in row}
+            rollout = self._rollout()
             self._rows, self._newest = [], None
             # Elsewhere, the next observation is the one that the next step acted on.
             cut = rollout["truncated"][:-1]
@@ -127,8 +127,7 @@ class OnPolicyAgent(Agent):
 
     def get_state(self) -> State:
         self._value_next_observation()  # `truncate` needs it, if the resume loses an episode.
-        rows = self._rows
-        rollout = {name: np.array([row[name] for row in rows]) for name in rows[0]} if rows else {}
+        rollout = self._rollout() if self._rows else {}
         return {**super().get_state(), "updates": self.updates, "rollout": rollout}
 
     def set_state(self, state: State) -> None:
@@ -136,6 +135,9 @@ class OnPolicyAgent(Agent):
         self.updates, rollout = state["updates"], state["rollout"]
         rows = zip(*rollout.values(), strict=True)
         self._rows = [dict(zip(rollout, row, strict=True)) for row in rows]
+
+    def _rollout(self) -> Arrays:
+        return {name: np.array([row[name] for row in self._rows]) for name in self._rows[0]}
 
     def _value_next_observation(self) -> None:
         if (step := self._newest) is not None:

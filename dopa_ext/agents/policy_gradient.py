@@ -11,11 +11,9 @@ from dopa_ext.core.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import NonNegative, Positive
 from dopa_ext.core.schedules import Duration, linear
-from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import MEMORY, Arrays
 from dopa_ext.core.state import State
 from dopa_ext.losses.policy import standardized
-from dopa_ext.networks import noise
 from dopa_ext.networks.actor_critic import ActorCritic, Outputs
 from dopa_ext.networks.builder import Builder, InitializerName
 from dopa_ext.networks.distributions import Distribution, make_distribution
@@ -80,7 +78,7 @@ class PolicyGradientAgent(OnPolicyAgent):
     def build(self) -> None:
         self.core = self.create_core()
         super().build()
-        self._greedy, self._sample = self.compile(self.greedy), self.compile(self._sample_actions)
+        self._sample = self.compile_with_noise(self._sample_actions, "acting")
 
     def create_network(self, builder: Builder) -> keras.Layer:
         normalizers = {"return": Normalizer(1, "returns")} if self.normalize_rewards else {}
@@ -102,14 +100,16 @@ class PolicyGradientAgent(OnPolicyAgent):
         super().build_training(example)
         self._entropy_steps = self.duration(self.entropy_decay_steps)
         self._discounted_return = np.zeros(self.setup.num_envs)
-        self._learn = self.compile(self._learn_with_noise)
+        self._learn = self.compile_with_noise(self.learn, "learning")
         self.build_learners()
 
     def build_learners(self) -> None:
         self.learner = self.new_learner("learner", self.model)
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
-        outputs = self._sample(inputs, np.array(self.steps)) if training else self._greedy(inputs)
+        if not training:
+            return self.compiled_greedy(inputs)
+        outputs = self._sample(inputs, np.array(self.steps))
         return {**outputs, NEXT_MEMORY: outputs[MEMORY]} if MEMORY in outputs else outputs
 
     def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
@@ -139,21 +139,15 @@ class PolicyGradientAgent(OnPolicyAgent):
         super().set_state(state)
         self._discounted_return = state["discounted_return"]
 
-    def _sample_actions(self, inputs: Observation, steps: tf.Tensor) -> dict[str, tf.Tensor]:
+    def _sample_actions(self, inputs: Observation) -> dict[str, tf.Tensor]:
         outputs: Outputs = self.model(inputs)
-        with noise.seeded(derive_seed(self.setup.seed, "acting"), steps):
-            # Not clipped: only the environment's copy is, so probabilities stay true.
-            action = self.distribution(outputs.policy).sample()
         return {
-            "action": action,
+            # Not clipped: only the environment's copy is, so probabilities stay true.
+            "action": self.distribution(outputs.policy).sample(),
             "policy": outputs.policy,
             "value": outputs.value,
             **outputs.memory,
         }
-
-    def _learn_with_noise(self, samples: Samples, coefficient: tf.Tensor, updates: Any) -> Scalars:
-        with noise.seeded(derive_seed(self.setup.seed, "learning"), updates):
-            return self.learn(samples, coefficient)
 
     def _scaled_rewards(self, rollout: Arrays) -> np.ndarray:
         returns = rollout["reward"].astype(np.float64)

@@ -12,7 +12,7 @@ from dopa_ext.core.backend import keras, tf
 from dopa_ext.core.hyperparameters import Count, Natural, Positive, Proportion
 from dopa_ext.core.schedules import linear
 from dopa_ext.core.specs import Arrays
-from dopa_ext.losses.td import best_action, only_legal, take, td_loss
+from dopa_ext.losses.td import only_legal, take, td_loss
 from dopa_ext.networks.builder import Builder, InitializerName
 from dopa_ext.networks.torso import Observation
 from dopa_ext.networks.value import QNetwork
@@ -37,7 +37,7 @@ class PQNAgent(OnPolicyAgent):
 
     def build(self) -> None:
         super().build()
-        self._act = self.compile(lambda x: {**self.greedy(x), "value": self.state_values(x)})
+        self._act = self.compile(self.best)
 
     def build_training(self, example: Arrays) -> None:
         super().build_training(example)
@@ -47,11 +47,16 @@ class PQNAgent(OnPolicyAgent):
     def action_values(self, inputs: Observation) -> tf.Tensor:
         return self.model(inputs)[..., 0]
 
+    def best(self, inputs: Observation) -> dict[str, tf.Tensor]:
+        """The legal action of highest value, and that value. Each is [batch]."""
+        values = only_legal(self.action_values(inputs), inputs)
+        return {"action": tf.argmax(values, axis=1), "value": tf.reduce_max(values, axis=1)}
+
     def state_values(self, inputs: Observation) -> tf.Tensor:
-        return tf.reduce_max(only_legal(self.action_values(inputs), inputs), axis=1)
+        return self.best(inputs)["value"]
 
     def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
-        return {"action": best_action(self.action_values(inputs), inputs)}
+        return {"action": self.best(inputs)["action"]}
 
     @property
     def epsilon(self) -> float:

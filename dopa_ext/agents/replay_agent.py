@@ -10,10 +10,9 @@ from dopa_ext.agents.base import Agent
 from dopa_ext.agents.dormancy import Dormancy
 from dopa_ext.core.backend import tf
 from dopa_ext.core.hyperparameters import Count, Natural
-from dopa_ext.core.seeding import derive_seed, random_stream
+from dopa_ext.core.seeding import random_stream
 from dopa_ext.core.specs import Arrays, Transition
 from dopa_ext.core.state import State
-from dopa_ext.networks import noise
 from dopa_ext.networks.layers import Link
 from dopa_ext.networks.weights import Variables, named_variables
 from dopa_ext.replay.buffer import Batch, ReplayBuffer
@@ -30,6 +29,13 @@ class ReplayAgent(Agent):
     updates_per_period: Count = 1
     recycler: Callable[[], Any] | None = None
 
+    def build(self) -> None:
+        super().build()
+        self._acting = self.compile_with_noise(self.greedy, "acting")
+
+    def greedy_in_training(self, inputs: Arrays) -> Arrays:
+        return self._acting.reusing_weights(inputs, np.array(self.steps))
+
     def build_training(self, example: Arrays) -> None:
         self.replay = ReplayBuffer(self.replay_layout(), self.update_horizon, self.gamma, example)
         self.rng = random_stream(self.setup.seed, "replay")
@@ -41,7 +47,7 @@ class ReplayAgent(Agent):
             rng=self.rng,
             target=Variables(named_variables(self.target)),
         )
-        self._learn = self.compile(self._learn_with_noise)
+        self._learn = self.compile_with_noise(self.learn, "learning")
         recycler = self.create_recycler()
         self.dormancy = None if recycler is None else Dormancy(self, recycler)
 
@@ -64,7 +70,7 @@ class ReplayAgent(Agent):
 
     def observe(self, transition: Transition) -> None:
         self.replay.storage.add(transition)
-        for _ in transition.reward:  # Step by step, so that target copies fall between updates.
+        for _ in range(self.setup.num_envs):  # One by one, so target copies fall between updates.
             self.steps += 1
             if self.steps > self.min_replay_history:
                 if self.steps % self.update_period == 0 and len(self.replay):
@@ -73,6 +79,7 @@ class ReplayAgent(Agent):
                 self.after_step()
 
     def update(self) -> None:
+        self._acting.release_weights()
         for learner in self.learners:
             learner.anneal(self.steps)
         self.updates += 1
@@ -109,12 +116,10 @@ class ReplayAgent(Agent):
         return {"updates": self.updates, **(self.dormancy.diagnose() if self.dormancy else {})}
 
     def get_state(self) -> State:
+        self._acting.release_weights()  # As a resume does, in case `diagnose` has changed them.
         return {**super().get_state(), "updates": self.updates}
 
     def set_state(self, state: State) -> None:
+        self._acting.release_weights()
         super().set_state(state)
         self.updates = state["updates"]
-
-    def _learn_with_noise(self, batch: Any, updates: tf.Tensor) -> Any:
-        with noise.seeded(derive_seed(self.setup.seed, "learning"), updates):
-            return self.learn(batch)

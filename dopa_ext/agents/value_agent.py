@@ -11,10 +11,8 @@ from dopa_ext.agents.spaces import check_joint_actions, random_actions
 from dopa_ext.core.backend import keras, tf
 from dopa_ext.core.hyperparameters import Count, Natural, NonNegative, Proportion
 from dopa_ext.core.schedules import linear
-from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import MEMORY, Arrays
 from dopa_ext.losses.td import best_action
-from dopa_ext.networks import noise
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.torso import Observation
 from dopa_ext.networks.value import QNetwork
@@ -60,8 +58,6 @@ class ValueAgent(ReplayAgent):
     def build(self) -> None:
         check_joint_actions(self)
         super().build()
-        self._greedy = self.compile(self.greedy)
-        self._greedy_with_noise = self.compile(self._greedy_in_training)
 
     def builder(self) -> Builder:
         sigma = self.noise_sigma if self.noisy else None
@@ -92,10 +88,7 @@ class ValueAgent(ReplayAgent):
         explorers = np.count_nonzero(explore)
         if explorers == count and MEMORY not in inputs:
             return {"action": random_actions(self.actions, inputs, rng)}
-        if training:
-            outputs = self._greedy_with_noise(inputs, np.array(self.steps))
-        else:
-            outputs = self._greedy(inputs)
+        outputs = self.greedy_in_training(inputs) if training else self.compiled_greedy(inputs)
         if explorers:
             random = random_actions(self.actions, inputs, rng)
             outputs["action"] = np.where(explore, random, outputs["action"])
@@ -135,7 +128,3 @@ class ValueAgent(ReplayAgent):
 
     def diagnose(self) -> dict[str, Any]:
         return {**super().diagnose(), "epsilon": self.epsilon}
-
-    def _greedy_in_training(self, inputs: Observation, steps: tf.Tensor) -> dict[str, tf.Tensor]:
-        with noise.seeded(derive_seed(self.setup.seed, "acting"), steps):
-            return self.greedy(inputs)

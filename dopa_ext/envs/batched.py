@@ -79,7 +79,7 @@ class BatchedEnv:
         self.local.close()
 
     def _call(self, method: str, arguments: Arguments) -> list[Any]:
-        if not self._workers:
+        if not self._workers:  # The same as below, in less time.
             return self.local.call(method, arguments)
         for worker, share in zip(self._workers, self._shares, strict=True):
             worker.send(method, arguments[share])

@@ -29,7 +29,6 @@ class Policy:
 
     def __init__(self, agent: Agent, adapters: Adapters) -> None:
         self._agent, self._adapters = agent, adapters
-        self._greedy = agent.compile(agent.greedy)
         self._action_values = agent.compile(agent.action_values)
         self._quantiles = agent.compile(agent.quantiles)
         self.reset()
@@ -41,7 +40,7 @@ class Policy:
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """An action of the environment's space. `action_mask` is `info['action_mask']`."""
         inputs = self._inputs(observation, action_mask)
-        outputs = self._greedy(inputs)
+        outputs = self._agent.compiled_greedy(inputs)
         self._state = {name: outputs.get(name, inputs[name]) for name in self._state}
         return self._adapters.actions.decode(outputs["action"][0])
 

@@ -1,7 +1,5 @@
 """An agent acting in environments: the one loop under training and evaluation."""
 
-import math
-
 import numpy as np
 
 from dopa_ext.agents.base import Agent
@@ -70,8 +68,7 @@ class Rollout:
 
     def _check(self, arrays: Arrays) -> None:
         for name, values in arrays.items():
-            # The sum is a quick first look; it is finite if every value is.
-            if values.dtype.kind == "f" and not math.isfinite(values.sum(dtype=np.float64)):
+            if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
                 env = int(np.argwhere(~np.isfinite(values))[0, 0])
                 raise RunError(
                     f"The environment gave {'a NaN' if np.isnan(values).any() else 'an infinite'} "

@@ -34,6 +34,10 @@ def recording() -> Iterator[list[Call]]:
         _CALLS.reset(token)
 
 
+def is_recording() -> bool:
+    return _CALLS.get() is not None
+
+
 class Composite(keras.Layer):
     """A layer made of layers, which build themselves when they are first called."""
 

@@ -6,7 +6,8 @@ import math
 from dopa_ext.core.backend import tf
 from dopa_ext.losses.fractions import Fractions, propose
 from dopa_ext.networks.builder import Builder
-from dopa_ext.networks.layers import Affine, Composite, Link
+from dopa_ext.networks.layers import Affine, Composite, Dense, Link
+from dopa_ext.networks.sparsity import live_units, skipping_pays, with_inputs, with_units
 from dopa_ext.networks.torso import Observation, Torso
 from dopa_ext.networks.value import ValueHead
 
@@ -31,11 +32,17 @@ class ImplicitQuantileNetwork(Composite):
 
     def at(self, features: tf.Tensor, levels: tf.Tensor) -> tf.Tensor:
         """The torso's features [batch, width] and levels [batch, n] to [batch, actions, n]."""
-        count, width = levels.shape[1], self.torso.width
+        count = levels.shape[1]
         frequencies = math.pi * tf.range(1, self._cosines + 1, dtype=tf.float32)
-        gates = self.embedding(tf.cos(tf.reshape(levels, [-1, 1]) * frequencies))
+        cosines = tf.cos(tf.reshape(levels, [-1, 1]) * frequencies)
+        embedding, hidden = self.embedding, self.hidden
+        if self._skips_silent_features():
+            live = live_units(features)
+            features = tf.gather(features, live, axis=1)
+            embedding, hidden = with_units(embedding, live), with_inputs(hidden, live)
+        gates, width = embedding(cosines), features.shape[1] or tf.shape(features)[1]
         gated = tf.reshape(gates, [-1, count, width]) * tf.cast(features, gates.dtype)[:, None]
-        outputs = self.head(self.hidden(tf.reshape(gated, [-1, width])))
+        outputs = self.head(hidden(tf.reshape(gated, [-1, width])))
         return tf.transpose(tf.reshape(outputs, [-1, count, self._actions]), [0, 2, 1])
 
     def links(self, *other_readers: Affine) -> list[Link]:
@@ -44,6 +51,10 @@ class ImplicitQuantileNetwork(Composite):
             Link(self.embedding, [self.hidden]),
             Link(self.hidden, self.head.readers),
         ]
+
+    def _skips_silent_features(self) -> bool:
+        plain = self.torso.own_layer is None and type(self.hidden) is Dense
+        return plain and self.torso.activation == "relu" and skipping_pays(self.torso.width)
 
 
 class FQFNetwork(Composite):

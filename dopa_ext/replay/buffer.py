@@ -62,6 +62,10 @@ class ReplayBuffer(Hyperparameters):
     def returns(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each step's n-step reward and discount, and the position of the last step summed."""
         fields, size = self.storage.fields, self.storage.size
+        if self.horizon == 1:  # The same as below, in a third of the time.
+            slots = positions % size
+            discount = np.float32(self.gamma) * ~fields["terminated"][slots]
+            return fields["reward"][slots], discount, positions
         slots = (positions[:, None] + self._step_offsets) % size
         counted = np.ones(slots.shape, bool)
         np.logical_and.accumulate(~fields["ended"][slots[:, :-1]], axis=1, out=counted[:, 1:])

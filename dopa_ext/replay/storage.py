@@ -75,9 +75,10 @@ class Storage:
             "age": self.ages,
             **step.extras,
         }
-        for name, column in self._fields.items():
-            column.write(slot, row[name])
-        beginning = np.flatnonzero(self.ages == 0).tolist()
+        slots = slice(slot, slot + self.stride)
+        for name, values in self.fields.items():
+            values[slots] = row[name]
+        beginning = [env for env, age in enumerate(self.ages.tolist()) if age == 0]
         for name, frames in self._frames.items():
             # Within an episode, the last step's next observation is already in this slot.
             for env in beginning:
@@ -86,7 +87,7 @@ class Storage:
         self.ages += 1
         self.end += self.stride
         self.start = max(self.start, self.end - self.capacity)
-        if ended.any():
+        if np.count_nonzero(ended):
             self.ages[ended] = 0
             self._keep_finals(step.truncated, step.next_observation)
 

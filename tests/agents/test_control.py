@@ -31,6 +31,7 @@ def test_acting_and_exploring_use_each_dimensions_own_bounds():
     explored = in_bounds(runner, agent.choose(inputs, rng, True)["action"])
     assert explored.std(axis=0) == pytest.approx([0.1, 0.5], rel=0.05)
     fix_outputs(agent.model.head, [9, -9])
+    agent.set_state(agent.get_state())  # Training reads new weights here, and at an update.
     assert np.abs(agent.choose(inputs, rng, True)["action"]).max() == 1  # What is stored.
 
 

@@ -1,0 +1,117 @@
+"""Runs a small traced function in NumPy, where TensorFlow's cost per call would be most of it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dopa_ext.core.backend import tf
+
+# Above this, BLAS starts threads of its own, which would compete with TensorFlow's.
+_MAX_MULTIPLICATIONS = 250_000
+
+Kernel = Callable[..., Any]
+
+
+def _reduction(reduce: Kernel) -> Callable[[tf.Operation], Kernel]:
+    def make(op: tf.Operation) -> Kernel:
+        keep = op.get_attr("keep_dims")
+        if op.inputs[0].shape.num_elements() == op.outputs[0].shape.num_elements():
+            shape = tuple(op.outputs[0].shape)
+            return lambda x, _: x.reshape(shape)
+        return lambda x, axes: reduce(x, tuple(axes.flat), keepdims=keep)
+
+    return make
+
+
+def _matmul(op: tf.Operation) -> Kernel:
+    left, right = op.get_attr("transpose_a"), op.get_attr("transpose_b")
+    return lambda a, b: (a.T if left else a).dot(b.T if right else b)
+
+
+def _cast(op: tf.Operation) -> Kernel:
+    dtype = op.outputs[0].dtype.as_numpy_dtype
+    return lambda x: x.astype(dtype)
+
+
+def _argmax(op: tf.Operation) -> Kernel:
+    dtype = op.outputs[0].dtype.as_numpy_dtype
+    return lambda x, axis: x.argmax(int(axis)).astype(dtype, copy=False)
+
+
+def _reshape(op: tf.Operation) -> Kernel:
+    shape = tuple(op.outputs[0].shape)
+    return lambda x, _: x.reshape(shape)
+
+
+_ALIASES = ("Identity", "ReadVariableOp")
+_KERNELS: dict[str, Callable[[tf.Operation], Kernel]] = {
+    "AddV2": lambda _: np.add,
+    "ArgMax": _argmax,
+    "BiasAdd": lambda _: np.add,
+    "Cast": _cast,
+    "MatMul": _matmul,
+    "Max": _reduction(np.max),
+    "Mean": _reduction(np.mean),
+    "Mul": lambda _: np.multiply,
+    "RealDiv": lambda _: np.divide,
+    "Relu": lambda _: lambda x: np.maximum(x, 0),
+    "Reshape": _reshape,
+    "SelectV2": lambda _: np.where,
+    "Sub": lambda _: np.subtract,
+    "Tanh": lambda _: np.tanh,
+}
+
+
+class NumpyGraph:
+    """Takes the function's arguments, then the values of what it captured."""
+
+    def __init__(self, graph: Any, operations: Sequence[tf.Operation]) -> None:
+        places = {tensor.op: place for place, tensor in enumerate(graph.inputs)}
+        self._constants: list[Any] = []
+        for op in operations:
+            if op.type == "Const":
+                places[op] = len(places)
+                self._constants.append(np.asarray(tf.make_ndarray(op.get_attr("value"))))
+        first, self._steps = len(places), []
+        for op in operations:
+            sources = [places[tensor.op] for tensor in op.inputs]
+            if op.type in _ALIASES:
+                places[op] = sources[0]
+            elif op.type in _KERNELS:
+                self._steps.append((_KERNELS[op.type](op), sources))
+                places[op] = first + len(self._steps) - 1
+        self._results = [places[tensor.op] for tensor in graph.outputs]
+
+    def __call__(self, inputs: list[Any]) -> list[Any]:
+        values = inputs + self._constants
+        with np.errstate(all="ignore"):  # As in TensorFlow: the callers report a NaN.
+            for kernel, sources in self._steps:
+                values.append(kernel(*[values[place] for place in sources]))
+        return [values[place].copy() for place in self._results]
+
+
+def translate(graph: Any) -> NumpyGraph | None:
+    """None where the graph changes state, is large, or has an operation without a kernel here."""
+    if any(op._is_stateful and op.type != "ReadVariableOp" for op in graph.get_operations()):
+        return None
+    needed = {tensor.op for tensor in graph.outputs}
+    for op in reversed(graph.get_operations()):  # Each follows the ones that it reads.
+        if op in needed:
+            needed.update(tensor.op for tensor in op.inputs)
+    operations = [op for op in graph.get_operations() if op in needed]
+    if not all(_is_served(op) for op in operations):
+        return None
+    products = [op for op in operations if op.type == "MatMul"]
+    work = sum(math.prod([*op.inputs[0].shape, op.outputs[0].shape[1]]) for op in products)
+    return NumpyGraph(graph, operations) if work <= _MAX_MULTIPLICATIONS else None
+
+
+def _is_served(op: tf.Operation) -> bool:
+    if op.type not in (*_KERNELS, *_ALIASES, "Const", "Placeholder"):
+        return False
+    result = op.outputs[0]
+    # NumPy's mean of integers is a float, and it has no bfloat16.
+    dtypes = [tf.float32] if op.type == "Mean" else [tf.float32, tf.int32, tf.int64, tf.bool]
+    return result.shape.is_fully_defined() and result.dtype in [*dtypes, tf.resource]

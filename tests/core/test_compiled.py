@@ -1,0 +1,99 @@
+from unittest import mock
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from dopa_ext.core import numpy_graph
+from dopa_ext.core.backend import tf
+from dopa_ext.core.compiled import Compiled
+from tests.support import build, fix_outputs, play, tiny
+from tests.tasks import Spaces
+
+X = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
+FUNCTIONS = {
+    "layer": lambda x, w: tf.nn.relu(tf.nn.bias_add(x @ w, X[0])),
+    "transposed": lambda x, w: tf.matmul(tf.matmul(x, w, transpose_b=True), x, transpose_a=True),
+    "arithmetic": lambda x, w: tf.tanh((x @ w - x) * 0.5 + x / 3),
+    "mean": lambda x, w: tf.reduce_mean(x @ w, axis=-1, keepdims=True),
+    "mean of one": lambda x, w: tf.reduce_mean(tf.reshape(x @ w, [-1, 4, 1]), axis=-1),
+    "max": lambda x, w: tf.reduce_max(x @ w, axis=[0, 1]),
+    "choice": lambda x, w: tf.argmax(tf.where(tf.constant(X > 0), x @ w, -1e30), 1, tf.int32),
+    "cast": lambda x, w: tf.cast(x @ w, tf.int64),
+}
+
+
+@pytest.fixture
+def numpy_calls():
+    graph = numpy_graph.NumpyGraph
+    with mock.patch.object(graph, "__call__", autospec=True, side_effect=graph.__call__) as calls:
+        yield calls
+
+
+def compiled(function):
+    return Compiled(function, lambda shapes: False)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_numpy_gives_what_tensorflow_does(name, numpy_calls):
+    kernel = tf.Variable(np.arange(16, dtype=np.float32).reshape(4, 4) % 5 - 2)
+    result = compiled(lambda x: FUNCTIONS[name](x, kernel))(X)
+    assert numpy_calls.call_count == 1
+    expected = FUNCTIONS[name](tf.constant(X), kernel).numpy()
+    np.testing.assert_allclose(result, expected, atol=1e-5, strict=True)
+
+
+def test_tensorflow_keeps_what_writes_is_large_or_is_unknown(numpy_calls):
+    total, large = tf.Variable(0.0), tf.Variable(tf.ones([4, 30_000]))
+
+    def counting(x):
+        total.assign_add(1)
+        return x
+
+    count = compiled(counting)
+    count(X), count(X)
+    assert total.numpy() == 2
+    assert compiled(lambda x: x @ large)(X)[:, 0] == pytest.approx(X.sum(axis=1), abs=1e-6)
+    assert compiled(lambda x: tf.sin(x * total))(X) == pytest.approx(np.sin(2 * X), abs=1e-6)
+    assert numpy_calls.call_count == 0
+
+
+def test_a_call_sees_the_newest_weights_and_returns_its_own_copy():
+    weight = tf.Variable([1.0])
+    read = compiled(lambda x: weight.read_value())
+    read(X)[0] = 7
+    assert weight.numpy() == 1
+    weight.assign([2.0])
+    assert read(X) == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_overflow_is_silent():
+    weight = tf.Variable(1e38)
+    assert np.isinf(compiled(lambda x: x * weight * weight)(X)).all()
+
+
+@pytest.mark.usefixtures("without_xla")
+def test_training_acts_in_numpy_with_the_weights_of_the_last_update(numpy_calls):
+    box = spaces.Box(-1, 1, (2,), np.float32)
+    exact = ["DDPGAgent.exploration_noise = 0", "DDPGAgent.update_period = 3"]
+    runner = build(*tiny("ddpg", None), *exact, create_environment_fn=lambda: Spaces(None, box))
+    play(runner, 50)
+    actions = set()
+    for _ in range(20):
+        expected = runner.agent.model(runner.training.env.observation).numpy()
+        assert play(runner, 1)[0].action == pytest.approx(expected, abs=1e-6)
+        actions.add(expected.tobytes())
+    assert numpy_calls.call_count == 20
+    assert len(actions) > 2
+
+
+@pytest.mark.parametrize("event", ["save", "restore"])
+def test_training_reads_the_weights_anew_at_a_checkpoint(event):
+    greedy = ["DQNAgent.epsilon_start = 0", "DQNAgent.epsilon_train = 0", "Constant.actions = 2"]
+    runner = build(*tiny("dqn", "Constant"), *greedy)
+    state = runner.agent.get_state()
+    for action in (0, 1):
+        fix_outputs(runner.agent.model.head.advantage, np.eye(2)[action])
+        runner.agent.get_state() if event == "save" else runner.agent.set_state(state)
+        assert play(runner, 1)[0].action == action
