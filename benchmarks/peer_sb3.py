@@ -27,6 +27,9 @@ def model_of(case: str):
         small = {"net_arch": [64, 64]}
         sizes = {"batch_size": 64, "buffer_size": 50_000, "target_update_interval": 100}
         return DQN("MlpPolicy", "CartPole-v1", 1e-3, policy_kwargs=small, **sizes, **DQN_SETTINGS)
+    if case == "dqn_pong":
+        sizes = {"batch_size": 32, "buffer_size": 20_000, "target_update_interval": 8000}
+        return DQN("CnnPolicy", pong(1), **sizes, **DQN_SETTINGS)
     if case == "td3_hopper":
         noise = NormalActionNoise(np.zeros(3), np.full(3, 0.1))
         sizes = {"batch_size": 256, "policy_kwargs": {"net_arch": [256, 256]}}

@@ -55,6 +55,7 @@ def replaying(files: str, steps: int, *bindings: str) -> Ours:
     return Ours(files, steps, (start, *greedy, *bindings), warm_up)
 
 
+SIXTEEN = ("Runner.num_envs = 16", "ACKTRAgent.rollout_steps = 320")
 ACKTR_TORSO = ("NatureCNN.convolutions = [(32, 8, 4), (64, 4, 2), (32, 3, 1)]",)
 CARTPOLE = ["update_horizon = 1", "double_dqn = False", "target_update_period = 100"]
 CARTPOLE = [f"DQNAgent.{binding}" for binding in [*CARTPOLE, "epsilon_train = 0.01"]]
@@ -67,11 +68,13 @@ SUBJECTS: dict[str, Ours | Peer] = {
     "dqn cartpole": replaying("dqn/cartpole", 12_000, *CARTPOLE),
     "td3": replaying("td3/mujoco", 1500),
     # Ten updates are cold, and the next ten include one inversion.
-    "acktr": Ours("acktr/atari", 3200, ("Runner.num_envs = 16", "ACKTRAgent.rollout_steps = 320")),
+    "acktr": Ours("acktr/atari", 3200, SIXTEEN),
+    "acktr with a worker": Ours("acktr/atari", 3200, (*SIXTEEN, "Runner.num_workers = 1")),
     "a2c on its torso": Ours("a2c/atari", 3200, ACKTR_TORSO),
     "Dopamine DQN": Peer("dopamine", "dqn_pong"),
     "Dopamine Rainbow": Peer("dopamine", "rainbow_pong"),
     "Dopamine IQN": Peer("dopamine", "iqn_pong"),
+    "SB3 DQN": Peer("sb3", "dqn_pong"),
     "SB3 DQN CartPole": Peer("sb3", "dqn_cartpole"),
     "SB3 TD3": Peer("sb3", "td3_hopper"),
     "SB3 A2C": Peer("sb3", "a2c_pong"),
@@ -79,12 +82,14 @@ SUBJECTS: dict[str, Ours | Peer] = {
 CASES = {
     "dqn_pong": ("dqn", "Dopamine DQN"),
     "dqn_pong_fast": ("fast dqn", "Dopamine DQN"),
+    "dqn_pong_fast_sb3": ("fast dqn", "SB3 DQN"),
     "rainbow_pong": ("rainbow", "Dopamine Rainbow"),
     "iqn_pong": ("iqn", "Dopamine IQN"),
     "fqf_pong": ("fqf", "iqn"),
     "dqn_cartpole": ("dqn cartpole", "SB3 DQN CartPole"),
     "td3_hopper": ("td3", "SB3 TD3"),
     "a2c_pong": ("acktr", "SB3 A2C"),
+    "a2c_pong_worker": ("acktr with a worker", "SB3 A2C"),
     "acktr_cost": ("acktr", "a2c on its torso"),
 }
 
@@ -96,6 +101,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=6, help="For each sample of a peer.")
     arguments = parser.parse_args()
     cases = {name: CASES[name] for name in arguments.cases or CASES}
+    # In this order each subject runs next to the one that it is compared with.
     samples: dict[str, list[float]] = {name: [] for pair in cases.values() for name in pair}
     for _ in range(arguments.rounds):
         for name, own in samples.items():

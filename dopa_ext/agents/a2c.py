@@ -38,6 +38,7 @@ class A2CAgent(PolicyGradientAgent):
     def measure_kl(self, samples: Samples) -> tf.Tensor:
         """From the policy that acted to the one now."""
         stride = _KL_STRIDE_ON_PICTURES if "picture_0" in samples.inputs else 1
-        now = self.model({name: part[::stride] for name, part in samples.inputs.items()}).policy
-        before = self.distribution(samples.steps["policy"][::stride])
+        rows = tf.range(0, samples.steps["policy"].shape[0], stride)  # A slice copies byte by byte.
+        now = self.model({name: tf.gather(x, rows) for name, x in samples.inputs.items()}).policy
+        before = self.distribution(tf.gather(samples.steps["policy"], rows))
         return tf.reduce_mean(before.divergence(self.distribution(now)))

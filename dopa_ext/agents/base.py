@@ -112,8 +112,10 @@ class Agent(Hyperparameters):
         return Learner(variables, rule, self.max_grad_norm, self.duration(rule.decay_steps))
 
     def compile(self, function: Callable[..., Any]) -> Compiled:
-        on_gpu = any("GPU" in weight.device for weight in self.weights.variables.values())
-        return Compiled(function, lambda shapes: on_gpu or self.wants_xla(shapes))
+        return Compiled(function, lambda shapes: self.on_gpu() or self.wants_xla(shapes))
+
+    def on_gpu(self) -> bool:
+        return any("GPU" in weight.device for weight in self.weights.variables.values())
 
     def compile_with_noise(self, function: Callable[..., Any], stream: str) -> Compiled:
         """The result takes one more argument: a counter, which picks the function's draws."""

@@ -9,11 +9,13 @@ from dopa_ext.agents.on_policy import OnPolicyAgent, Samples
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.agents.spaces import check_joint_actions, random_actions
 from dopa_ext.core.backend import keras, tf
+from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Natural, Positive, Proportion
 from dopa_ext.core.schedules import linear
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.td import only_legal, take, td_loss
 from dopa_ext.networks.builder import Builder, InitializerName
+from dopa_ext.networks.normalizer import Centered
 from dopa_ext.networks.torso import Observation
 from dopa_ext.networks.value import QNetwork
 
@@ -28,12 +30,21 @@ class PQNAgent(OnPolicyAgent):
     epsilon_train: Proportion = 0.01
     epsilon_eval: Proportion = 0.001
     epsilon_decay_period: Natural = 1_000_000
+    dueling: bool = False
+    center_pictures: bool = False  # Subtracts each pixel's running mean.
 
     evaluation_parameters: ClassVar[tuple[str, ...]] = ("epsilon_eval",)
 
     def create_network(self, builder: Builder) -> keras.Layer:
         check_joint_actions(self)
-        return QNetwork(dataclasses.replace(builder, layer_norm=True), self.actions.count, 1, False)
+        builder = dataclasses.replace(builder, layer_norm=True)
+        network = QNetwork(builder, self.actions.count, 1, self.dueling)
+        if not self.center_pictures:
+            return network
+        pictures = {name: part for name, part in self.inputs.items() if len(part.shape) == 3}
+        if not pictures:
+            raise ConfigError("center_pictures needs an environment with pictures. Bind False.")
+        return Centered(network, pictures)
 
     def build(self) -> None:
         super().build()
@@ -73,6 +84,8 @@ class PQNAgent(OnPolicyAgent):
         for samples in self.minibatches(rollout, self.num_epochs, self.minibatch_size):
             self.begin_update()
             self.report(self._learn(samples))
+        if self.center_pictures:  # Only now, so that learning sees the inputs as acting did.
+            self.model.update({name: rollout[name][-1] for name in self.inputs})
 
     def learn(self, samples: Samples) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:

@@ -1,8 +1,12 @@
 """Running means and variances, kept as weights so that they belong to the saved policy."""
 
+import math
+
 import numpy as np
 
 from dopa_ext.core.backend import keras, tf
+from dopa_ext.core.specs import Arrays, PartSpec
+from dopa_ext.networks.layers import Composite
 
 LIMIT = 10.0  # On normalised observations and rewards.
 _EPSILON = 1e-8
@@ -33,3 +37,25 @@ class Normalizer(keras.Layer):
         self.variance.assign((1 - share) * old + share * values.var(axis=0))
         self.mean.assign(self.mean.numpy() + share * shift)
         self.count.assign(total)
+
+
+class Centered(Composite):
+    """A network that sees each pixel less its running mean, so a still background is zero."""
+
+    def __init__(self, network: keras.Layer, pictures: dict[str, PartSpec]) -> None:
+        super().__init__()
+        self.network = network
+        self.statistics = {
+            name: Normalizer(math.prod(part.shape), name) for name, part in pictures.items()
+        }
+
+    def call(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+        centered = {
+            name: tf.cast(inputs[name], tf.float32) - tf.reshape(own.mean, inputs[name].shape[1:])
+            for name, own in self.statistics.items()
+        }
+        return self.network({**inputs, **centered})
+
+    def update(self, inputs: Arrays) -> None:
+        for name, own in self.statistics.items():
+            own.update(inputs[name])

@@ -8,6 +8,7 @@ from dopa_ext.core.backend import tf
 from dopa_ext.networks.layers import Affine, Constant, Conv
 
 _LEAST_EIGENVALUE = 1e-6
+_LARGEST_SOLVE = 256
 
 
 class Block:
@@ -36,12 +37,10 @@ class Block:
             window, strides = [1, *layer.window, 1], [1, layer.stride, layer.stride, 1]
             inputs = tf.image.extract_patches(inputs, window, strides, [1] * 4, layer.padding)
         x = tf.cast(tf.reshape(inputs, [-1, inputs.shape[-1]]), tf.float32)
-        x = tf.pad(x, [[0, 0], [0, 1]], constant_values=1.0)
-        if isinstance(layer, Constant):
-            x = x[:, -1:]
+        a = tf.ones([1, 1]) if isinstance(layer, Constant) else _second_moment_with_ones(x)
         d = tf.cast(tf.reshape(gradients, [-1, layer.units]), tf.float32)
         # A is a mean over samples and positions; G a mean over samples, but a sum over positions.
-        return [tf.matmul(x, x, True) / x.shape[0], tf.matmul(d, d, True) / samples]
+        return [a, tf.matmul(d, d, True) / samples]
 
     def decompose(self) -> None:
         """Runs eagerly."""
@@ -70,15 +69,33 @@ class Block:
         return [tf.reshape(piece, weight.shape) for piece, weight in pieces]
 
 
+def _second_moment_with_ones(x: tf.Tensor) -> tf.Tensor:
+    """The mean of [x, 1]' [x, 1] over rows, without the copy that would append the ones."""
+    mean = tf.reduce_mean(x, axis=0)
+    top = tf.concat([tf.matmul(x, x, True) / x.shape[0], mean[:, None]], axis=1)
+    return tf.concat([top, tf.concat([mean, [1.0]], axis=0)[None]], axis=0)
+
+
 def _damped_inverse(factor: tf.Variable, damping: float) -> tf.Tensor:
     identity = tf.eye(factor.shape[0])
     # Where rounding leaves the matrix indefinite, Cholesky gives NaN: then damp it more.
     for boost in range(40):
-        root = tf.linalg.cholesky(factor + damping * 10.0**boost * identity)
-        if tf.reduce_all(tf.math.is_finite(tf.linalg.diag_part(root))):
+        half = _inverse_root(factor + damping * 10.0**boost * identity)
+        if tf.reduce_all(tf.math.is_finite(tf.linalg.diag_part(half))):
             break
-    half = tf.linalg.triangular_solve(root, identity)
     return tf.matmul(half, half, transpose_a=True)
+
+
+def _inverse_root(matrix: tf.Tensor) -> tf.Tensor:
+    """The inverse of its Cholesky factor. By blocks, since products are much the faster."""
+    size, k = matrix.shape[0], matrix.shape[0] // 2
+    if size <= _LARGEST_SOLVE:
+        return tf.linalg.triangular_solve(tf.linalg.cholesky(matrix), tf.eye(size))
+    first = _inverse_root(matrix[:k, :k])
+    below = tf.matmul(matrix[k:, :k], first, transpose_b=True)
+    second = _inverse_root(matrix[k:, k:] - tf.matmul(below, below, transpose_b=True))
+    top = tf.pad(first, [[0, 0], [0, size - k]])
+    return tf.concat([top, tf.concat([-second @ below @ first, second], axis=1)], axis=0)
 
 
 def _zeros(*shape: int) -> tf.Variable:

@@ -2,9 +2,21 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
+import dopa_ext
 from dopa_ext.networks.layers import LayerNorm
-from tests.support import build, fix_outputs, play, tiny
+from tests.support import (
+    assert_same_run,
+    build,
+    fix_outputs,
+    play,
+    refusal,
+    tiny,
+    train,
+    train_until_stopped,
+)
+from tests.tasks import Spaces
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
@@ -30,3 +42,31 @@ def test_layer_norm_spans_height_width_and_channels():
 def test_every_hidden_layer_is_normalised():
     names = build(*tiny("pqn")).agent.weights.get_state()
     assert {name for name in names if "scale" in name} == {f"dense_{i}_norm/scale" for i in (0, 1)}
+
+
+CENTERED = [*tiny("pqn", None), "PQNAgent.center_pictures = True", "PQNAgent.dueling = True"]
+PICTURES = {"create_environment_fn": lambda: Spaces(spaces.Box(0, 255, (8, 8, 1), np.uint8))}
+
+
+def test_centering_subtracts_the_mean_of_each_rollouts_last_pictures():
+    runner = build(*CENTERED, "Runner.num_envs = 4", **PICTURES)
+    seen = np.array([step.observation["picture_0"] for step in play(runner, 25)])
+    mean = seen[[9, 19]].mean(axis=(0, 1), dtype=np.float32)
+    model = runner.agent.model
+    expected = model.network({"picture_0": seen[-1] - mean}).numpy()
+    assert model({"picture_0": seen[-1]}).numpy() == pytest.approx(expected, abs=1e-5)
+    assert model.network.head.value is not None
+
+
+def test_the_mean_picture_belongs_to_the_checkpoint_and_the_policy(tmp_path):
+    agent = train(tmp_path / "whole", *CENTERED, **PICTURES).agent
+    train_until_stopped(tmp_path / "stopped", *CENTERED, calls=100, **PICTURES)
+    train(tmp_path / "stopped", *CENTERED, **PICTURES)
+    assert_same_run(tmp_path / "whole", tmp_path / "stopped")
+    picture = np.full((8, 8, 1), 200, np.uint8)
+    expected = agent.action_values({"picture_0": picture[None]})[0].numpy()
+    assert dopa_ext.load_policy(tmp_path / "whole").q_values(picture) == pytest.approx(expected)
+
+
+def test_centering_without_pictures_is_refused():
+    assert "needs an environment with pictures" in refusal(*CENTERED)

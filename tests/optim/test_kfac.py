@@ -172,3 +172,18 @@ def layer_norm_network():
 def test_a_layer_that_kfac_cannot_serve_is_refused():
     message = refusal(*tiny("acktr"), "Agent.network = @layer_norm_network")
     assert "K-FAC cannot train the weights 'own_0/gamma'" in message
+
+
+def test_a_large_factors_inverse_is_numpys():
+    rows = np.random.default_rng(0).normal(size=(100, 601))  # Of low rank, and an odd size.
+    factor = rows.T @ rows / 100
+    inverse = _damped_inverse(tf.constant(factor, tf.float32), 0.1)
+    np.testing.assert_allclose(inverse, np.linalg.inv(factor + 0.1 * np.eye(601)), atol=1e-3)
+
+
+@pytest.mark.parametrize("place", [0, 599])
+def test_a_large_indefinite_factor_is_damped_more(place):
+    diagonal = np.ones(600, np.float32)
+    diagonal[place] = -0.5
+    inverse = _damped_inverse(tf.constant(np.diag(diagonal)), 0.1)
+    np.testing.assert_allclose(inverse, np.diag(1 / (diagonal + 1)), atol=1e-6)
