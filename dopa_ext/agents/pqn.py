@@ -15,7 +15,7 @@ from dopa_ext.core.schedules import linear
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.td import only_legal, take, td_loss
 from dopa_ext.networks.builder import Builder, InitializerName
-from dopa_ext.networks.normalizer import Centered
+from dopa_ext.networks.normalizer import NormalizedPictures
 from dopa_ext.networks.torso import Observation
 from dopa_ext.networks.value import QNetwork
 
@@ -31,7 +31,7 @@ class PQNAgent(OnPolicyAgent):
     epsilon_eval: Proportion = 0.001
     epsilon_decay_period: Natural = 1_000_000
     dueling: bool = False
-    center_pictures: bool = False  # Subtracts each pixel's running mean.
+    normalize_pictures: bool = False  # By each pixel's running mean and deviation.
 
     evaluation_parameters: ClassVar[tuple[str, ...]] = ("epsilon_eval",)
 
@@ -39,12 +39,14 @@ class PQNAgent(OnPolicyAgent):
         check_joint_actions(self)
         builder = dataclasses.replace(builder, layer_norm=True)
         network = QNetwork(builder, self.actions.count, 1, self.dueling)
-        if not self.center_pictures:
+        if not self.normalize_pictures:
             return network
         pictures = {name: part for name, part in self.inputs.items() if len(part.shape) == 3}
         if not pictures:
-            raise ConfigError("center_pictures needs an environment with pictures. Bind False.")
-        return Centered(network, pictures)
+            raise ConfigError(
+                "normalize_pictures needs an environment with pictures. Bind it to False."
+            )
+        return NormalizedPictures(network, pictures)
 
     def build(self) -> None:
         super().build()
@@ -84,7 +86,7 @@ class PQNAgent(OnPolicyAgent):
         for samples in self.minibatches(rollout, self.num_epochs, self.minibatch_size):
             self.begin_update()
             self.report(self._learn(samples))
-        if self.center_pictures:  # Only now, so that learning sees the inputs as acting did.
+        if self.normalize_pictures:  # Only now, so that learning sees the inputs as acting did.
             self.model.update({name: rollout[name][-1] for name in self.inputs})
 
     def learn(self, samples: Samples) -> dict[str, tf.Tensor]:

@@ -10,6 +10,8 @@ from dopa_ext.networks.layers import Composite
 
 LIMIT = 10.0  # On normalised observations and rewards.
 _EPSILON = 1e-8
+# As shares of white: the least deviation that a pixel is divided by, and the result's deviation.
+_PIXEL_FLOOR, _PIXEL_SPREAD = 0.025, 0.125
 
 
 class Normalizer(keras.Layer):
@@ -39,23 +41,30 @@ class Normalizer(keras.Layer):
         self.count.assign(total)
 
 
-class Centered(Composite):
-    """A network that sees each pixel less its running mean, so a still background is zero."""
+class NormalizedPictures(Composite):
+    """A network that sees each pixel less its running mean, over its running deviation.
+
+    A still background becomes zero, and what is seldom in one place, such as a ball, stands out.
+    """
 
     def __init__(self, network: keras.Layer, pictures: dict[str, PartSpec]) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._pictures = network, pictures
         self.statistics = {
             name: Normalizer(math.prod(part.shape), name) for name, part in pictures.items()
         }
 
     def call(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
-        centered = {
-            name: tf.cast(inputs[name], tf.float32) - tf.reshape(own.mean, inputs[name].shape[1:])
-            for name, own in self.statistics.items()
-        }
-        return self.network({**inputs, **centered})
+        normalized = {name: self._normalize(name, inputs[name]) for name in self._pictures}
+        return self.network({**inputs, **normalized})
 
     def update(self, inputs: Arrays) -> None:
         for name, own in self.statistics.items():
             own.update(inputs[name])
+
+    def _normalize(self, name: str, pictures: tf.Tensor) -> tf.Tensor:
+        own, part = self.statistics[name], self._pictures[name]
+        white = 1 / part.scale  # The network applies the scale itself.
+        gain = _PIXEL_SPREAD * white * tf.math.rsqrt(own.variance + (_PIXEL_FLOOR * white) ** 2)
+        centered = tf.cast(pictures, tf.float32) - tf.reshape(own.mean, part.shape)
+        return centered * tf.reshape(gain, part.shape)

@@ -44,29 +44,32 @@ def test_every_hidden_layer_is_normalised():
     assert {name for name in names if "scale" in name} == {f"dense_{i}_norm/scale" for i in (0, 1)}
 
 
-CENTERED = [*tiny("pqn", None), "PQNAgent.center_pictures = True", "PQNAgent.dueling = True"]
+NORMALIZED = [*tiny("pqn", None), "PQNAgent.normalize_pictures = True", "PQNAgent.dueling = True"]
 PICTURES = {"create_environment_fn": lambda: Spaces(spaces.Box(0, 255, (8, 8, 1), np.uint8))}
 
 
-def test_centering_subtracts_the_mean_of_each_rollouts_last_pictures():
-    runner = build(*CENTERED, "Runner.num_envs = 4", **PICTURES)
+def test_pictures_are_normalised_by_each_rollouts_last_ones():
+    runner = build(*NORMALIZED, "Runner.num_envs = 4", **PICTURES)
     seen = np.array([step.observation["picture_0"] for step in play(runner, 25)])
-    mean = seen[[9, 19]].mean(axis=(0, 1), dtype=np.float32)
+    last = seen[[9, 19]] / 255
+    scores = (seen[-1] / 255 - last.mean(axis=(0, 1))) / np.hypot(last.std(axis=(0, 1)), 0.025)
     model = runner.agent.model
-    expected = model.network({"picture_0": seen[-1] - mean}).numpy()
+    expected = model.network({"picture_0": np.float32(255 * scores / 8)}).numpy()
     assert model({"picture_0": seen[-1]}).numpy() == pytest.approx(expected, abs=1e-5)
     assert model.network.head.value is not None
 
 
-def test_the_mean_picture_belongs_to_the_checkpoint_and_the_policy(tmp_path):
-    agent = train(tmp_path / "whole", *CENTERED, **PICTURES).agent
-    train_until_stopped(tmp_path / "stopped", *CENTERED, calls=100, **PICTURES)
-    train(tmp_path / "stopped", *CENTERED, **PICTURES)
+def test_the_pictures_statistics_belong_to_the_checkpoint_and_the_policy(tmp_path):
+    agent = train(tmp_path / "whole", *NORMALIZED, **PICTURES).agent
+    train_until_stopped(tmp_path / "stopped", *NORMALIZED, calls=100, **PICTURES)
+    train(tmp_path / "stopped", *NORMALIZED, **PICTURES)
     assert_same_run(tmp_path / "whole", tmp_path / "stopped")
     picture = np.full((8, 8, 1), 200, np.uint8)
     expected = agent.action_values({"picture_0": picture[None]})[0].numpy()
-    assert dopa_ext.load_policy(tmp_path / "whole").q_values(picture) == pytest.approx(expected)
+    assert dopa_ext.load_policy(tmp_path / "whole").q_values(picture) == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
-def test_centering_without_pictures_is_refused():
-    assert "needs an environment with pictures" in refusal(*CENTERED)
+def test_normalising_without_pictures_is_refused():
+    assert "needs an environment with pictures" in refusal(*NORMALIZED)

@@ -8,7 +8,8 @@ SHIPPED = [str(p.relative_to(ROOT)) for p in sorted(ROOT.glob("configs/*/*.gin")
 
 @pytest.mark.parametrize("name", [name for name in SHIPPED if "/common/" not in name])
 def test_every_shipped_file_builds_without_a_notice(name, caplog):
-    report = build("Runner.num_envs = 1", "Runner.evaluation_steps = 0", files=[name]).dry_run()
+    one_environment = ["num_envs = 1", "num_workers = 0", "evaluation_steps = 0"]
+    report = build(*(f"Runner.{b}" for b in one_environment), files=[name]).dry_run()
     assert report["agent"] == name.split("/")[1]
     assert caplog.messages == []
 
