@@ -19,7 +19,9 @@ install_project() {
   fi
   if ! cmp -s "$ROOT/setup.py" "$stamp"; then
     echo "Installing into $VENV. The first time, this takes a few minutes." >&2
-    (cd "$ROOT" && "$VENV/bin/python" -m pip install --quiet --editable ".${extra:+[$extra]}" >&2)
+    # pip would compile on one core. Some packages hold files that are not meant to compile.
+    (cd "$ROOT" && "$VENV/bin/python" -m pip install -q --no-compile -e ".${extra:+[$extra]}" >&2)
+    "$VENV/bin/python" -W ignore -m compileall -qq -j 0 -x '/tests?/' "$VENV/lib" || true
     cp "$ROOT/setup.py" "$stamp"
   fi
 }

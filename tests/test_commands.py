@@ -27,6 +27,10 @@ DOMAINS = {
         "NatureCNN.hidden_sizes = [32]",
     ],
 }
+STOPS = {
+    "cartpole": [(signal.SIGTERM, 143), (signal.SIGKILL, -9), (signal.SIGINT, 130)],
+    "atari": [(signal.SIGTERM, 143)],  # Each start takes ten seconds.
+}
 # Dies in the middle of its third save, as in a power cut.
 DIES_WHILE_SAVING = """
 import os, runpy
@@ -61,7 +65,7 @@ def test_killed_and_restarted_runs_equal_an_undisturbed_one(domain, tmp_path):
     python, _, _, *flags = line("killed")
     with start([python, "-c", DIES_WHILE_SAVING, *flags]) as process:
         assert process.wait() == -signal.SIGKILL
-    for number, status in [(signal.SIGTERM, 143), (signal.SIGKILL, -9), (signal.SIGINT, 130)]:
+    for number, status in STOPS[domain]:
         with start(line("killed")) as process:
             assert any(text.startswith("Resuming") for text in process.stderr)
             time.sleep(0.13)
