@@ -13,28 +13,31 @@ from dopa_ext.core.state import Segment, State
 
 _TREE, _ARRAY, _SEGMENT = "tree", "$array", "$segment"
 
+OnSegment = Callable[[Segment], None]
 
-def encode(state: State, on_segment: Callable[[Segment], None] | None = None) -> bytes:
+
+def encode(state: State, on_segment: OnSegment | None = None) -> bytes:
     """The entry 'tree' is JSON, in which {"$array": name} stands for another entry."""
     arrays: dict[str, Any] = {}
-
-    def skeleton(node: Any) -> Any:
-        if isinstance(node, Segment) and on_segment is not None:
-            on_segment(node)
-            return {_SEGMENT: node.key}
-        if isinstance(node, np.ndarray):
-            arrays[name := str(len(arrays))] = node
-            return {_ARRAY: name}
-        if isinstance(node, dict):
-            return {key: skeleton(child) for key, child in node.items()}
-        if isinstance(node, list | tuple):
-            return [skeleton(child) for child in node]
-        return node.item() if isinstance(node, np.generic) else node
-
-    tree = np.frombuffer(json.dumps(skeleton(state)).encode(), np.uint8)
+    tree = np.frombuffer(json.dumps(_skeleton(state, arrays, on_segment)).encode(), np.uint8)
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **{_TREE: tree}, **arrays)
     return buffer.getvalue()
+
+
+def _skeleton(node: Any, arrays: dict[str, Any], on_segment: OnSegment | None) -> Any:
+    """Not a closure: a recursive one is a cycle, which would keep `arrays` long after the save."""
+    if isinstance(node, Segment) and on_segment is not None:
+        on_segment(node)
+        return {_SEGMENT: node.key}
+    if isinstance(node, np.ndarray):
+        arrays[name := str(len(arrays))] = node
+        return {_ARRAY: name}
+    if isinstance(node, dict):
+        return {key: _skeleton(child, arrays, on_segment) for key, child in node.items()}
+    if isinstance(node, list | tuple):
+        return [_skeleton(child, arrays, on_segment) for child in node]
+    return node.item() if isinstance(node, np.generic) else node
 
 
 def decode(data: bytes, segment: Callable[[str], Segment] | None = None) -> State:

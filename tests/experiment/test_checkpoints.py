@@ -1,6 +1,8 @@
 import errno
+import gc
 import json
 import shutil
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -10,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import dopa_ext
 from dopa_ext import ConfigError, RunError
 from dopa_ext.experiment import state_files
+from dopa_ext.experiment.checkpoints import Checkpoints
 from dopa_ext.experiment.run_folder import RunFolder
 from dopa_ext.replay import storage
 from tests import support
@@ -174,3 +177,15 @@ def test_the_best_policy_outlives_its_checkpoint(tmp_path):
     train(tmp_path, *RUN, "Runner.num_iterations = 4")
     np.testing.assert_equal(dopa_ext.load_policy(tmp_path, "best").weights, first)
     assert not np.array_equal(support.weights(tmp_path)["output/bias"], first["output/bias"])
+
+
+def test_a_save_frees_its_copies_without_waiting_for_the_collector(tmp_path):
+    policy = {"config": "", "weights": {"kernel": np.zeros(3)}}
+    kernel = weakref.ref(policy["weights"]["kernel"])
+    gc.disable()
+    try:
+        Checkpoints(tmp_path).save(policy, {}, is_best=False)
+        del policy
+        assert kernel() is None
+    finally:
+        gc.enable()
