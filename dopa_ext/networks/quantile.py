@@ -7,7 +7,7 @@ from dopa_ext.core.backend import tf
 from dopa_ext.losses.fractions import Fractions, propose
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Affine, Composite, Dense, Link
-from dopa_ext.networks.sparsity import live_units, skipping_pays, with_inputs, with_units
+from dopa_ext.networks.sparsity import Layer, live_units, skipping_pays, with_inputs, with_units
 from dopa_ext.networks.torso import Observation, Torso
 from dopa_ext.networks.value import ValueHead
 
@@ -35,11 +35,12 @@ class ImplicitQuantileNetwork(Composite):
         count = levels.shape[1]
         frequencies = math.pi * tf.range(1, self._cosines + 1, dtype=tf.float32)
         cosines = tf.cos(tf.reshape(levels, [-1, 1]) * frequencies)
-        embedding, hidden = self.embedding, self.hidden
+        embedding: Layer = self.embedding
+        hidden: Layer = self.hidden
         if self._skips_silent_features():
             live = live_units(features)
             features = tf.gather(features, live, axis=1)
-            embedding, hidden = with_units(embedding, live), with_inputs(hidden, live)
+            embedding, hidden = with_units(self.embedding, live), with_inputs(self.hidden, live)
         gates, width = embedding(cosines), features.shape[1] or tf.shape(features)[1]
         gated = tf.reshape(gates, [-1, count, width]) * tf.cast(features, gates.dtype)[:, None]
         outputs = self.head(hidden(tf.reshape(gated, [-1, width])))
