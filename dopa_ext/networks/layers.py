@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from dopa_ext.core.backend import keras, tf
 from dopa_ext.networks import noise
+from dopa_ext.networks.products import product
 
 Activation = Literal["relu", "tanh", "elu"]
 Initializer = Callable[[int], keras.Initializer]  # From a seed: one instance repeats its values.
@@ -108,7 +109,7 @@ class Dense(Affine):
     """Takes [rows, inputs]: with exactly two axes TensorFlow fuses product, bias and ReLU."""
 
     def transform(self, inputs: tf.Tensor) -> tf.Tensor:
-        return tf.nn.bias_add(tf.matmul(inputs, self.kernel), self.bias)
+        return tf.nn.bias_add(product(inputs, self.kernel), self.bias)
 
 
 class NoisyDense(Dense):
@@ -135,7 +136,7 @@ class NoisyDense(Dense):
         draws = tf.cast(noise.normal([sum(self.kernel_shape)]), inputs.dtype)
         before, after = tf.split(tf.sign(draws) * tf.sqrt(tf.abs(draws)), self.kernel_shape)
         # Equal to inputs @ (sigma * outer(before, after)), without making that matrix.
-        return mean + (tf.matmul(inputs * before, self.kernel_sigma) + self.bias_sigma) * after
+        return mean + (product(inputs * before, self.kernel_sigma) + self.bias_sigma) * after
 
 
 class Conv(Affine):

@@ -7,8 +7,8 @@ gradients stay the same. On Atari, where much of the screen never changes, it is
 from collections.abc import Callable
 
 from dopa_ext.core.backend import tf
-from dopa_ext.networks import noise
 from dopa_ext.networks.layers import Dense, is_recording
+from dopa_ext.networks.products import training_outside_xla
 
 _MIN_WIDTH = 1024
 _GRAIN = 128  # oneDNN keeps code for every shape that it meets, so widths are multiples of this.
@@ -18,8 +18,7 @@ Layer = Callable[[tf.Tensor], tf.Tensor]
 
 def skipping_pays(width: int) -> bool:
     """Only in training. XLA needs fixed shapes, and a recording must see every unit."""
-    in_xla = tf.__internal__.get_enclosing_xla_context() is not None
-    return width >= _MIN_WIDTH and noise.active() and not in_xla and not is_recording()
+    return width >= _MIN_WIDTH and training_outside_xla() and not is_recording()
 
 
 def live_units(activations: tf.Tensor) -> tf.Tensor:

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from dopa_ext.core.backend import tf
+from dopa_ext.networks import noise
+from dopa_ext.networks.products import product
+
+
+@pytest.mark.parametrize(("rows", "width"), [(32, 3136), (128, 3136), (32, 64)])
+def test_a_product_and_its_gradients_are_the_closed_form(rows, width):
+    random = np.random.default_rng(0)
+    shapes = [(rows, width), (width, 32), (rows, 32)]
+    inputs, weights, upstream = (random.normal(size=shape).astype("float32") for shape in shapes)
+    kernel = tf.Variable(weights)
+
+    @tf.function(autograph=False)
+    def differentiate(x):
+        with noise.seeded(0, tf.constant(0)), tf.GradientTape() as tape:
+            tape.watch(x)
+            outputs = product(x, kernel)
+        return outputs, *tape.gradient(outputs, [x, kernel], tf.constant(upstream))
+
+    expected = inputs @ weights, upstream @ weights.T, inputs.T @ upstream
+    for result, wanted in zip(differentiate(tf.constant(inputs)), expected, strict=True):
+        np.testing.assert_allclose(result, wanted, atol=1e-3)
