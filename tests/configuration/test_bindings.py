@@ -20,6 +20,16 @@ def test_the_atari_network_is_dopamines():
     assert report["parameters"] == convolutions + 7745 * 512 + 513 * 6
 
 
+def test_the_fast_overlay_unpads_the_torso_and_keeps_the_batch_and_replay_ratio(caplog):
+    files = ["configs/dqn/atari.gin", "configs/fast.gin"]
+    report = build("Runner.evaluation_steps = 0", files=files).dry_run()
+    convolutions = 257 * 32 + 513 * 64 + 577 * 64
+    assert report["parameters"] == convolutions + 3137 * 512 + 513 * 6
+    names = ["Runner.num_envs", "ReplayBuffer.batch_size", "DQNAgent.update_period"]
+    assert [report["bindings"][name] for name in names] == [4, 32, 4]
+    assert caplog.messages == []
+
+
 @pytest.mark.parametrize(
     "order", [("RainbowAgent", "DQNAgent"), ("DQNAgent", "RainbowAgent"), ("RainbowAgent", "Agent")]
 )
