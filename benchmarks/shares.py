@@ -3,7 +3,8 @@
     python -m benchmarks.shares [SUBJECT ...]
 
 Operations are counted from the shapes in the traced graphs: products and convolutions, forwards
-and backwards. The rate is that of a large product in TensorFlow, timed in turns with the case.
+and backwards. Equal patches count each time, although they are convolved once. The rate is that
+of a large product in TensorFlow, timed in turns with the case.
 """
 
 import collections
@@ -18,7 +19,7 @@ from benchmarks.speed import SUBJECTS
 from dopa_ext.core import compiled
 from dopa_ext.core.backend import tf
 from dopa_ext.envs.batched import BatchedEnv
-from dopa_ext.networks import quantile
+from dopa_ext.networks import quantile, torso
 from dopa_ext.optim.kfac import KFACLearner
 from dopa_ext.replay.buffer import ReplayBuffer
 from dopa_ext.replay.storage import Storage
@@ -59,14 +60,17 @@ def live_units(agent):
 
 
 def operations_in(function, arguments, live):
-    """A new trace, in which the number of live features is fixed, so that every shape is."""
+    """A new trace with fixed shapes: that many live features, and whole pictures convolved."""
     flat = tf.nest.flatten(arguments)
 
     def on_flat(*tensors):
         return function._function(*tf.nest.pack_sequence_as(arguments, list(tensors)))
 
     xla = function._xla(tuple(array.shape for array in flat))
-    with mock.patch.object(quantile, "live_units", lambda _: tf.range(live)):
+    with (
+        mock.patch.object(quantile, "live_units", lambda _: tf.range(live)),
+        mock.patch.object(torso, "sharing_applies", return_value=False),
+    ):
         traced = tf.function(on_flat, jit_compile=xla, autograph=False)
         return operations(traced.get_concrete_function(*map(tf.constant, flat)).graph)
 

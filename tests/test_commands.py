@@ -23,7 +23,7 @@ DOMAINS = {
         "DQNAgent.min_replay_history = 100",
         "DQNAgent.epsilon_decay_period = 200",
         "DQNAgent.target_update_period = 80",
-        "ReplayBuffer.batch_size = 4",
+        "ReplayBuffer.batch_size = 16",  # Enough for equal patches to be shared.
         "NatureCNN.hidden_sizes = [32]",
     ],
 }

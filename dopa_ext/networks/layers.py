@@ -94,15 +94,16 @@ class Affine(keras.Layer):
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         preactivations = self.transform(inputs)
-        outputs = preactivations if self.norm is None else self.norm(preactivations)
-        if self.activation:
-            outputs = getattr(tf.nn, self.activation)(outputs)
+        outputs = self.activate(preactivations if self.norm is None else self.norm(preactivations))
         if (calls := _CALLS.get()) is not None:
             calls.append(Call(self, inputs, preactivations, outputs))
         return outputs
 
     def transform(self, inputs: tf.Tensor) -> tf.Tensor:
         raise NotImplementedError
+
+    def activate(self, values: tf.Tensor) -> tf.Tensor:
+        return getattr(tf.nn, self.activation)(values) if self.activation else values
 
 
 class Dense(Affine):

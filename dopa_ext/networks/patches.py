@@ -58,7 +58,7 @@ def convolve(pictures: tf.Tensor, scale: float, layers: Sequence[Conv]) -> tf.Te
 def _apply(layer: Conv, patches: tf.Tensor) -> tf.Tensor:
     kernel = tf.reshape(layer.kernel, [-1, layer.units])
     outputs = tf.nn.bias_add(tf.reshape(patches, [-1, kernel.shape[0]]) @ kernel, layer.bias)
-    return getattr(tf.nn, layer.activation)(outputs)
+    return layer.activate(outputs)
 
 
 def _distinct_patches(pictures: tf.Tensor, layer: Conv) -> Distinct:
