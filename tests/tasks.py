@@ -181,3 +181,18 @@ class FailsInWorkers(Task):
         if self.how == "exit":
             os._exit(7)
         raise ValueError("the simulator's own words")
+
+
+@gin.configurable
+class Pictures(Task):
+    """Noise, large enough for replay to compress. It pays for the second action."""
+
+    observation_space, length = spaces.Box(0, 255, (32, 32, 1), np.uint8), 4
+
+    def show(self):
+        return (
+            self.np_random.integers(256, size=(4, 4, 1), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
+        )
+
+    def pay(self, action):
+        return float(action)
