@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 
 import dopa_ext
-from dopa_ext.experiment.checkpoints import Checkpoints
 from dopa_ext.replay.storage import SEGMENT_SIZE
+from dopa_ext.runs.checkpoints import Checkpoints
 
 RAW_BYTES = 84 * 84
 

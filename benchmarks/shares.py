@@ -16,8 +16,8 @@ from unittest import mock
 
 import dopa_ext
 from benchmarks.speed import SUBJECTS
-from dopa_ext.core import compiled
-from dopa_ext.core.backend import tf
+from dopa_ext.compute import compiled
+from dopa_ext.compute.backend import tf
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.networks import quantile, torso
 from dopa_ext.optim.kfac import KFACLearner

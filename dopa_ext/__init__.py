@@ -8,7 +8,7 @@ from typing import Any
 
 # Loaded on first use, so that `--help` and reports need no TensorFlow.
 _HOMES = {
-    "Agent": "agents.base",
+    "Agent": "agents.bases.base",
     "DQNAgent": "agents.dqn",
     "create_agent": "agents.registry",
     "register_agent": "agents.registry",
@@ -17,7 +17,7 @@ _HOMES = {
     "RunError": "core.errors",
     "load_gin_configs": "gin_configs",
     "Hook": "experiment.hooks",
-    "load_policy": "experiment.policy",
+    "load_policy": "policies.policy",
     "Runner": "experiment.runner",
 }
 __all__ = sorted(_HOMES)

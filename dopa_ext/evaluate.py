@@ -22,7 +22,7 @@ def _main() -> None:
     base_dir = cli.require(_FLAGS, "base_dir", "the folder of a training run")
     if _FLAGS.show_distribution:
         cli.require(_FLAGS, "video", "the .mp4 file that --show_distribution draws into")
-    from dopa_ext.experiment.evaluation import evaluate
+    from dopa_ext.policies.evaluation import evaluate
 
     result = evaluate(
         base_dir,

@@ -18,7 +18,7 @@ flags.DEFINE_enum("format", None, ["saved_model", "onnx"], "By default, as --out
 def _main() -> None:
     base_dir = cli.require(_FLAGS, "base_dir", "the folder of a training run")
     out = Path(cli.require(_FLAGS, "out", "the path to write")).expanduser()
-    from dopa_ext.experiment.exporting import export
+    from dopa_ext.policies.exporting import export
 
     onnx = _FLAGS.format == "onnx" if _FLAGS.format else out.suffix == ".onnx"
     export(base_dir, _FLAGS.checkpoint, out, onnx)

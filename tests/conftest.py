@@ -9,8 +9,8 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 # Most tests are so short that compiling is most of their time.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 
+from dopa_ext.compute import runtime
 from dopa_ext.configuration import loading
-from dopa_ext.experiment import runtime
 
 runtime.configure("auto", "float32", 1)
 gc.freeze()  # Spares every later collection a walk through TensorFlow.
@@ -26,4 +26,4 @@ def empty_configuration():
 @pytest.fixture
 def without_xla(monkeypatch):
     """For tests that run an agent for a moment, and would spend their time compiling."""
-    monkeypatch.setattr("dopa_ext.agents.base._MAX_PIXELS_FOR_XLA", 0)
+    monkeypatch.setattr("dopa_ext.agents.bases.base._MAX_PIXELS_FOR_XLA", 0)

@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 
 import dopa_ext
+from dopa_ext.agents.bases.replay_agent import ReplayAgent
+from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import agent_class
-from dopa_ext.agents.replay_agent import ReplayAgent
-from dopa_ext.agents.value_agent import ValueAgent
-from dopa_ext.core.backend import tf
-from dopa_ext.experiment.checkpoints import Checkpoints
+from dopa_ext.compute.backend import tf
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.replay.buffer import Batch
+from dopa_ext.runs.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parent.parent
 _SMALLER = {

@@ -34,7 +34,7 @@ STOPS = {
 # Dies in the middle of its third save, as in a power cut.
 DIES_WHILE_SAVING = """
 import os, runpy
-from dopa_ext.experiment import state_files
+from dopa_ext.runs import state_files
 write, saves = state_files.write_durably, []
 def write_half(path, data):
     saves.extend([path] if path.name.endswith("state.npz") else [])

@@ -8,17 +8,8 @@ import dopa_ext
 from tests.support import ROOT
 
 # A package imports only from those after it.
-ORDER = [
-    "compat",
-    "analysis",
-    "sweeps",
-    "experiment",
-    "configuration",
-    "agents",
-    "optim",
-    "networks",
-]
-ORDER += ["losses", "replay", "envs", "core"]
+ORDER = ["compat", "analysis", "sweeps", "policies", "experiment", "runs", "configuration"]
+ORDER += ["agents", "optim", "networks", "losses", "compute", "replay", "envs", "core"]
 
 
 def imported_packages(path):

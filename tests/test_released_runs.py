@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from dopa_ext.analysis.page import write_report
-from dopa_ext.experiment.evaluation import evaluate
+from dopa_ext.policies.evaluation import evaluate
 from tests.support import ROOT, metrics, train
 
 RUNS = sorted(ROOT.glob("tests/released_runs/*/*"))

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from dopa_ext.agents.on_policy import Samples
-from dopa_ext.agents.policy_gradient import PolicyGradientAgent, Scalars
+from dopa_ext.agents.bases.on_policy import Samples
+from dopa_ext.agents.bases.policy_gradient import PolicyGradientAgent, Scalars
 from dopa_ext.agents.registry import register_agent
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import Count, Proportion
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.td import td_loss

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from dopa_ext.agents.a2c import A2CAgent
-from dopa_ext.agents.on_policy import Samples
-from dopa_ext.agents.policy_gradient import Scalars
+from dopa_ext.agents.bases.on_policy import Samples
+from dopa_ext.agents.bases.policy_gradient import Scalars
 from dopa_ext.agents.registry import register_agent
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Positive, Proportion
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.td import td_loss
-from dopa_ext.networks import noise
 from dopa_ext.networks.layers import recording
 from dopa_ext.networks.weights import named_variables
 from dopa_ext.optim.kfac import KFAC, KFACLearner

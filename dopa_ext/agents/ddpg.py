@@ -7,11 +7,11 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from dopa_ext.agents.bases.replay_agent import ReplayAgent
+from dopa_ext.agents.bases.spaces import check_bounded_actions
 from dopa_ext.agents.registry import register_agent
-from dopa_ext.agents.replay_agent import ReplayAgent
-from dopa_ext.agents.spaces import check_bounded_actions
-from dopa_ext.core.backend import keras, tf
-from dopa_ext.core.compiled import Shapes
+from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.compiled import Shapes
 from dopa_ext.core.hyperparameters import Count, NonNegative, Proportion
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.td import td_loss

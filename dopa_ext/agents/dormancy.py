@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.averages import Averages
-from dopa_ext.core.backend import tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.seeding import derive_seed, random_stream
 from dopa_ext.networks.layers import recording
 from dopa_ext.optim.recycling import DormancyMonitor, Recycler, Scores, dormancy_scores
 
 if TYPE_CHECKING:
-    from dopa_ext.agents.replay_agent import ReplayAgent
+    from dopa_ext.agents.bases.replay_agent import ReplayAgent
 
 
 class Dormancy:

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
+from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
-from dopa_ext.agents.value_agent import ValueAgent
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.losses.td import take, td_loss
 from dopa_ext.replay.buffer import Batch
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dopa_ext.agents.dqn import DQNAgent
 from dopa_ext.agents.registry import register_agent
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.hyperparameters import Count, Natural
 from dopa_ext.core.specs import LEGAL, MEMORY, PartSpec
 from dopa_ext.losses.td import best_action, take, td_loss

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from dopa_ext.agents.iqn import ImplicitQuantileAgent
 from dopa_ext.agents.registry import register_agent
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.hyperparameters import NonNegative, Range
 from dopa_ext.core.seeding import random_stream
 from dopa_ext.losses.fractions import Fractions, fraction_loss, propose, wasserstein_gradient

@@ -2,7 +2,8 @@
 
 from dopa_ext.agents.dqn import DQNAgent
 from dopa_ext.agents.registry import register_agent
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, NonNegative, Positive, Proportion
 from dopa_ext.losses.quantile import (
@@ -12,7 +13,6 @@ from dopa_ext.losses.quantile import (
     soft_quantiles,
 )
 from dopa_ext.losses.td import only_legal, take
-from dopa_ext.networks import noise
 from dopa_ext.networks.builder import Builder, InitializerName
 from dopa_ext.networks.quantile import ImplicitQuantileNetwork
 from dopa_ext.networks.torso import Observation

@@ -1,8 +1,8 @@
 """PPO: Schulman et al. (2017), "Proximal policy optimization algorithms"."""
 
-from dopa_ext.agents.policy_gradient import PolicyGradientAgent, Scalars
+from dopa_ext.agents.bases.policy_gradient import PolicyGradientAgent, Scalars
 from dopa_ext.agents.registry import register_agent
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import Count, NonNegative, Positive
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.policy import clipped_surrogate, clipped_value_loss

@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dopa_ext.agents.on_policy import OnPolicyAgent, Samples
+from dopa_ext.agents.bases.on_policy import OnPolicyAgent, Samples
+from dopa_ext.agents.bases.spaces import check_joint_actions, random_actions
 from dopa_ext.agents.registry import register_agent
-from dopa_ext.agents.spaces import check_joint_actions, random_actions
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Natural, Positive, Proportion
 from dopa_ext.core.schedules import linear

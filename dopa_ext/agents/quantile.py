@@ -2,7 +2,7 @@
 
 from dopa_ext.agents.dqn import DQNAgent
 from dopa_ext.agents.registry import register_agent
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.hyperparameters import Count, NonNegative
 from dopa_ext.losses.quantile import midpoint_levels, quantile_loss
 from dopa_ext.losses.td import take

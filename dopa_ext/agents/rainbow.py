@@ -9,7 +9,7 @@ import numpy as np
 
 from dopa_ext.agents.dqn import DQNAgent
 from dopa_ext.agents.registry import register_agent
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count
 from dopa_ext.losses.categorical import cross_entropy, inverse_cdf, project

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import gin
 
-from dopa_ext.agents.base import Agent, Setup
+from dopa_ext.agents.bases.base import Agent, Setup
 from dopa_ext.core.errors import ConfigError, suggest
 
 AgentClass = TypeVar("AgentClass", bound=type[Agent])

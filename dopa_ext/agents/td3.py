@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from dopa_ext.agents.ddpg import DDPGAgent
 from dopa_ext.agents.registry import register_agent
-from dopa_ext.core.backend import tf
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import NonNegative
-from dopa_ext.networks import noise
 from dopa_ext.networks.torso import Observation
 
 

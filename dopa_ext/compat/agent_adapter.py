@@ -11,8 +11,8 @@ import gin
 import numpy as np
 from gymnasium import spaces
 
-from dopa_ext.agents.base import Agent, Setup
-from dopa_ext.core.backend import keras
+from dopa_ext.agents.bases.base import Agent, Setup
+from dopa_ext.compute.backend import keras
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.specs import Arrays, Transition
 from dopa_ext.core.state import State

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, get_args, get_origin
 
-from dopa_ext.agents.base import Agent
+from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.registry import DEFAULT_AGENT, agent_class
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.gin_state import Configurable

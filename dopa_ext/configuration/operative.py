@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dopa_ext.agents.base import Agent
+from dopa_ext.agents.bases.base import Agent
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Loaded, resolve
 from dopa_ext.configuration.gin_state import Configurable

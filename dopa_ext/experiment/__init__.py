@@ -1,1 +1,1 @@
-"""The Runner, its configuration and its run folder."""
+"""The Runner and its loop."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import gin
 
 from dopa_ext.core.hyperparameters import Hyperparameters
-from dopa_ext.experiment.history import Metrics
+from dopa_ext.runs.history import Metrics
 
 
 class Hook(Hyperparameters):

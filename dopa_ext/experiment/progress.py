@@ -6,7 +6,7 @@ import time
 
 from tqdm import tqdm
 
-from dopa_ext.experiment.history import Metrics
+from dopa_ext.runs.history import Metrics
 
 _SECONDS_BETWEEN_LINES = 60
 

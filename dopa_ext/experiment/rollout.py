@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dopa_ext.agents.base import Agent
+from dopa_ext.agents.bases.base import Agent
 from dopa_ext.core.errors import RunError
 from dopa_ext.core.seeding import derive_seed, random_stream
 from dopa_ext.core.specs import LEGAL, Arrays, Transition

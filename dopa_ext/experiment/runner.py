@@ -15,8 +15,9 @@ import gin
 import gymnasium as gym
 
 import dopa_ext.envs.atari  # noqa: F401  Registers its gin names.
-from dopa_ext.agents.base import Agent, Setup
+from dopa_ext.agents.bases.base import Agent, Setup
 from dopa_ext.agents.registry import create_agent, registered_name
+from dopa_ext.compute import runtime
 from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.operative import OperativeConfig, audit, python_arguments
 from dopa_ext.core.errors import ConfigError, RunError
@@ -25,12 +26,11 @@ from dopa_ext.core.seeding import derive_seed
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.factories import create_gym_environment
 from dopa_ext.envs.tracked import EnvironmentRecipe
-from dopa_ext.experiment import runtime
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.rollout import Rollout
-from dopa_ext.experiment.run_folder import RunFolder
 from dopa_ext.experiment.training import Training
 from dopa_ext.experiment.worker_plan import plan_workers
+from dopa_ext.runs.run_folder import RunFolder
 
 # Settled at a run's first start, and reused at every later one.
 _OPEN_VALUES = {

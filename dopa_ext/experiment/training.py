@@ -11,12 +11,12 @@ from dopa_ext.core.errors import ConfigError, Interrupted
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.state import State
 from dopa_ext.envs.spaces import Adapters
-from dopa_ext.experiment.events import EventWriter
-from dopa_ext.experiment.history import History, Phase, mean_return
 from dopa_ext.experiment.progress import Progress
 from dopa_ext.experiment.rollout import Rollout
-from dopa_ext.experiment.run_folder import RunFolder
 from dopa_ext.experiment.signals import StopRequest
+from dopa_ext.runs.events import EventWriter
+from dopa_ext.runs.history import History, Phase, mean_return
+from dopa_ext.runs.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from dopa_ext.experiment.runner import Runner

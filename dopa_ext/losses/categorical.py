@@ -1,6 +1,6 @@
 """C51: Bellemare et al. (2017), "A distributional perspective on reinforcement learning"."""
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 
 
 def project(atoms: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor) -> tf.Tensor:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 
 LEAST_PROBABILITY = 1e-5  # Keeps the fractions apart in float32, and the entropy finite.
 

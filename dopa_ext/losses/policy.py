@@ -1,6 +1,6 @@
 """Policy-gradient losses. Every argument and result is [batch]."""
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 
 
 def standardized(advantages: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,6 @@
 """Quantile regression, and its Munchausen target."""
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.losses.td import huber, take
 
 

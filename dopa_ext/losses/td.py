@@ -1,6 +1,6 @@
 """Temporal-difference losses on expected values."""
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.specs import LEGAL
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.specs import MEMORY, ActionSpec
 from dopa_ext.losses.td import only_legal
 from dopa_ext.networks.builder import Builder

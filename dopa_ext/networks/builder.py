@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable
 from typing import Any, Literal
 
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import LEGAL, PartSpec, zeros

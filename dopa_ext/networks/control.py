@@ -1,6 +1,6 @@
 """A deterministic actor, and critics of its continuous actions."""
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Composite, Link
 from dopa_ext.networks.torso import Observation, Torso

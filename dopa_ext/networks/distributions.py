@@ -3,9 +3,9 @@
 import math
 from typing import Any, Protocol
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.specs import ActionSpec
-from dopa_ext.networks import noise
 
 
 class Distribution(Protocol):

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from dopa_ext.core.backend import keras, tf
-from dopa_ext.networks import noise
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.networks.products import product
 
 Activation = Literal["relu", "tanh", "elu"]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.specs import Arrays, PartSpec
 from dopa_ext.networks.layers import Composite
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from dopa_ext.core.backend import tf
-from dopa_ext.networks import noise
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import tf
 
 _MAX_ROWS, _MIN_WIDTH = 64, 2048
 

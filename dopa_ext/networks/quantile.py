@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.losses.fractions import Fractions, propose
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Affine, Composite, Dense, Link

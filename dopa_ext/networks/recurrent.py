@@ -5,7 +5,7 @@ from typing import Literal
 
 import gin
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import Count, Hyperparameters
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Composite, Dense

@@ -6,7 +6,7 @@ gradients stay the same. On Atari, where much of the screen never changes, it is
 
 from collections.abc import Callable
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.networks.layers import Dense, is_recording
 from dopa_ext.networks.products import training_outside_xla
 

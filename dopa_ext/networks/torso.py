@@ -4,13 +4,12 @@ import itertools
 import math
 from typing import Any
 
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.specs import LEGAL
 from dopa_ext.networks.architectures import MLP, Architecture, Convolutional
 from dopa_ext.networks.builder import Builder, own_layer_input
 from dopa_ext.networks.layers import Affine, Composite, Conv, Link
-from dopa_ext.networks.patches import convolve, sharing_applies
 
 Observation = dict[str, tf.Tensor]
 _DEFAULT_HEAD_SIZE = 128
@@ -105,11 +104,8 @@ class Torso(Composite):
             low, high = self._bounds
             parts["vector"] = 2 * (parts["vector"] - low) / (high - low) - 1
         for name, branch in self.branches.items():
-            if sharing_applies(observation[name], branch):
-                parts[name] = convolve(observation[name], self._builder.inputs[name].scale, branch)
-            else:
-                for layer in branch:
-                    parts[name] = layer(parts[name])
+            for layer in branch:
+                parts[name] = layer(parts[name])
         flat = [_flatten(part) for part in parts.values()]
         return flat[0] if len(flat) == 1 else tf.concat(flat, axis=1)
 

@@ -1,6 +1,6 @@
 """Networks that give each action a value, or several numbers that describe its return."""
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.specs import MEMORY
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Affine, Composite, Link

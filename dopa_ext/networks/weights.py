@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.state import State
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import gin
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.hyperparameters import Count, Decay, NonNegative, Positive
 from dopa_ext.networks.layers import Call, Constant, Conv, Dense

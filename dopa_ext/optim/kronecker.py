@@ -4,7 +4,7 @@ Martens and Grosse (2015) for dense layers; Grosse and Martens (2016) for convol
 A block's matrices are [inputs, outputs], with the bias as the last row.
 """
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.networks.layers import Affine, Constant, Conv
 
 _LEAST_EIGENVALUE = 1e-6

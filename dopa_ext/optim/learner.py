@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.schedules import linear
 from dopa_ext.core.state import State
 from dopa_ext.networks.weights import Variables

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import gin
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import Decay, Hyperparameters, NonNegative, Positive
 from dopa_ext.core.schedules import Duration
 

@@ -9,7 +9,7 @@ from typing import Any
 import gin
 import numpy as np
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, NonNegative
 from dopa_ext.core.seeding import derive_seed

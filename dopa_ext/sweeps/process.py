@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 
-from dopa_ext.core.locks import is_locked
+from dopa_ext.runs.locks import is_locked
 from dopa_ext.sweeps.plan import Run
 
 _PR_SET_PDEATHSIG = 1

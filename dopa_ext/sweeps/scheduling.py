@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from dopa_ext.core.errors import Interrupted, RunError
-from dopa_ext.core.locks import locked
+from dopa_ext.runs.locks import locked
 from dopa_ext.sweeps.plan import Run
 from dopa_ext.sweeps.status import Status, last_line
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import dopa_ext
+from dopa_ext.agents.bases.policy_gradient import PolicyGradientAgent
+from dopa_ext.agents.bases.replay_agent import ReplayAgent
 from dopa_ext.agents.ddpg import DDPGAgent
-from dopa_ext.agents.policy_gradient import PolicyGradientAgent
 from dopa_ext.agents.registry import AGENTS
-from dopa_ext.agents.replay_agent import ReplayAgent
-from dopa_ext.core import compiled
+from dopa_ext.compute import compiled
 from tests import support
 from tests.support import tiny, train
 

@@ -3,8 +3,8 @@ import pytest
 from gymnasium import spaces
 
 import dopa_ext
-from dopa_ext.core.backend import tf
-from dopa_ext.networks import noise
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import tf
 from tests.support import batch, build, fix_outputs, play, refusal, tiny, train
 from tests.tasks import Spaces, UnevenBounds
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import dopa_ext
-from dopa_ext.core.backend import tf
-from dopa_ext.networks import noise
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import tf
 from tests.losses.test_fractions import wasserstein
 from tests.support import batch, build, fix_outputs, metrics, play, refusal, tiny, train
 

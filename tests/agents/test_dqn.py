@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dopa_ext
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from tests.support import batch, build, fix_outputs, play, tiny, train, train_until_stopped
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dopa_ext
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from tests.support import build, fix_outputs, metrics, play, tiny, train
 
 RECURRENT = {"drqn": [], "ppo": ["PPOAgent.recurrent = True"]}

@@ -6,8 +6,8 @@ import pytest
 from gymnasium import spaces
 
 import dopa_ext
-from dopa_ext.agents.on_policy import Samples
-from dopa_ext.core.backend import tf
+from dopa_ext.agents.bases.on_policy import Samples
+from dopa_ext.compute.backend import tf
 from tests.support import build, fix_outputs, metrics, play, tiny, train
 from tests.tasks import Spaces
 

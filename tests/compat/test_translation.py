@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from tests.support import ROOT, assert_same_run, build, metrics, play, refusal, train
 
 pytestmark = pytest.mark.usefixtures("without_xla")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import dopa_ext
 from dopa_ext.agents.registry import AGENTS
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.frames import push_frames
 from dopa_ext.envs.observations import ObservationAdapter
 from tests import support

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import dopa_ext
 from dopa_ext import RunError
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.envs.tracked import LIFE_LOST
 from tests.support import assert_same_run, build, metrics, refusal, tiny, train, weights
 from tests.tasks import Task
@@ -131,7 +131,7 @@ def test_the_cpu_holds_every_variable_when_asked():
 
 
 def test_a_gpu_grows_its_memory_on_demand_and_is_hidden_from_a_cpu_run():
-    from dopa_ext.experiment import runtime
+    from dopa_ext.compute import runtime
 
     with mock.patch.object(runtime.tf, "config") as config:
         config.get_visible_devices.return_value = ["first", "second"]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.losses.categorical import inverse_cdf, project
 from dopa_ext.losses.quantile import quantile_loss
 

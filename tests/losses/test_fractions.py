@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.losses.fractions import fraction_loss, propose, wasserstein_gradient
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.losses.policy import clipped_surrogate, clipped_value_loss, standardized
 from dopa_ext.losses.returns import explained_variance, lambda_returns
 

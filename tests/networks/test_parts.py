@@ -5,8 +5,8 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 
-from dopa_ext.core.backend import keras, tf
-from dopa_ext.networks import noise
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.distributions import Categorical, Gaussian
 from dopa_ext.networks.normalizer import Normalizer

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from dopa_ext.core.backend import tf
-from dopa_ext.networks import noise
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import tf
 from dopa_ext.networks.products import product
 
 

@@ -3,9 +3,10 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from dopa_ext.core.backend import tf
-from dopa_ext.core.compiled import Compiled
-from dopa_ext.networks import noise, quantile, sparsity
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import tf
+from dopa_ext.compute.compiled import Compiled
+from dopa_ext.networks import quantile, sparsity
 from tests.support import batch, build, play, tiny
 
 WIDE = ["MLP.hidden_sizes = [1024, 8]", "Runner.num_envs = 2"]

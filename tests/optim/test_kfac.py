@@ -2,7 +2,7 @@ import gin
 import numpy as np
 import pytest
 
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.networks.layers import Conv, Dense, recording
 from dopa_ext.networks.weights import named_variables
 from dopa_ext.optim.kfac import KFAC, KFACLearner

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.optim.learner import Learner
 from dopa_ext.optim.optimizers import SGD, Adam, RMSProp
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from dopa_ext.core.backend import tf
-from dopa_ext.networks import noise
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import tf
 from dopa_ext.networks.layers import Call, Link, recording
 from dopa_ext.optim.recycling import LayerReset, NeuronRecycler, dormancy_scores
 from tests import support

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from dopa_ext import ConfigError
 from dopa_ext.core.specs import ActionSpec, EnvSpec, PartSpec, Transition
-from dopa_ext.experiment import state_files
 from dopa_ext.replay import storage
 from dopa_ext.replay.buffer import ReplayBuffer
 from dopa_ext.replay.storage import Layout
+from dopa_ext.runs import state_files
 
 GOES_ON, TERMINATES, TRUNCATES = range(3)
 

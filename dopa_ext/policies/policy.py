@@ -9,7 +9,7 @@ from typing import Any, Literal
 import gin
 import numpy as np
 
-from dopa_ext.agents.base import Agent, Setup
+from dopa_ext.agents.bases.base import Agent, Setup
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Loaded, bind_all, import_module, resolve
 from dopa_ext.configuration.syntax import Binding, Import, Reference, leaves, parse
@@ -18,8 +18,8 @@ from dopa_ext.core.hyperparameters import checked
 from dopa_ext.core.specs import Arrays
 from dopa_ext.core.state import State
 from dopa_ext.envs.spaces import Adapters
-from dopa_ext.experiment.checkpoints import Checkpoints
 from dopa_ext.experiment.runner import Runner
+from dopa_ext.runs.checkpoints import Checkpoints
 
 Which = Literal["latest", "best"]
 

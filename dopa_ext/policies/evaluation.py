@@ -9,27 +9,27 @@ from typing import Any
 
 from tqdm import tqdm
 
-from dopa_ext.agents.base import Agent
+from dopa_ext.agents.bases.base import Agent
+from dopa_ext.compute import runtime
+from dopa_ext.compute.compiled import Compiled
 from dopa_ext.configuration.binding import Loaded, resolve
 from dopa_ext.configuration.files import read_statements
 from dopa_ext.configuration.operative import audit
 from dopa_ext.configuration.syntax import Binding
-from dopa_ext.core.compiled import Compiled
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.specs import Transition
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.tracked import EnvironmentRecipe, Episode
-from dopa_ext.experiment import runtime
-from dopa_ext.experiment.policy import (
+from dopa_ext.experiment.rollout import Rollout
+from dopa_ext.experiment.runner import Runner
+from dopa_ext.policies.policy import (
     Which,
     read_policy,
     rebuild_agent,
     runner_setting,
     saved_configuration,
 )
-from dopa_ext.experiment.rollout import Rollout
-from dopa_ext.experiment.runner import Runner
-from dopa_ext.experiment.video import Video, prepare_rendering
+from dopa_ext.policies.video import Video, prepare_rendering
 
 _RECIPE = ("create_environment_fn", "wrappers", "max_steps_per_episode")
 _RUNTIME = ("device", "num_threads")

@@ -11,10 +11,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import dopa_ext
 from dopa_ext import ConfigError, RunError
-from dopa_ext.experiment import state_files
-from dopa_ext.experiment.checkpoints import Checkpoints
-from dopa_ext.experiment.run_folder import RunFolder
 from dopa_ext.replay import storage
+from dopa_ext.runs import state_files
+from dopa_ext.runs.checkpoints import Checkpoints
+from dopa_ext.runs.run_folder import RunFolder
 from tests import support
 from tests.support import assert_same_run, metrics, snapshot, tiny, train, train_until_stopped
 
@@ -170,7 +170,7 @@ def test_policies_load_without_replay_and_leave_gin_alone(copy, finished):
 
 
 def test_the_best_policy_outlives_its_checkpoint(tmp_path):
-    scores = mock.patch("dopa_ext.experiment.history.mean_return", return_value=9.0)
+    scores = mock.patch("dopa_ext.runs.history.mean_return", return_value=9.0)
     with scores:
         train(tmp_path, *RUN, "Runner.num_iterations = 1")
     first = support.weights(tmp_path)

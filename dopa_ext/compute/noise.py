@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 
 _SEEDS: contextvars.ContextVar[Iterator[tf.Tensor] | None] = contextvars.ContextVar(
     "seeds", default=None

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Literal
 import gin
 import numpy as np
 
-from dopa_ext.agents.replay_agent import ReplayAgent
-from dopa_ext.agents.spaces import check_joint_actions, random_actions
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.agents.bases.replay_agent import ReplayAgent
+from dopa_ext.agents.bases.spaces import check_joint_actions, random_actions
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.hyperparameters import Count, Natural, NonNegative, Proportion
 from dopa_ext.core.schedules import linear
 from dopa_ext.core.specs import MEMORY, Arrays

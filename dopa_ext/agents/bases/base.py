@@ -9,9 +9,10 @@ from typing import Any, ClassVar, NamedTuple
 import gin
 import numpy as np
 
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.compiled import Compiled, Shapes
 from dopa_ext.core.averages import Averages
-from dopa_ext.core.backend import keras, tf
-from dopa_ext.core.compiled import Compiled, Shapes
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.frames import push_frames, stacked_parts
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Positive, Proportion
@@ -20,7 +21,6 @@ from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import LEGAL, MEMORY, Arrays, EnvSpec, PartSpec, Transition, zeros
 from dopa_ext.core.state import State, gather_state, scatter_state
 from dopa_ext.envs.spaces import Adapters
-from dopa_ext.networks import noise
 from dopa_ext.networks.architectures import fitting_architecture
 from dopa_ext.networks.builder import Builder, InitializerName
 from dopa_ext.networks.torso import Observation

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from dopa_ext import ConfigError
-from dopa_ext.experiment.evaluation import evaluate
+from dopa_ext.policies.evaluation import evaluate
 from tests.support import snapshot, tiny, train
 
 pytestmark = pytest.mark.usefixtures("without_xla")

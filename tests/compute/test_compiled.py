@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from dopa_ext.core import numpy_graph
-from dopa_ext.core.backend import tf
-from dopa_ext.core.compiled import Compiled
+from dopa_ext.compute import numpy_graph
+from dopa_ext.compute.backend import tf
+from dopa_ext.compute.compiled import Compiled
 from tests.support import build, fix_outputs, play, tiny
 from tests.tasks import Spaces
 

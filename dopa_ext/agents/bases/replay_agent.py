@@ -6,9 +6,9 @@ from typing import Any
 import gin
 import numpy as np
 
-from dopa_ext.agents.base import Agent
+from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.dormancy import Dormancy
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import Count, Natural
 from dopa_ext.core.seeding import random_stream
 from dopa_ext.core.specs import Arrays, Transition

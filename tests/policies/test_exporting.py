@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import dopa_ext
 from dopa_ext.agents.registry import AGENTS
-from dopa_ext.experiment.exporting import export
+from dopa_ext.policies.exporting import export
 from tests.support import run, tiny, train
 from tests.tasks import Spaces
 

@@ -7,10 +7,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from dopa_ext.core.backend import native_log_hidden, tf
+from dopa_ext.compute.backend import native_log_hidden, tf
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.experiment.policy import Which, read_policy, rebuild_agent, saved_configuration
-from dopa_ext.experiment.policy_graph import PolicyGraph
+from dopa_ext.policies.policy import Which, read_policy, rebuild_agent, saved_configuration
+from dopa_ext.policies.policy_graph import PolicyGraph
 
 _ONNX_OPSET = 17
 _SAVED_MODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.state import Segment, State
-from dopa_ext.experiment import state_files
+from dopa_ext.runs import state_files
 
 FORMAT_VERSION = 1
 

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from dopa_ext.core import numpy_graph
-from dopa_ext.core.backend import native_log_hidden, tf
+from dopa_ext.compute import numpy_graph
+from dopa_ext.compute.backend import native_log_hidden, tf
 
 # isort: split
 # A public call costs 200 us in Python, more than a small network's whole update. These

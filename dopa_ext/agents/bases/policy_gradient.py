@@ -6,8 +6,8 @@ from typing import Any
 import gin
 import numpy as np
 
-from dopa_ext.agents.on_policy import NEXT_MEMORY, OnPolicyAgent, Samples
-from dopa_ext.core.backend import keras, tf
+from dopa_ext.agents.bases.on_policy import NEXT_MEMORY, OnPolicyAgent, Samples
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import NonNegative, Positive
 from dopa_ext.core.schedules import Duration, linear

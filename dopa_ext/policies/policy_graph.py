@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from dopa_ext.agents.base import Agent
-from dopa_ext.core.backend import tf
+from dopa_ext.agents.bases.base import Agent
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.specs import LEGAL, MEMORY
 from dopa_ext.envs.actions import ActionAdapter, BoxActions
 from dopa_ext.envs.observations import ACTION_MASK, Leaf

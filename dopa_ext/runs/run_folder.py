@@ -12,10 +12,10 @@ from pathlib import Path
 
 from dopa_ext.core import machine
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.locks import locked
-from dopa_ext.experiment.checkpoints import FORMAT_VERSION, Checkpoints
-from dopa_ext.experiment.history import History
-from dopa_ext.experiment.state_files import replace_durably
+from dopa_ext.runs.checkpoints import FORMAT_VERSION, Checkpoints
+from dopa_ext.runs.history import History
+from dopa_ext.runs.locks import locked
+from dopa_ext.runs.state_files import replace_durably
 
 _PACKAGES = ("dopa_ext", "tensorflow", "keras", "numpy", "gymnasium", "ale-py", "gin-config")
 _LOGS_KEPT = 4  # As in Dopamine.

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import cv2
 
+from dopa_ext.compute.backend import native_log_hidden, tf
 from dopa_ext.core import machine
-from dopa_ext.core.backend import native_log_hidden, tf
 from dopa_ext.core.errors import ConfigError
 
 Device = Literal["auto", "cpu", "gpu"]

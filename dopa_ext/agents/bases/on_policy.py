@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import gin
 import numpy as np
 
-from dopa_ext.agents.base import Agent
-from dopa_ext.core.backend import tf
+from dopa_ext.agents.bases.base import Agent
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import Count, Proportion
 from dopa_ext.core.seeding import random_stream
 from dopa_ext.core.specs import MEMORY, Arrays, Transition

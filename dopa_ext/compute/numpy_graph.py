@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dopa_ext.core.backend import tf
+from dopa_ext.compute.backend import tf
 
 # Above this, BLAS starts threads of its own, which would compete with TensorFlow's.
 _MAX_MULTIPLICATIONS = 250_000

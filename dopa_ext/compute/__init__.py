@@ -1,0 +1,1 @@
+"""Devices, compilation, seeded draws, and every trick for speed."""

@@ -1,0 +1,1 @@
+"""Using a trained run: load, score, film and export its policy."""
