@@ -34,7 +34,8 @@ setup(
         "absl-py>=2.5,<3",
         "ale-py>=0.12.1,<0.13",
         "cloudpickle>=3.1,<4",
-        "gin-config==0.5.0",  # configuration/gin_state.py reads its private state.
+        "filelock>=4.7,<5",
+        "gin-config==0.5.0",  # gin_state.py and gin_names.py read its private state.
         "gymnasium>=1.4,<2",
         "keras>=3.16,<4",
         "matplotlib>=3.11,<4",
@@ -42,7 +43,7 @@ setup(
         "opencv-python-headless>=5.1,<6",
         "scipy>=1.17,<2",
         "tensorboard>=2.22,<2.23",
-        "tensorflow>=2.22,<2.23",  # core/compiled.py and the export use private names.
+        "tensorflow>=2.22,<2.23",  # It must match TensorBoard, and the ONNX export.
         "tqdm>=4.70,<5",
         "zstandard>=0.26,<1",
     ],

@@ -34,8 +34,8 @@ AGENTS = {
 }
 
 
-def true_quantiles(levels: np.ndarray) -> np.ndarray:
-    return -np.log1p(-levels)
+def true_quantiles(taus: np.ndarray) -> np.ndarray:
+    return -np.log1p(-taus)
 
 
 def main(path: str, seed: str = "0") -> None:

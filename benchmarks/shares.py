@@ -3,8 +3,7 @@
     python -m benchmarks.shares [SUBJECT ...]
 
 Operations are counted from the shapes in the traced graphs: products and convolutions, forwards
-and backwards. Equal patches count each time, although they are convolved once. The rate is that
-of a large product in TensorFlow, timed in turns with the case.
+and backwards. The rate is that of a large product in TensorFlow, timed in turns with the case.
 """
 
 import collections
@@ -16,10 +15,9 @@ from unittest import mock
 
 import dopa_ext
 from benchmarks.speed import SUBJECTS
-from dopa_ext.compute import compiled
+from dopa_ext.compute import compiled, shortcuts
 from dopa_ext.compute.backend import tf
 from dopa_ext.envs.batched import BatchedEnv
-from dopa_ext.networks import quantile, torso
 from dopa_ext.optim.kfac import KFACLearner
 from dopa_ext.replay.buffer import ReplayBuffer
 from dopa_ext.replay.storage import Storage
@@ -54,25 +52,14 @@ def operations(graph):
 
 def live_units(agent):
     """How many of the torso's features IQN or FQF keeps, on one of its batches."""
-    network = getattr(agent.model, "quantiles", agent.model)
-    features = network.torso(agent.sample(agent.rng, agent.replay.batch_size).observation)
-    return len(quantile.live_units(features))
+    return len(shortcuts.live_units(agent.model.features(agent.sample().observation)))
 
 
 def operations_in(function, arguments, live):
-    """A new trace with fixed shapes: that many live features, and whole pictures convolved."""
-    flat = tf.nest.flatten(arguments)
-
-    def on_flat(*tensors):
-        return function._function(*tf.nest.pack_sequence_as(arguments, list(tensors)))
-
-    xla = function._xla(tuple(array.shape for array in flat))
-    with (
-        mock.patch.object(quantile, "live_units", lambda _: tf.range(live)),
-        mock.patch.object(torso, "sharing_applies", return_value=False),
-    ):
-        traced = tf.function(on_flat, jit_compile=xla, autograph=False)
-        return operations(traced.get_concrete_function(*map(tf.constant, flat)).graph)
+    """A new trace with fixed shapes, for that many live features."""
+    xla = function._workload.prefers_xla(tuple(x.shape for x in tf.nest.flatten(arguments)))
+    with mock.patch.object(shortcuts, "live_units", lambda _: tf.range(live)):
+        return operations(function.trace(arguments, xla).graph)
 
 
 def measure(name):
@@ -94,7 +81,7 @@ def measure(name):
         def call(self, *arguments):
             start = time.perf_counter()
             result = original(self, *arguments)
-            kind = part or ("Update" if self is agent._learn else "Acting")
+            kind = part or ("Update" if self is agent.compiled_learn.compiled else "Acting")
             seconds[kind] += time.perf_counter() - start
             if part is None:
                 calls.append((self, arguments))
@@ -105,7 +92,7 @@ def measure(name):
     play(subject.warm_up * subject.steps + min(steps, 320))
     rates, totals = [product_rate()], []
     with (
-        timed(compiled.Compiled, "reusing_weights"),
+        timed(compiled.Compiled, "__call__"),
         timed(BatchedEnv, "step", "Emulator"),
         timed(Storage, "add", "Replay or inverses"),
         timed(ReplayBuffer, "batch", "Replay or inverses"),

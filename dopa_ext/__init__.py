@@ -9,7 +9,26 @@ from typing import Any
 # Loaded on first use, so that `--help` and reports need no TensorFlow.
 _HOMES = {
     "Agent": "agents.bases.base",
+    "ReplayAgent": "agents.bases.replay_agent",
+    "ValueAgent": "agents.bases.value_agent",
+    "ActorCriticAgent": "agents.bases.actor_critic",
+    "DeterministicPolicyAgent": "agents.bases.actor_critic",
+    "OnPolicyAgent": "agents.bases.on_policy",
+    "PolicyGradientAgent": "agents.bases.policy_gradient",
+    "A2CAgent": "agents.a2c",
+    "ACKTRAgent": "agents.acktr",
+    "DDPGAgent": "agents.ddpg",
     "DQNAgent": "agents.dqn",
+    "FQFAgent": "agents.fqf",
+    "ImplicitQuantileAgent": "agents.iqn",
+    "PPOAgent": "agents.ppo",
+    "PQNAgent": "agents.pqn",
+    "QuantileAgent": "agents.quantile",
+    "RainbowAgent": "agents.rainbow",
+    "RecurrentDQNAgent": "agents.drqn",
+    "RecycledDQNAgent": "agents.redo",
+    "TD3Agent": "agents.td3",
+    "NeuronRecycler": "optim.recycling",
     "create_agent": "agents.registry",
     "register_agent": "agents.registry",
     "dopamine_agent": "compat.agent_adapter",
@@ -20,10 +39,13 @@ _HOMES = {
     "load_policy": "policies.policy",
     "Runner": "experiment.runner",
 }
-__all__ = sorted(_HOMES)
+_MODULES = ("losses", "random")
+__all__ = sorted([*_HOMES, *_MODULES])
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"dopa_ext.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'dopa_ext' has no attribute '{name}'")
     return getattr(importlib.import_module(f"dopa_ext.{_HOMES[name]}"), name)

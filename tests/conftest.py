@@ -9,6 +9,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 # Most tests are so short that compiling is most of their time.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 
+from dopa_ext.agents.registry import AGENTS
 from dopa_ext.compute import runtime
 from dopa_ext.configuration import loading
 
@@ -21,9 +22,11 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def empty_configuration():
     loading.load([])
+    yield
+    AGENTS.pop("own", None)  # The name that tests give their own agents.
 
 
 @pytest.fixture
 def without_xla(monkeypatch):
     """For tests that run an agent for a moment, and would spend their time compiling."""
-    monkeypatch.setattr("dopa_ext.agents.bases.base._MAX_PIXELS_FOR_XLA", 0)
+    monkeypatch.setattr("dopa_ext.compute.dispatch._MAX_PIXELS_FOR_XLA", 0)

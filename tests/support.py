@@ -15,13 +15,16 @@ import pytest
 import dopa_ext
 from dopa_ext.agents.bases.replay_agent import ReplayAgent
 from dopa_ext.agents.bases.value_agent import ValueAgent
-from dopa_ext.agents.registry import agent_class
+from dopa_ext.agents.registry import AGENTS, agent_class
 from dopa_ext.compute.backend import tf
+from dopa_ext.compute.compiled import Compiled
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.replay.buffer import Batch
 from dopa_ext.runs.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parent.parent
+# Each shipped agent, under one name. Tests register agents of their own.
+SHIPPED = {name: cls for name, cls in AGENTS.items() if name != "implicit_quantile"}
 _SMALLER = {
     "iqn": ["num_tau_samples = 8", "num_tau_prime_samples = 6", "num_quantile_samples = 4"],
     "fqf": ["num_fractions = 8"],
@@ -30,6 +33,16 @@ _SMALLER = {
     "pqn": ["minibatch_size = 20", "epsilon_decay_period = 2000"],
     "ppo": ["minibatch_size = 20"],
 }
+
+
+def each_agent(base=dopa_ext.Agent, quick=("dqn", "fqf", "td3", "acktr")):
+    """Runs a test for every shipped agent of that base. All but the `quick` ones are slow."""
+    cases = [
+        pytest.param(name, marks=() if name in quick else pytest.mark.slow)
+        for name, cls in SHIPPED.items()
+        if issubclass(cls, base)
+    ]
+    return pytest.mark.parametrize("name", cases)
 
 
 def tiny(agent="dqn", task="Matching"):
@@ -50,8 +63,10 @@ def tiny(agent="dqn", task="Matching"):
     ]
     if cls.optimizer.__name__ != "KFAC":
         bindings.append(f"{cls.optimizer.__name__}.learning_rate = 0.005")
-    if not issubclass(cls, ReplayAgent):
+    if issubclass(cls, dopa_ext.OnPolicyAgent):
         return [*bindings, "OnPolicyAgent.rollout_steps = 40"]
+    if not issubclass(cls, ReplayAgent):
+        return bindings
     bindings += ["ReplayAgent.min_replay_history = 50", "ReplayBuffer.max_capacity = 2000"]
     if issubclass(cls, ValueAgent):
         bindings += [
@@ -59,6 +74,25 @@ def tiny(agent="dqn", task="Matching"):
             "ValueAgent.epsilon_decay_period = 500",
         ]
     return bindings
+
+
+def quick(agent, subclass=None):
+    """Bindings for one update at every fourth step, from the start. `subclass` takes its place."""
+    name = agent
+    if subclass is not None:
+        dopa_ext.register_agent(name := "own")(subclass)
+    cls = agent_class(name)
+    smaller = [b.replace(f"'{agent}'", f"'{name}'") for b in tiny(agent) if "minibatch" not in b]
+    if issubclass(cls, dopa_ext.ActorCriticAgent):
+        smaller.append("Matching.continuous = True")
+    if issubclass(cls, ReplayAgent):
+        periods = ["min_replay_history = 0", "update_period = 4"]
+        return [*smaller, *(f"ReplayAgent.{b}" for b in periods), "ReplayBuffer.batch_size = 8"]
+    if hasattr(cls, "num_epochs"):
+        smaller.append(f"{cls.__name__}.num_epochs = 1")
+    return (
+        [*smaller, "OnPolicyAgent.rollout_steps = 4"] if hasattr(cls, "rollout_steps") else smaller
+    )
 
 
 def build(*bindings, base_dir=None, files=(), **arguments):
@@ -93,6 +127,10 @@ def train_until_stopped(base_dir, *bindings, calls, **arguments):
     with mock.patch.object(Rollout, "step", stopping), pytest.raises(SystemExit) as stop:
         train(base_dir, *bindings, **arguments)
     assert stop.value.code == 128 + signal.SIGTERM
+
+
+def spied_traces():
+    return mock.patch.object(Compiled, "trace", autospec=True, side_effect=Compiled.trace)
 
 
 def refusal(*bindings, **arguments):
@@ -142,6 +180,11 @@ def batch(size=1, width=2, reward=0.0, discount=0.0, action=0):
         {"vector": now}, np.broadcast_to(action, size), *floats[:2], {"vector": later}, floats[2]
     )
     return tf.nest.map_structure(tf.constant, arrays)
+
+
+def update(agent, sample):
+    """One update on a batch of tensors. Gives each sample's loss."""
+    return agent.update(tf.nest.map_structure(np.array, sample))
 
 
 def fix_outputs(layer, values):

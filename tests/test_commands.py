@@ -23,7 +23,7 @@ DOMAINS = {
         "DQNAgent.min_replay_history = 100",
         "DQNAgent.epsilon_decay_period = 200",
         "DQNAgent.target_update_period = 80",
-        "ReplayBuffer.batch_size = 16",  # Enough for equal patches to be shared.
+        "ReplayBuffer.batch_size = 16",
         "NatureCNN.hidden_sizes = [32]",
     ],
 }
@@ -46,6 +46,7 @@ runpy.run_module("dopa_ext.train", run_name="__main__")
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("domain", DOMAINS)
 def test_killed_and_restarted_runs_equal_an_undisturbed_one(domain, tmp_path):
     bindings = [*SHORT, *DOMAINS[domain], "Runner.checkpoint_seconds = 0.5"]
@@ -122,6 +123,7 @@ def test_evaluate_scores_the_saved_policy_and_changes_nothing(tmp_path):
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar(tmp_path):
     reader, terminal = pty.openpty()
     line = command("train", "--base_dir", tmp_path, bindings=tiny())

@@ -1,39 +1,55 @@
 import ast
+import dataclasses
+import graphlib
+import inspect
+import itertools
+import re
 import subprocess
 import sys
 
 import pytest
 
 import dopa_ext
-from tests.support import ROOT
+from dopa_ext.core.hyperparameters import Hyperparameters
+from tests.support import ROOT, SHIPPED
 
 # A package imports only from those after it.
 ORDER = ["compat", "analysis", "sweeps", "policies", "experiment", "runs", "configuration"]
 ORDER += ["agents", "optim", "networks", "losses", "compute", "replay", "envs", "core"]
 
 
-def imported_packages(path):
+SOURCE = list(ROOT.glob("dopa_ext/**/*.py"))
+
+
+def imported_names(path):
+    """Each module that it imports from, and each name that it imports, with its module."""
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            for name in (f"{getattr(node, 'module', '')}.{a.name}".strip(".") for a in node.names):
-                if name.startswith("dopa_ext."):
-                    yield name.split(".")[1]
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
 
 
 def test_imports_point_down():
-    paths = list(ROOT.glob("dopa_ext/*/*.py"))
+    paths = {p: p.relative_to(ROOT).parts[1] for p in SOURCE if p.parent.name != "dopa_ext"}
     upward = [
-        (path, other)
-        for path in paths
-        for other in imported_packages(path)
-        if other not in ORDER[ORDER.index(path.parent.name) :]
+        (path, name)
+        for path, package in paths.items()
+        for name in imported_names(path)
+        if name.startswith("dopa_ext.") and name.split(".")[1] not in ORDER[ORDER.index(package) :]
     ]
     assert paths
     assert upward == []
 
 
 def test_replay_environments_and_commands_load_without_tensorflow():
-    modules = ["replay.priorities", "replay.sequences", "envs.batched", "envs.atari"]
+    modules = [
+        "replay.priorities",
+        "replay.sequences",
+        "replay.rollouts",
+        "envs.batched",
+        "envs.atari",
+    ]
     modules += [path.stem for path in ROOT.glob("dopa_ext/*.py") if "__main__" in path.read_text()]
     imports = "; ".join(f"import dopa_ext.{module}" for module in modules)
     check = f"import sys; {imports}; sys.exit('tensorflow' in sys.modules)"
@@ -42,5 +58,40 @@ def test_replay_environments_and_commands_load_without_tensorflow():
 
 @pytest.mark.parametrize("name", dopa_ext.__all__)
 def test_each_public_name_exists_and_is_documented(name):
-    assert getattr(dopa_ext, name).__name__ == name
+    assert getattr(dopa_ext, name).__name__.rpartition(".")[2] == name
     assert f"`{name}" in (ROOT / "docs/python.md").read_text()
+
+
+def test_every_agent_class_and_its_bases_are_public():
+    classes = {c for cls in SHIPPED.values() for c in cls.__mro__ if issubclass(c, dopa_ext.Agent)}
+    assert {getattr(dopa_ext, cls.__name__) for cls in classes} == classes
+
+
+def test_no_modules_import_each_other():
+    """Even through others, or only for their types."""
+    paths = {".".join(p.relative_to(ROOT).with_suffix("").parts): p for p in SOURCE}
+    imports = {module: set(imported_names(path)) & paths.keys() for module, path in paths.items()}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 100
+
+
+def test_each_hyperparameter_has_a_line_of_meaning():
+    silent, waiting = [], [Hyperparameters]
+    for cls in waiting:
+        waiting += [c for c in cls.__subclasses__() if c.__module__.startswith("dopa_ext.")]
+        own = (
+            {field.name for field in dataclasses.fields(cls) if field.kw_only}
+            if cls is not Hyperparameters
+            else ()
+        )
+        lines = inspect.getsource(cls).splitlines()
+        for above, line in itertools.pairwise(lines):
+            declared = re.match(r"    (\w+): ", line)
+            if (
+                declared
+                and declared[1] in own
+                and "  # " not in line
+                and not above.startswith("    #")
+            ):
+                silent.append(f"{cls.__name__}.{declared[1]}")
+    assert len(waiting) > 30
+    assert silent == []

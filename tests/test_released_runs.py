@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from dopa_ext.analysis.page import write_report
+from dopa_ext.analysis.runs import group_runs, read_runs
 from dopa_ext.policies.evaluation import evaluate
-from tests.support import ROOT, metrics, train
+from tests.support import ROOT, build, metrics, train
 
 RUNS = sorted(ROOT.glob("tests/released_runs/*/*"))
 
@@ -23,3 +24,11 @@ def test_it_evaluates_reports_and_resumes(saved, tmp_path, caplog, without_xla):
     assert (old, new["steps"]) == (first, 2 * first["steps"])
     assert new["updates"] > first["updates"]
     assert "damaged" not in caplog.text
+
+
+@pytest.mark.parametrize("saved", RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_report_groups_it_with_a_new_run_of_its_configuration(saved, tmp_path):
+    new = shutil.copytree(saved, tmp_path / "new")
+    text = build(files=[saved / "operative_config.gin"]).config.text()
+    (new / "operative_config.gin").write_text(text)
+    assert len(group_runs(read_runs([saved, new])[0])) == 1

@@ -5,16 +5,25 @@ from typing import Literal
 from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import tf
+from dopa_ext.core.hyperparameters import Positive
 from dopa_ext.losses.td import take, td_loss
 from dopa_ext.replay.buffer import Batch
 
 
 @register_agent("dqn")
 class DQNAgent(ValueAgent):
-    loss_type: Literal["mse", "huber"] = "mse"
+    """A subclass may override `loss`, `expectation`, `action_values` and `next_action`."""
+
+    loss_type: Literal["mse", "huber"] = "mse"  # The loss of a TD error.
+    huber_threshold: Positive = 1.0  # The error beyond which the Huber loss is linear.
 
     def loss(self, batch: Batch) -> tf.Tensor:
         next_values = self.expectation(self.target(batch.next_observation))  # [batch, actions]
         next_value = take(next_values, self.next_action(batch, next_values))  # [batch]
-        value = take(self.action_values(batch.observation), batch.action)  # [batch]
-        return td_loss(value, batch.reward + batch.discount * next_value, self.loss_type)
+        targets = batch.reward + batch.discount * next_value
+        values = take(self.action_values(batch.observation), batch.action)  # [batch]
+        return td_loss(values, targets, self.loss_type, self.huber_threshold)
+
+    def unused(self) -> dict[str, str | None]:
+        idle = {"huber_threshold": "loss_type"} if self.loss_type == "mse" else {}
+        return {**super().unused(), **idle}

@@ -2,57 +2,41 @@
 Kapturowski et al. (2019), "Recurrent experience replay in distributed RL".
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from dopa_ext.agents.dqn import DQNAgent
+from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
-from dopa_ext.core.hyperparameters import Count, Natural
-from dopa_ext.core.specs import LEGAL, MEMORY, PartSpec
+from dopa_ext.core.hyperparameters import Count, Natural, Positive
+from dopa_ext.core.specs import ENDED, LEGAL, MEMORY, Arrays, PartSpec
 from dopa_ext.losses.td import best_action, take, td_loss
 from dopa_ext.networks.builder import Builder
+from dopa_ext.networks.network import Observation
 from dopa_ext.networks.recurrent import RecurrentCore
-from dopa_ext.networks.torso import Observation
 from dopa_ext.networks.value import RecurrentQNetwork
+from dopa_ext.replay.buffer import Batch
 from dopa_ext.replay.sequences import Sequences, lookback, windows
 from dopa_ext.replay.storage import Layout
 
+_ONLINE_VALUES = "online_values"  # Stands for the next observation, in the batch of `next_action`.
+
 
 @register_agent("drqn")
-class RecurrentDQNAgent(DQNAgent):
-    double_dqn: bool = True
-    sequence_length: Count = 16  # The trained steps of a window; batch_size counts windows.
+class RecurrentDQNAgent(ValueAgent):
+    """The networks give outputs and the next memory. A batch is Sequences, with time first.
+
+    A subclass may override `loss`, `expectation`, `action_values` and `next_action`.
+    """
+
+    double_dqn = True
+    sequence_length: Count = 16  # L, the trained steps of a window. batch_size counts windows.
     burn_in: Natural = 4  # Steps before them, which only bring the memory up to date.
+    loss_type: Literal["mse", "huber"] = "mse"  # The loss of a TD error.
+    huber_threshold: Positive = 1.0  # The error beyond which the Huber loss is linear.
 
-    def build(self) -> None:
-        self.core = RecurrentCore()
-        super().build()
-
-    def create_network(self, builder: Builder) -> keras.Layer:
-        return RecurrentQNetwork(builder, self.core, self.actions.count, self.dueling)
-
-    def memory_size(self) -> int:
-        return self.core.memory_size
-
-    def action_values(self, inputs: Observation) -> tf.Tensor:
-        return self.expectation(self.model(inputs)[0])
-
-    def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
-        outputs, memory = self.model(inputs)
-        return {"action": best_action(self.expectation(outputs), inputs), MEMORY: memory}
-
-    def replay_layout(self) -> Layout:
-        extras = {MEMORY: PartSpec((self.memory_size(),), "float32")}
-        steps = lookback(self.burn_in, self.sequence_length)
-        return super().replay_layout()._replace(extras=extras, lookback=steps)
-
-    def batch_at(self, positions: np.ndarray, rng: np.random.Generator) -> Sequences:
-        return windows(self.replay, positions, rng, self.burn_in, self.sequence_length)
-
-    def probe(self, batch: Any) -> None:
-        self.model.torso({name: part[self.burn_in] for name, part in batch.observation.items()})
+    also_bound_as = ("DQNAgent",)
 
     def loss(self, batch: Any) -> tf.Tensor:
         """Each window's share, so that the batch's mean is the mean over its real steps."""
@@ -66,12 +50,16 @@ class RecurrentDQNAgent(DQNAgent):
             return _rows(tf.transpose(picked, [1, 0, 2]))
 
         masks = {n: at_next(p[self.burn_in :]) for n, p in batch.observation.items() if n == LEGAL}
-        next_action = best_action(at_next(values if self.double_dqn else target_values), masks)
-        next_value = take(at_next(target_values), next_action)
-        targets = _rows(batch.reward) + _rows(batch.discount) * next_value
-        taken = take(_rows(values[: self.sequence_length]), _rows(batch.action))
-        real = tf.cast(batch.real, tf.float32)
-        losses = real * tf.reshape(td_loss(taken, targets, self.loss_type), real.shape)
+        following = {_ONLINE_VALUES: at_next(values), **masks}
+        action, reward, discount = map(_rows, (batch.action, batch.reward, batch.discount))
+        steps = Batch({}, action, reward, discount, following, weight=None)
+        next_values = at_next(target_values)
+        next_value = take(next_values, self.next_action(steps, next_values))  # [L * batch]
+        targets = reward + discount * next_value
+        taken = take(_rows(values[: self.sequence_length]), action)
+        losses = td_loss(taken, targets, self.loss_type, self.huber_threshold)
+        real = tf.cast(batch.real, tf.float32)  # [L, batch]
+        losses = real * tf.reshape(losses, real.shape)
         return tf.reduce_sum(losses, axis=0) / tf.reduce_mean(tf.reduce_sum(real, axis=0))
 
     def unroll(self, network: keras.Layer, batch: Sequences) -> tf.Tensor:
@@ -79,11 +67,52 @@ class RecurrentDQNAgent(DQNAgent):
         memory = batch.memory
         if self.burn_in:
             inputs = {name: _rows(part[: self.burn_in]) for name, part in batch.observation.items()}
-            memory = tf.stop_gradient(network({**inputs, MEMORY: memory}, batch.before_start)[1])
+            inputs |= {MEMORY: memory, ENDED: batch.before_start}
+            memory = tf.stop_gradient(network(inputs, training=False)[1])
         inputs = {name: _rows(part[self.burn_in :]) for name, part in batch.observation.items()}
         ended = tf.zeros([self.sequence_length + self.update_horizon, memory.shape[0]], tf.bool)
-        outputs, _ = network({**inputs, MEMORY: memory}, ended)
-        return tf.reshape(outputs, [*ended.shape, self.actions.count])
+        outputs, _ = network({**inputs, MEMORY: memory, ENDED: ended})
+        return tf.reshape(self.expectation(outputs), [*ended.shape, self.actions.count])
+
+    def next_action(self, batch: Batch, target_values: tf.Tensor) -> tf.Tensor:
+        """Rows are the windows' steps, [L * batch]. The unroll has given the online values."""
+        following = batch.next_observation
+        return best_action(
+            following[_ONLINE_VALUES] if self.double_dqn else target_values, following
+        )
+
+    def action_values(self, observation: Observation) -> tf.Tensor:
+        return self.expectation(self.model(observation)[0])
+
+    def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
+        return {**super().greedy(inputs), MEMORY: self.model(inputs)[1]}
+
+    def build(self) -> None:
+        self.core = RecurrentCore()
+        super().build()
+
+    def create_network(self, builder: Builder) -> keras.Layer:
+        return RecurrentQNetwork(builder, self.core, self.actions.count, self.dueling)
+
+    def memory_size(self) -> int:
+        return self.core.memory_size
+
+    def replay_layout(self) -> Layout:
+        extras = {MEMORY: PartSpec((self.memory_size(),), "float32")}
+        steps = lookback(self.burn_in, self.sequence_length)
+        return super().replay_layout()._replace(extras=extras, lookback=steps)
+
+    def batch_at(self, positions: np.ndarray, rng: np.random.Generator) -> Sequences:
+        return windows(self.replay, positions, rng, self.burn_in, self.sequence_length)
+
+    def probe_sample(self, rng: np.random.Generator, count: int) -> tuple[Arrays, np.ndarray]:
+        batch = self.batch_at(self.replay.draw_uniform(rng, count), rng)
+        first = {name: part[self.burn_in] for name, part in batch.observation.items()}
+        return {**first, MEMORY: batch.memory}, batch.action[0]
+
+    def unused(self) -> dict[str, str | None]:
+        idle = {"huber_threshold": "loss_type"} if self.loss_type == "mse" else {}
+        return {**super().unused(), **idle}
 
 
 def _rows(values: tf.Tensor) -> tf.Tensor:

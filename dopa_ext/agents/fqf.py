@@ -1,117 +1,132 @@
 """FQF: Yang et al. (2019), "Fully parameterized quantile function for distributional RL"."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from dopa_ext.agents.iqn import ImplicitQuantileAgent
+from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
-from dopa_ext.core.hyperparameters import NonNegative, Range
+from dopa_ext.core.hyperparameters import Count, Decay, NonNegative, Positive, Range
 from dopa_ext.core.seeding import random_stream
-from dopa_ext.losses.fractions import Fractions, fraction_loss, propose, wasserstein_gradient
+from dopa_ext.losses.fractions import fraction_loss, wasserstein_gradient
 from dopa_ext.losses.quantile import quantile_loss
+from dopa_ext.losses.shapes import one_for_each_sample
 from dopa_ext.losses.td import take
 from dopa_ext.networks.builder import Builder
+from dopa_ext.networks.network import Observation
 from dopa_ext.networks.quantile import FQFNetwork
-from dopa_ext.networks.torso import Observation
-from dopa_ext.optim.optimizers import Optimizer, RMSProp
+from dopa_ext.optim.learner import Learner
+from dopa_ext.optim.optimizers import Optimizer, RMSProp, bound_in_scope, defaults_of
 from dopa_ext.replay.buffer import Batch
 
 FractionCount = Annotated[int, Range("a whole number from 1 to 99,999", lambda x: 0 < x < 1e5)]
-Level = Annotated[float, Range("a number above 0, up to 1", lambda x: 0 < x <= 1)]
+Tau = Annotated[float, Range("a number above 0, up to 1", lambda x: 0 < x <= 1)]
 
 
 @register_agent("fqf")
-class FQFAgent(ImplicitQuantileAgent):
-    num_fractions: FractionCount = 32
-    max_fraction: Level = 0.98
-    entropy_coefficient: NonNegative = 0.0
-    fraction_loss: Literal["direct", "sqloss"] = "direct"
-    fraction_learning_rate: NonNegative = 2.5e-9
+class FQFAgent(ValueAgent):
+    """The networks give the return's quantiles at N proposed taus, as `outputs.fractions` says.
+
+    A subclass may override `loss`, `targets`, `proposal_loss`, `expectation`, `action_values` and
+    `next_action`.
+    """
+
+    initializer = "variance_scaling"
+    kappa: NonNegative = 1.0  # The quantile Huber loss's threshold. 0 gives unbiased quantiles.
+    quantile_embedding_dim: Count = 64  # The number of cosines that embed a tau.
+    num_fractions: FractionCount = 32  # N, the number of quantiles.
+    max_fraction: Tau = 0.98  # Bounds the interior fractions. The last one is always 1.
+    target_weighting: Literal["uniform", "width"] = "uniform"  # Of the N targets.
+    fraction_loss: Literal["direct", "sqloss"] = "direct"  # W1 itself, or its gradient's square.
+    entropy_coefficient: NonNegative = 0.0  # Weighs the entropy of the proposal's probabilities.
+    proposal_gain: Positive = 0.01  # Scales its first weights, so that the fractions start even.
+    fraction_learning_rate: NonNegative = 2.5e-9  # The rate of the proposal's optimizer.
     fraction_optimizer: Callable[..., Optimizer] | None = None  # None is the paper's RMSProp.
-    target_weighting: Literal["uniform", "width"] = "uniform"
+    fraction_decay: Decay = 0.95  # That RMSProp's decay.
+    fraction_epsilon: Positive = 1e-10  # That RMSProp's epsilon, inside the root.
+
+    also_bound_as = ("DQNAgent", "ImplicitQuantileAgent")
+
+    def loss(self, batch: Batch) -> tf.Tensor:
+        """The quantile loss of eq. 7. It trains all but the proposal."""
+        outputs = self.model(batch.observation)  # [batch, actions, N]
+        taus, widths = outputs.fractions.midpoints, outputs.fractions.widths  # [batch, N]
+        targets = self.targets(batch, tf.stop_gradient(taus))
+        weights = widths if self.target_weighting == "width" else None
+        return quantile_loss(take(outputs, batch.action), taus, targets, self.kappa, weights)
+
+    def targets(self, batch: Batch, taus: tf.Tensor) -> tf.Tensor:
+        """The return's quantiles at `taus`, [batch, N]. The online proposal picks the action."""
+        features = self.target.features(batch.next_observation)
+        values = self.expectation(self.target.outputs(features, self.model.propose(features)))
+        best = take(self.target.quantile_values(features, taus), self.next_action(batch, values))
+        return batch.reward[:, None] + batch.discount[:, None] * best
+
+    def proposal_loss(self, batch: Batch) -> tf.Tensor:
+        """Each sample's fraction loss, [batch], by proposition 1. It trains only the proposal."""
+        features, count = self.model.features(batch.observation, training=False), self.num_fractions
+        fractions = self.model.propose(features)
+        taus = tf.concat([fractions.midpoints, fractions.interior], axis=1)  # [batch, 2N - 1]
+        quantiles = take(self.model.quantile_values(features, taus), batch.action)
+        gradient = wasserstein_gradient(quantiles[:, count:], quantiles[:, :count])
+        drift = tf.reduce_mean(tf.abs(fractions.midpoints - self.model.even_midpoints()))
+        self.report(
+            {"fraction_entropy": tf.reduce_mean(fractions.entropy), "fraction_drift": drift}
+        )
+        return fraction_loss(fractions, gradient, self.fraction_loss, self.entropy_coefficient)
+
+    def expectation(self, outputs: tf.Tensor) -> tf.Tensor:
+        """Eq. 6: each quantile weighs as much as its fraction is wide."""
+        if not hasattr(outputs, "fractions"):
+            raise ValueError(
+                "FQF's expectation needs a network's own outputs, which carry their fractions. "
+                "To weigh other values, use outputs.fractions.widths."
+            )
+        return tf.reduce_sum(outputs.fractions.widths[:, None] * outputs, axis=-1)
+
+    def learn(self, batch: Batch) -> tf.Tensor:
+        """Both gradients are taken before either step."""
+        with tf.GradientTape() as tape:
+            losses = one_for_each_sample(self.proposal_loss(batch), batch.weight.shape[0])
+            loss = tf.reduce_mean(batch.weight * losses)
+        gradients = self.fraction_learner.gradients(tape, loss)
+        self.report({"fraction_loss": loss})
+        losses = super().learn(batch)
+        self.fraction_learner.apply(gradients)
+        return losses
+
+    def quantiles(self, observation: Observation) -> tuple[tf.Tensor, tf.Tensor]:
+        outputs = self.model(observation)
+        return outputs.fractions.midpoints, outputs
 
     def create_network(self, builder: Builder) -> keras.Layer:
-        quantiles = super().create_network(builder)
-        return FQFNetwork(builder, quantiles, self.num_fractions, self.max_fraction)
+        shape = (self.actions.count, self.quantile_embedding_dim, self.dueling, self.num_fractions)
+        return FQFNetwork(builder, *shape, self.max_fraction, self.proposal_gain)
 
-    def build_learners(self) -> None:
-        self.learner = self.new_learner("learner", self.model.quantiles)
-        settings: dict[str, Any] = {"rule": self.fraction_optimizer}
-        if self.fraction_optimizer is None:
-            # All of them, so that the main optimizer's bindings cannot reach this one.
-            defaults = {field.name: field.default for field in dataclasses.fields(RMSProp)}
-            settings = {**defaults, "rule": RMSProp, "epsilon": 1e-10}
+    def create_learner(self) -> Learner:
+        rule = self.new_rule("learner", self.optimizer)
+        learner = self.add_learner("learner", self.model.quantile_layers(), rule)
+        optimizer, settings = self.fraction_optimizer or RMSProp, {}
+        if self.fraction_optimizer is None:  # All, so that the main optimizer's cannot reach it.
+            own = {"decay": self.fraction_decay, "epsilon": self.fraction_epsilon}
+            settings = defaults_of(RMSProp) | own
         settings["learning_rate"] = self.fraction_learning_rate
-        self.fraction_learner = self.new_learner("proposal", self.model.proposal, **settings)
+        self._scoped = bound_in_scope("fractions", optimizer)
+        settings = {name: value for name, value in settings.items() if name not in self._scoped}
+        rule = self.new_rule("fractions", optimizer, **settings)
+        self.fraction_learner = self.add_learner("proposal", [self.model.proposal], rule)
         self._midpoints = self.compile(lambda inputs: self.quantiles(inputs)[0])
+        return learner
 
-    def quantiles(self, inputs: Observation) -> tuple[tf.Tensor, tf.Tensor]:
-        fractions, values = self.model(inputs)
-        return fractions.midpoints, values
-
-    def action_values(self, inputs: Observation) -> tf.Tensor:
-        return _mean(*self.model(inputs))
-
-    def learn(self, batch: Batch) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        with tf.GradientTape(persistent=True) as tape:
-            losses, proposal_losses, fractions = self.losses(batch)
-            loss = tf.reduce_mean(batch.weight * losses)
-            proposal_loss = tf.reduce_mean(batch.weight * proposal_losses)
-        # Each loss reaches only its own learner's variables, and both see the old weights.
-        gradients = self.learner.gradients(tape, loss)
-        proposal_gradients = self.fraction_learner.gradients(tape, proposal_loss)
-        self.learner.apply(gradients)
-        self.fraction_learner.apply(proposal_gradients)
-        uniform = propose(tf.zeros([1, self.num_fractions]), self.max_fraction)
-        return losses, {
-            "loss": loss,
-            "fraction_loss": proposal_loss,
-            "fraction_entropy": tf.reduce_mean(fractions.entropy),
-            "fraction_drift": tf.reduce_mean(tf.abs(fractions.midpoints - uniform.midpoints)),
-        }
-
-    def losses(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor, Fractions]:
-        """The quantile and the fraction loss, each [batch], from one forward pass."""
-        network, count = self.model.quantiles, self.num_fractions
-        features = network.torso(batch.observation)
-        fractions = self.model.propose(features)
-        levels = tf.concat([fractions.midpoints, fractions.interior], axis=1)  # [batch, 2N - 1]
-        values = take(network.at(features, levels), batch.action)
-        predictions, at_interior = values[:, :count], values[:, count:]
-
-        targets = self.targets_at(batch, tf.stop_gradient(fractions.midpoints))
-        weights = fractions.widths if self.target_weighting == "width" else None
-        gradient = wasserstein_gradient(at_interior, predictions)
-        return (
-            quantile_loss(predictions, fractions.midpoints, targets, self.kappa, weights),
-            fraction_loss(fractions, gradient, self.fraction_loss, self.entropy_coefficient),
-            fractions,
-        )
-
-    def targets_at(self, batch: Batch, levels: tf.Tensor) -> tf.Tensor:
-        """[batch, N]. The online proposal reads the target network's features."""
-        network = self.target.quantiles
-        features = network.torso(batch.next_observation)
-        fractions = self.model.propose(features)
-        values = _mean(fractions, network.at(features, fractions.midpoints))
-        best = take(network.at(features, levels), self.next_action(batch, values))
-        return batch.reward[:, None] + batch.discount[:, None] * best
+    def unused(self) -> dict[str, str | None]:
+        idle = {f"fraction_{name}": key for name, key in getattr(self, "_scoped", {}).items()}
+        if self.fraction_optimizer is not None:
+            idle |= dict.fromkeys(["fraction_decay", "fraction_epsilon"], "fraction_optimizer")
+        return {**super().unused(), **idle}
 
     def diagnose(self) -> dict[str, Any]:
         metrics = super().diagnose()
         if len(self.replay):
-            batch = self.sample(random_stream(self.setup.seed, "fractions", self.updates), 32)
-            metrics["fractions"] = self._midpoints(batch.observation)
+            rng = random_stream(self.setup.seed, "fractions", self.updates)
+            metrics["fractions"] = self._midpoints(self.probe_sample(rng, 32)[0])
         return metrics
-
-    def unused(self) -> dict[str, str | None]:
-        sampling = ["num_tau_samples", "num_tau_prime_samples", "num_quantile_samples"]
-        munchausen = ["munchausen", "munchausen_temperature", "munchausen_alpha"]
-        return {**super().unused(), **dict.fromkeys(sampling + munchausen)}
-
-
-def _mean(fractions: Fractions, quantiles: tf.Tensor) -> tf.Tensor:
-    """Q as the quantiles [batch, actions, N], each weighted by its fraction's width."""
-    return tf.reduce_sum(fractions.widths[:, None] * quantiles, axis=-1)

@@ -7,28 +7,60 @@ from typing import Literal
 
 import numpy as np
 
-from dopa_ext.agents.dqn import DQNAgent
+from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import Count
+from dopa_ext.core.hyperparameters import Count, Positive
 from dopa_ext.losses.categorical import cross_entropy, inverse_cdf, project
-from dopa_ext.losses.quantile import midpoint_levels
-from dopa_ext.losses.td import take
-from dopa_ext.networks.builder import Builder, InitializerName
-from dopa_ext.networks.torso import Observation
+from dopa_ext.losses.quantile import midpoint_taus
+from dopa_ext.losses.td import take, td_loss
+from dopa_ext.networks.builder import Builder
+from dopa_ext.networks.network import Observation
 from dopa_ext.networks.value import QNetwork
 from dopa_ext.replay.buffer import Batch
 
 
 @register_agent("rainbow")
-class RainbowAgent(DQNAgent):
-    initializer: InitializerName = "variance_scaling"
-    replay_scheme: Literal["uniform", "prioritized"] = "prioritized"
-    distributional: bool = True
-    num_atoms: Count = 51
-    vmax: float = 10.0
-    vmin: float | None = None  # None is -vmax.
+class RainbowAgent(ValueAgent):
+    """The networks give logits over `support`.
+
+    A subclass may override `loss`, `expectation`, `action_values` and `next_action`.
+    """
+
+    initializer = "variance_scaling"
+    replay_scheme = "prioritized"
+    num_atoms: Count = 51  # How many returns the support has.
+    vmax: float = 10.0  # The largest of them.
+    vmin: float | None = None  # The smallest. None is -vmax.
+    distributional: bool = True  # False is the paper's ablation, which learns expected values.
+    loss_type: Literal["mse", "huber"] = "mse"  # That ablation's loss of a TD error.
+    huber_threshold: Positive = 1.0  # The error beyond which the Huber loss is linear.
+
+    also_bound_as = ("DQNAgent",)
+
+    def loss(self, batch: Batch) -> tf.Tensor:
+        """Bellemare et al. (2017), algorithm 1."""
+        next_outputs = self.target(batch.next_observation)  # [batch, actions, atoms]
+        best = take(next_outputs, self.next_action(batch, self.expectation(next_outputs)))
+        outputs = take(self.model(batch.observation), batch.action)  # [batch, atoms]
+        if not self.distributional:
+            targets = batch.reward + batch.discount * best[:, 0]
+            return td_loss(outputs[:, 0], targets, self.loss_type, self.huber_threshold)
+        atoms = batch.reward[:, None] + batch.discount[:, None] * self.support  # [batch, atoms]
+        return cross_entropy(outputs, project(atoms, tf.nn.softmax(best), self.support))
+
+    def expectation(self, outputs: tf.Tensor) -> tf.Tensor:
+        if not self.distributional:
+            return super().expectation(outputs)
+        return tf.reduce_sum(tf.nn.softmax(outputs) * self.support, axis=-1)
+
+    def quantiles(self, observation: Observation) -> tuple[tf.Tensor, tf.Tensor]:
+        if not self.distributional:
+            return super().quantiles(observation)
+        probabilities = tf.nn.softmax(self.model(observation))
+        taus = midpoint_taus(self.num_atoms, probabilities)
+        return taus, inverse_cdf(probabilities, self.support, taus[0])
 
     def build(self) -> None:
         vmin = -self.vmax if self.vmin is None else self.vmin
@@ -44,27 +76,8 @@ class RainbowAgent(DQNAgent):
         atoms = self.num_atoms if self.distributional else 1
         return QNetwork(builder, self.actions.count, atoms, self.dueling)
 
-    def expectation(self, outputs: tf.Tensor) -> tf.Tensor:
-        if not self.distributional:
-            return super().expectation(outputs)
-        return tf.reduce_sum(tf.nn.softmax(outputs) * self.support, axis=-1)
-
-    def loss(self, batch: Batch) -> tf.Tensor:
-        if not self.distributional:
-            return super().loss(batch)
-        next_logits = self.target(batch.next_observation)  # [batch, actions, atoms]
-        next_action = self.next_action(batch, self.expectation(next_logits))
-        atoms = batch.reward[:, None] + batch.discount[:, None] * self.support  # [batch, atoms]
-        targets = project(atoms, tf.nn.softmax(take(next_logits, next_action)), self.support)
-        return cross_entropy(take(self.model(batch.observation), batch.action), targets)
-
-    def quantiles(self, inputs: Observation) -> tuple[tf.Tensor, tf.Tensor]:
-        if not self.distributional:
-            return super().quantiles(inputs)
-        probabilities = tf.nn.softmax(self.model(inputs))
-        levels = midpoint_levels(self.num_atoms, probabilities)
-        return levels, inverse_cdf(probabilities, self.support, levels[0])
-
     def unused(self) -> dict[str, str | None]:
-        idle = ["loss_type"] if self.distributional else ["num_atoms", "vmin", "vmax"]
-        return {**super().unused(), **dict.fromkeys(idle, "distributional")}
+        ablation, support = ["loss_type", "huber_threshold"], ["num_atoms", "vmin", "vmax"]
+        idle = {"huber_threshold": "loss_type"} if self.loss_type == "mse" else {}
+        idle |= dict.fromkeys(ablation if self.distributional else support, "distributional")
+        return {**super().unused(), **idle}

@@ -14,11 +14,18 @@ _RECYCLERS = {"neurons": NeuronRecycler, "weights": LayerReset, None: DormancyMo
 
 @register_agent("redo")
 class RecycledDQNAgent(DQNAgent):
-    reset_mode: Literal["neurons", "weights"] | None = "neurons"  # None only measures.
+    """DQN that recycles unless told otherwise. A subclass may override what DQN's may."""
+
+    # What to draw anew. None only measures; 'auto' is the bound `recycler`, or else 'neurons'.
+    reset_mode: Literal["auto", "neurons", "weights"] | None = "auto"
 
     def create_recycler(self) -> Any:
+        if self.reset_mode == "auto" and self.recycler is None:
+            self.reset_mode = "neurons"
+        if self.reset_mode == "auto":
+            return super().create_recycler()
         return _RECYCLERS[self.reset_mode]()
 
     def unused(self) -> dict[str, str | None]:
-        by_mode = dict.fromkeys(["recycler", "NeuronRecycler", "LayerReset"], "reset_mode")
-        return {**super().unused(), **by_mode}
+        idle = [] if self.reset_mode == "auto" else ["recycler", "NeuronRecycler", "LayerReset"]
+        return {**super().unused(), **dict.fromkeys(idle, "reset_mode")}

@@ -1,12 +1,15 @@
 """Agents by name."""
 
+import logging
 from collections.abc import Callable
 from typing import TypeVar
 
 import gin
 
-from dopa_ext.agents.bases.base import Agent, Setup
+from dopa_ext.agents.bases.base import Agent
+from dopa_ext.agents.bases.protocol import Player, Setup
 from dopa_ext.core.errors import ConfigError, suggest
+from dopa_ext.core.gin_names import replacing_namesakes
 
 AgentClass = TypeVar("AgentClass", bound=type[Agent])
 
@@ -20,14 +23,17 @@ def register_agent(name: str) -> Callable[[AgentClass], AgentClass]:
     def register(cls: AgentClass) -> AgentClass:
         if not (isinstance(cls, type) and issubclass(cls, Agent)):
             raise TypeError(f"register_agent('{name}') needs a subclass of dopa_ext.Agent.")
-        if AGENTS.get(name, cls) is not cls:
-            raise ConfigError(
-                f"The agent name '{name}' is taken by {AGENTS[name].__name__}. Choose another."
-            )
+        # A notebook's cell defines its class anew each time that it runs.
+        if (old := AGENTS.get(name, cls)).__module__ != cls.__module__:
+            taken = f"The agent name '{name}' is taken by {old.__module__}.{old.__name__}."
+            if old.__module__.startswith("dopa_ext."):
+                raise ConfigError(f"{taken} Choose another.")
+            logging.warning(f"{taken} It now means {cls.__module__}.{cls.__name__}.")
         try:
             gin.get_configurable(cls)
         except ValueError:
-            gin.configurable(cls)
+            with replacing_namesakes():
+                gin.configurable(cls)
         AGENTS[name] = cls
         return cls
 
@@ -44,7 +50,7 @@ def agent_class(name: str) -> type[Agent]:
     return AGENTS[name]
 
 
-def registered_name(agent: Agent) -> str:
+def registered_name(agent: Player) -> str:
     """The first name under which the agent's class was registered."""
     names = (name for name, cls in AGENTS.items() if cls is type(agent))
     return next(names, type(agent).__name__)

@@ -11,15 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from dopa_ext.configuration.syntax import Binding, parse
+from dopa_ext.configuration.statements import Binding
+from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.runs.migrations import comparable
 
 _CONFIG = "operative_config.gin"
 _AGENT = "create_agent.agent_name"
 # Runs that differ only in these are repeats of one setting.
 _INCIDENTAL = re.compile(
     r"Runner\.(seed|num_threads|device|num_workers|num_iterations|checkpoint_seconds"
-    r"|summary_period|hooks)|StopAtReturn\..*|create_\w+_environment\.(game|environment)_name"
+    r"|summary_period|hooks|eager)|StopAtReturn\..*|create_\w+_environment\.(game|environment)_name"
 )
 _ABSENT = "-"
 
@@ -125,7 +127,7 @@ def _read(folder: Path) -> Run:
     settings = {
         # So that different agents' shared parameters compare.
         re.sub(r"^\w+Agent\.", "Agent.", key): value if isinstance(value, str) else repr(value)
-        for key, value in values.items()
+        for key, value in comparable(values).items()
         if not _INCIDENTAL.fullmatch(key)
     }
     environment = str(json.loads(_text(folder / "run.json"))["environment"])

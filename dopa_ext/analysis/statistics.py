@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from dopa_ext.analysis.atari_scores import reference_scores
 from dopa_ext.analysis.runs import Group, Run
@@ -54,16 +54,17 @@ def curve(runs: Sequence[Run]) -> Curve:
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:
     """The mean of the middle half, along the last axis."""
-    count = values.shape[-1]
-    return np.sort(values, axis=-1)[..., count // 4 : count - count // 4].mean(axis=-1)
+    return stats.trim_mean(values, 0.25, axis=-1)
 
 
 def stratified_interval(scores: np.ndarray) -> np.ndarray:
     """Of the IQM of [games, seeds], resampling within each game (Agarwal et al., 2021)."""
-    games, seeds = scores.shape
-    picks = np.random.default_rng(0).integers(seeds, size=(_RESAMPLES, games, seeds))
-    resampled = scores[np.arange(games)[:, None], picks].reshape(_RESAMPLES, -1)
-    return np.percentile(interquartile_mean(resampled), [2.5, 97.5])
+
+    def pooled(*games: np.ndarray, axis: int) -> np.ndarray:
+        return interquartile_mean(np.concatenate(games, axis=axis))
+
+    result = stats.bootstrap(scores, pooled, n_resamples=_RESAMPLES, method="percentile", rng=0)
+    return np.array(result.confidence_interval)
 
 
 def final_scores(groups: Sequence[Group]) -> list[Score]:

@@ -1,6 +1,5 @@
 """Runs an agent that follows Dopamine's begin_episode / step / end_episode protocol."""
 
-import dataclasses
 import inspect
 import pickle
 import types
@@ -11,16 +10,14 @@ import gin
 import numpy as np
 from gymnasium import spaces
 
-from dopa_ext.agents.bases.base import Agent, Setup
-from dopa_ext.compute.backend import keras
+from dopa_ext.agents.bases.protocol import Player, Setup
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.specs import Arrays, Transition
 from dopa_ext.core.state import State
-from dopa_ext.networks.builder import Builder
 
 
 @gin.configurable
-def dopamine_agent(setup: Setup, create_agent_fn: Callable[..., Any] | None = None) -> Agent:
+def dopamine_agent(setup: Setup, create_agent_fn: Callable[..., Any] | None = None) -> Player:
     """A `Runner.create_agent_fn`, from Dopamine's `(sess, environment, summary_writer)` kind."""
     if create_agent_fn is None:
         raise ConfigError("Bind dopamine_agent.create_agent_fn to the function that makes yours.")
@@ -30,11 +27,10 @@ def dopamine_agent(setup: Setup, create_agent_fn: Callable[..., Any] | None = No
     return agent
 
 
-class DopamineAgent(Agent):
-    whole_episodes: ClassVar[bool] = True
+class DopamineAgent(Player):
+    """The adapted agent keeps its hyperparameters and weights to itself."""
 
-    def create_network(self, builder: Builder) -> keras.Layer:
-        return keras.layers.Identity()  # The adapted agent keeps its weights to itself.
+    whole_episodes: ClassVar[bool] = True
 
     def adopt(self, create: Callable[..., Any]) -> None:
         if self.setup.adapters is None:
@@ -61,14 +57,16 @@ class DopamineAgent(Agent):
         self._reward: float | None = None  # None before an episode's first step.
         self._iterations, self._bundle = 0, b""
 
-    def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
-        observation = self._observations.decode({name: part[0] for name, part in inputs.items()})
+    def act(
+        self, observation: Arrays, state: Arrays, rng: np.random.Generator, training: bool
+    ) -> tuple[np.ndarray, Arrays, Arrays]:
+        shown = self._observations.decode({name: part[0] for name, part in observation.items()})
         if self._reward is None:
             self.inner.eval_mode = not training
-            action = self.inner.begin_episode(observation)
+            action = self.inner.begin_episode(shown)
         else:
-            action = self.inner.step(self._reward, observation)
-        return {"action": np.array([int(action) - self._first_action])}
+            action = self.inner.step(self._reward, shown)
+        return np.array([int(action) - self._first_action]), {}, {}
 
     def observe(self, transition: Transition) -> None:
         self.steps += 1
@@ -104,9 +102,6 @@ class DopamineAgent(Agent):
                 f"{type(self.inner).__name__} cannot resume: it saved no bundle, or its unbundle "
                 "did not return True. Correct it, or use a new --base_dir."
             )
-
-    def unused(self) -> dict[str, str | None]:
-        return dict.fromkeys(field.name for field in dataclasses.fields(self) if field.kw_only)
 
     def _folder(self) -> str:
         assert self.setup.base_dir is not None

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from dopa_ext.compat import networks, optimizers, recyclers
 from dopa_ext.compat.source import Source, named
-from dopa_ext.configuration.syntax import Reference
+from dopa_ext.configuration.statements import Reference
 from dopa_ext.core.errors import suggest
 from dopa_ext.core.hyperparameters import NonNegative
 

@@ -5,7 +5,7 @@ import re
 
 from dopa_ext.compat.source import CONSTANTS, Source, named
 from dopa_ext.configuration import gin_state
-from dopa_ext.configuration.syntax import Binding, Reference
+from dopa_ext.configuration.statements import Binding, Reference
 from dopa_ext.core.hyperparameters import Count, Natural
 from dopa_ext.networks.architectures import NatureCNN
 

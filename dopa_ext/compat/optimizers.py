@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from dopa_ext.compat.source import Source, named
-from dopa_ext.configuration.syntax import Reference
+from dopa_ext.configuration.statements import Reference
 
 _TF1_ARITHMETIC: dict[str, dict[str, Any]] = {
     "Adam": {"epsilon_hat": True},

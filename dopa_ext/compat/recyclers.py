@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from dopa_ext.compat.source import Source
-from dopa_ext.configuration.syntax import Reference
+from dopa_ext.configuration.statements import Reference
 from dopa_ext.core.hyperparameters import Positive
 
 _RECYCLERS = {"neurons": "NeuronRecycler", "weights": "LayerReset", None: "DormancyMonitor"}

@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 from dopa_ext.compat.source import Source, named
-from dopa_ext.configuration.syntax import Reference
+from dopa_ext.configuration.statements import Reference
 
 _RUNNERS = ("Runner", "TrainRunner")
 _CREATORS = ("create_runner", "create_runner_recycled")

@@ -7,7 +7,14 @@ from typing import Any
 
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import expand_macros
-from dopa_ext.configuration.syntax import IMPLIED, Binding, Macro, Reference, binding, map_leaves
+from dopa_ext.configuration.statements import (
+    IMPLIED,
+    Binding,
+    Macro,
+    Reference,
+    binding,
+    map_leaves,
+)
 from dopa_ext.core.errors import ConfigError, suggest
 from dopa_ext.core.hyperparameters import checked
 

@@ -7,7 +7,7 @@ from dopa_ext.compat import agents, runner
 from dopa_ext.compat.source import Source
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import import_module
-from dopa_ext.configuration.syntax import Binding, Import
+from dopa_ext.configuration.statements import Binding, Import
 from dopa_ext.core.errors import suggest
 
 # Dopamine's files import these only to register names with gin.

@@ -1,112 +1,119 @@
-"""TensorFlow functions from NumPy arrays to NumPy arrays, with little cost per call."""
+"""TensorFlow functions from NumPy arrays to NumPy arrays."""
 
 import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from dopa_ext.compute import numpy_graph
+from dopa_ext.compute import numpy_graph, pitfalls, shortcuts, weight_cache
 from dopa_ext.compute.backend import native_log_hidden, tf
-
-# isort: split
-# A public call costs 200 us in Python, more than a small network's whole update. These
-# private names skip that; setup.py bounds TensorFlow to the versions tested with them.
-from tensorflow.python.eager import context
-from tensorflow.python.eager.execute import quick_execute
-from tensorflow.python.framework.ops import EagerTensor
-
-Shapes = tuple[tuple[int, ...], ...]
-Trace = Callable[[list[Any]], Any]
-Values = dict[Trace, list[Any]]  # The variables, as each NumPy trace last read them.
+from dopa_ext.compute.calls import Call, fastest_calls
+from dopa_ext.compute.dispatch import Shapes, Workload, xla_serves
 
 
 class Compiled:
-    """Traces `function` once for each set of argument shapes.
+    """Traces `function` once for each set of argument shapes, and runs it as dispatch.py says.
 
-    Arguments and results are arrays, or dictionaries and tuples of arrays. A small function
-    that only reads variables runs in NumPy. For the others, `xla` says whether to use XLA.
+    Arguments and results are arrays, or dictionaries and tuples of arrays.
     """
 
-    def __init__(self, function: Callable[..., Any], xla: Callable[[Shapes], bool]) -> None:
-        self._function, self._xla = function, xla
-        self._traces: dict[Shapes, Trace] = {}
-        self._values: Values = {}
-
-    def reusing_weights(self, *arguments: Any) -> Any:
-        """A call that may skip reading the variables. `release_weights` before they change."""
-        arrays = tf.nest.flatten(arguments)
-        shapes = tuple([array.shape for array in arrays])
-        if trace := self._traces.get(shapes):
-            return trace(arrays)
-        specs = [tf.TensorSpec(array.shape, array.dtype) for array in arrays]
-
-        def on_flat_arguments(*tensors: tf.Tensor) -> Any:
-            return self._function(*tf.nest.pack_sequence_as(arguments, list(tensors)))
-
-        xla = self._xla(shapes)
-        function = tf.function(on_flat_arguments, jit_compile=xla, autograph=False)
-        concrete = function.get_concrete_function(*specs)
-        if _reads_host_variables(concrete) and (graph := numpy_graph.translate(concrete.graph)):
-            trace = self._traces[shapes] = _NumpyTrace(concrete, graph, self._values)
-            return trace(arrays)
-        with native_log_hidden() if xla else contextlib.nullcontext():
-            # This public call registers the function for the direct ones.
-            results = concrete(*[tf.constant(array) for array in arrays])
-        self._traces[shapes] = _TensorFlowTrace(concrete, xla)
-        return tf.nest.map_structure(lambda tensor: tensor.numpy(), results)
-
-    def release_weights(self) -> None:
-        self._values.clear()
+    def __init__(self, function: Callable[..., Any], workload: Workload) -> None:
+        self._function, self._workload = function, workload
+        self._traces: dict[Shapes, tuple[Call, Callable[[Any], Any], Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        self.release_weights()
-        results = self.reusing_weights(*arguments)
-        self.release_weights()  # TensorFlow would copy a variable that NumPy still holds.
-        return results
+        if tf.config.functions_run_eagerly():
+            weight_cache.clear()
+            return _to_numpy(self._function(*tf.nest.map_structure(tf.constant, arguments)))
+        arrays: list[Any] = []
+        _flatten(arguments, arrays)
+        shapes = tuple([array.shape for array in arrays])
+        if trace := self._traces.get(shapes):
+            return trace[1](iter(trace[0](arrays)))
+        if self._workload.prefers_xla(shapes):
+            with contextlib.suppress(_NotForXLA):
+                return self._first_call(arguments, arrays, shapes, xla=True)
+        return self._first_call(arguments, arrays, shapes, xla=False)
+
+    def trace(self, arguments: tuple[Any, ...], xla: bool) -> Any:
+        """A concrete function of the flat arguments."""
+
+        def on_flat_arguments(*tensors: tf.Tensor) -> Any:
+            with shortcuts.allowed(not xla):
+                return self._function(*tf.nest.pack_sequence_as(arguments, list(tensors)))
+
+        specs = [tf.TensorSpec(array.shape, array.dtype) for array in tf.nest.flatten(arguments)]
+        function = tf.function(on_flat_arguments, jit_compile=xla, autograph=False)
+        with pitfalls.watching_a_trace(), weight_cache.own_trace():
+            return function.get_concrete_function(*specs)
+
+    def _first_call(self, arguments: Any, arrays: list[Any], shapes: Shapes, xla: bool) -> Any:
+        concrete = self.trace(arguments, xla)
+        operations = _operation_types(concrete.graph)
+        if xla and not xla_serves(operations):
+            raise _NotForXLA
+        pitfalls.check_draws(operations, concrete.variables)
+        pack, variables = _packer(concrete.structured_outputs), _host_variables(concrete)
+        if variables and (graph := numpy_graph.translate(concrete.graph)):
+            read = weight_cache.reader(variables)
+            self._traces[shapes] = (lambda flat: graph(flat + read()), pack, concrete)
+            return self(*arguments)
+        weight_cache.clear()
+        with native_log_hidden() if xla else contextlib.nullcontext():
+            try:
+                results = _to_numpy(concrete(*map(tf.constant, arrays)))
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+                if not xla:
+                    raise
+            else:
+                call = fastest_calls().caller(concrete, needs_options=not (xla and variables))
+                # Holding `concrete` keeps the function registered.
+                self._traces[shapes] = (_after_clearing(call), pack, concrete)
+                return results
+        raise _NotForXLA  # It failed to compile, so no variable has changed.
 
 
-class _TensorFlowTrace:
-    def __init__(self, concrete: Any, xla: bool) -> None:
-        self._concrete = concrete  # Keeps the function registered.
-        self._name, self._captured = concrete.name, concrete.captured_inputs
-        self._count = len(concrete.outputs)
-        self._pack = _packer(concrete.structured_outputs)
-        self._context = context.context()
-        # The options are parsed at every call, and steer only what XLA replaces.
-        options = self._context.function_call_options.as_attrs()
-        needless = xla and _reads_host_variables(concrete)
-        self._options = () if needless else tuple(x for pair in options.items() for x in pair)
-
-    def __call__(self, arrays: list[Any]) -> Any:
-        device = self._context.device_name
-        inputs = [EagerTensor(array, device) for array in arrays] + self._captured
-        outputs = quick_execute(self._name, self._count, inputs, self._options, self._context)
-        return self._pack(iter([tensor.numpy() for tensor in outputs or ()]))
+class _NotForXLA(Exception):
+    """The function needs TensorFlow's own kernels."""
 
 
-class _NumpyTrace:
-    def __init__(self, concrete: Any, graph: numpy_graph.NumpyGraph, values: Values) -> None:
-        self._graph, self._handles, self._values = graph, concrete.captured_inputs, values
-        dtypes = {id(variable.handle): variable.dtype for variable in concrete.variables}
-        codes = [dtypes[id(handle)].as_datatype_enum for handle in self._handles]
-        self._attributes = ("N", len(codes), "dtypes", codes)
-        self._pack = _packer(concrete.structured_outputs)
-        self._context = context.context()
+def _after_clearing(call: Call) -> Call:
+    """It may write variables, and TensorFlow would copy one that NumPy still holds."""
 
-    def __call__(self, arrays: list[Any]) -> Any:
-        if self not in self._values:
-            handles, attributes = self._handles, self._attributes
-            read = quick_execute(
-                "_ReadVariablesOp", len(handles), handles, attributes, self._context
-            )
-            self._values[self] = [tensor._numpy_internal() for tensor in read]  # Not copies.
-        return self._pack(iter(self._graph(arrays + self._values[self])))
+    def clear_and_call(arrays: list[Any]) -> list[Any]:
+        weight_cache.clear()
+        return call(arrays)
+
+    return clear_and_call
 
 
-def _reads_host_variables(concrete: Any) -> bool:
-    """Whether it captured variables, all on the CPU, and nothing else."""
-    variables = concrete.variables
-    on_host = all("CPU" in variable.device for variable in variables)
-    return on_host and len(variables) == len(concrete.captured_inputs) > 0
+def _operation_types(graph: tf.Graph) -> set[str]:
+    definition = graph.as_graph_def()
+    bodies = [definition.node, *(function.node_def for function in definition.library.function)]
+    return {node.op for body in bodies for node in body}
+
+
+def _host_variables(concrete: Any) -> list[tf.Variable]:
+    """What the function captured, in order, if that is all variables on the CPU."""
+    by_handle = {id(v.handle): v for v in concrete.variables if "CPU" in v.device}
+    captured = [id(handle) for handle in concrete.captured_inputs]
+    return [by_handle[key] for key in captured] if by_handle.keys() >= set(captured) else []
+
+
+def _to_numpy(results: Any) -> Any:
+    return tf.nest.map_structure(
+        lambda x: None if x is None else tf.convert_to_tensor(x).numpy(), results
+    )
+
+
+def _flatten(structure: Any, arrays: list[Any]) -> None:
+    """In the order of `tf.nest.flatten`, at a fraction of its cost."""
+    for item in structure:
+        if isinstance(item, dict):
+            _flatten([item[key] for key in sorted(item)], arrays)
+        elif isinstance(item, (tuple, list)):
+            _flatten(item, arrays)
+        else:
+            arrays.append(item)
 
 
 def _packer(structure: Any) -> Callable[[Any], Any]:
@@ -118,4 +125,4 @@ def _packer(structure: Any) -> Callable[[Any], Any]:
         packers = [_packer(item) for item in structure]
         make = getattr(structure, "_make", type(structure))
         return lambda values: make([pack(values) for pack in packers])
-    return next
+    return (lambda values: None) if structure is None else next

@@ -7,18 +7,17 @@ seed of the enclosing `seeded` block and on their order in it, so they need no c
 import contextlib
 import contextvars
 import itertools
+import random
 from collections.abc import Iterator
 from typing import Any
 
 from dopa_ext.compute.backend import tf
 
-_SEEDS: contextvars.ContextVar[Iterator[tf.Tensor] | None] = contextvars.ContextVar(
-    "seeds", default=None
-)
+_SEEDS: contextvars.ContextVar[Iterator[tf.Tensor]] = contextvars.ContextVar("seeds")
 
 
 @contextlib.contextmanager
-def seeded(stream: int, counter: tf.Tensor) -> Iterator[None]:
+def seeded(stream: int, counter: tf.Tensor | int) -> Iterator[None]:
     """Open this inside the traced function. `counter` must differ from call to call."""
     counter = tf.cast(counter, tf.int32)
     token = _SEEDS.set(tf.stack([(stream + i) % 2**31, counter]) for i in itertools.count())
@@ -28,21 +27,33 @@ def seeded(stream: int, counter: tf.Tensor) -> Iterator[None]:
         _SEEDS.reset(token)
 
 
-def active() -> bool:
-    """True while learning and exploring. Evaluation has no noise."""
-    return _SEEDS.get() is not None
+@contextlib.contextmanager
+def seeded_building(seed: int) -> Iterator[None]:
+    """Keras layers that are made and first called in this block depend on `seed` alone."""
+    # Keras draws the seeds that its initializers lack from Python's global generator.
+    outer_state = random.getstate()
+    random.seed(seed)
+    try:
+        with seeded(seed, 0):
+            yield
+    finally:
+        random.setstate(outer_state)
 
 
 def uniform(shape: Any) -> tf.Tensor:
-    return tf.random.stateless_uniform(shape, _next_seed())
+    """float32 numbers in [0, 1). They follow `Runner.seed`, and survive a resume."""
+    return tf.random.stateless_uniform(shape, next_seed())
 
 
 def normal(shape: Any) -> tf.Tensor:
-    return tf.random.stateless_normal(shape, _next_seed())
+    """Standard normal float32 numbers. They follow `Runner.seed`, and survive a resume."""
+    return tf.random.stateless_normal(shape, next_seed())
 
 
-def _next_seed() -> tf.Tensor:
-    seeds = _SEEDS.get()
-    if seeds is None:
-        raise RuntimeError("Random draws need noise.seeded(); ask noise.active() first.")
+def next_seed() -> tf.Tensor:
+    if (seeds := _SEEDS.get(None)) is None:
+        raise RuntimeError(
+            "dopa_ext.random draws inside a loss, a layer, or a function given to self.compile. "
+            "Elsewhere, draw from a NumPy generator that is an attribute of the agent."
+        )
     return next(seeds)

@@ -94,7 +94,7 @@ class NumpyGraph:
 
 def translate(graph: Any) -> NumpyGraph | None:
     """None where the graph changes state, is large, or has an operation without a kernel here."""
-    if any(op._is_stateful and op.type != "ReadVariableOp" for op in graph.get_operations()):
+    if any(op.op_def.is_stateful and op.type != "ReadVariableOp" for op in graph.get_operations()):
         return None
     needed = {tensor.op for tensor in graph.outputs}
     for op in reversed(graph.get_operations()):  # Each follows the ones that it reads.

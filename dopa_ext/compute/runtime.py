@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import cv2
 
 from dopa_ext.compute.backend import native_log_hidden, tf
+from dopa_ext.compute.dispatch import eagerly
 from dopa_ext.core import machine
 from dopa_ext.core.errors import ConfigError
 
@@ -21,10 +23,13 @@ class Runtime(NamedTuple):
     num_threads: int
     gpus: list[str]
 
-    def scope(self) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def scope(self, eager: bool = False) -> Iterator[None]:
         """Everything that makes or uses a variable runs inside this."""
         # A GPU is TensorFlow's own first choice, and then it may keep small tensors on the host.
-        return tf.device("/CPU:0") if self.device == "cpu" else contextlib.nullcontext()
+        device = tf.device("/CPU:0") if self.device == "cpu" else contextlib.nullcontext()
+        with device, eagerly(eager or tf.config.functions_run_eagerly()):
+            yield
 
     def check_threads(self) -> None:
         """Training needs the number asked for, which changes the last bits. A dry run does not."""
@@ -36,7 +41,7 @@ class Runtime(NamedTuple):
 
 
 def configure(device: Device, precision: Precision, num_threads: int | Literal["auto"]) -> Runtime:
-    cv2.setNumThreads(0)  # Its pictures are too small to gain from threads.
+    cv2.setNumThreads(0)  # Its images are too small to gain from threads.
     with native_log_hidden():
         gpus = [] if device == "cpu" else tf.config.get_visible_devices("GPU")[:1]
         # Devices are fixed once TensorFlow has run anything; `scope` holds all the same.

@@ -12,7 +12,7 @@ from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.registry import DEFAULT_AGENT, agent_class
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.gin_state import Configurable
-from dopa_ext.configuration.syntax import (
+from dopa_ext.configuration.statements import (
     Binding,
     Import,
     Macro,
@@ -22,6 +22,7 @@ from dopa_ext.configuration.syntax import (
     map_leaves,
 )
 from dopa_ext.core.errors import ConfigError, suggest
+from dopa_ext.core.gin_names import EXTERNAL, register_path
 from dopa_ext.core.hyperparameters import checked
 
 # Dopamine's users write `atari_lib.create_atari_environment`.
@@ -40,6 +41,7 @@ _DOPAMINE_MODULES = {
     "weight_recyclers",
 }
 _MAX_MACRO_LEAVES = 100_000
+_UNKNOWN_NAME = "`import` its module first. Unless it is @gin.configurable, write module.Name."
 
 
 @dataclasses.dataclass
@@ -57,6 +59,7 @@ def bind_all(statements: Sequence[Binding | Import]) -> Loaded:
         import_module(statement)
     written = expand_macros([s for s in statements if isinstance(s, Binding)])
     bindings = [b._replace(selector=resolve(b.selector, b.place).selector) for b in written]
+    bindings = [binding for binding in bindings if not _only_shows_a_default(binding)]
     running = _running_agent(bindings)
     bindings = [_fold(binding, running) for binding in bindings]
     final = [_checked(binding) for binding in {b.key: b for b in bindings}.values()]
@@ -66,7 +69,12 @@ def bind_all(statements: Sequence[Binding | Import]) -> Loaded:
             gin_state.bind(binding.scope, binding.selector, binding.parameter, binding.value)
         except ValueError as error:
             raise binding.place.error(str(error)) from None
-    return Loaded(list(dict.fromkeys(statement.module for statement in imports)), bindings)
+    # A later process can follow a third party's path only once its package is imported.
+    named = [x.name for b in final for x in leaves(b.value) if isinstance(x, Reference)]
+    paths = [name.rpartition("/")[2] for name in named]
+    packages = [path.partition(".")[0] for path in paths if path in EXTERNAL]
+    modules = [*(statement.module for statement in imports), *packages]
+    return Loaded(list(dict.fromkeys(modules)), bindings)
 
 
 def import_module(statement: Import) -> None:
@@ -86,13 +94,15 @@ def import_module(statement: Import) -> None:
 def resolve(selector: str, place: Place) -> Configurable:
     *modules, name = selector.split(".")
     found = gin_state.matching(selector)
-    if not found and modules and modules[-1] in _DOPAMINE_MODULES:
+    if not found and modules and (modules[-1] in _DOPAMINE_MODULES or modules[0] == "dopa_ext"):
         found = gin_state.matching(name)
+    if not found and (registered := register_path(selector)):
+        found = gin_state.matching(registered)
     if len(found) > 1:
         choices = " or ".join(configurable.name for configurable in found)
         raise place.error(f"'{selector}' is ambiguous. Write {choices}.")
     if not found:
-        hint = suggest(name, gin_state.all_names(), "If it is yours, `import` its module first.")
+        hint = suggest(name, gin_state.all_names(), _UNKNOWN_NAME)
         if name.startswith(("Jax", "Wrapped", "OutOfGraph")) or "train" in modules:
             hint = "To have Dopamine's names translated, add the line `import dopamine`."
         raise place.error(f"nothing configurable is named '{selector}'. {hint}")
@@ -151,7 +161,7 @@ def _fold(binding: Binding, running: Configurable | None) -> Binding:
     """Checks the parameter's name, and moves an ancestor's binding to the running agent."""
     owner = resolve(binding.selector, binding.place)
     is_agent = isinstance(owner.target, type) and issubclass(owner.target, Agent)
-    if is_agent and running and not issubclass(running.target, owner.target):
+    if is_agent and running and not _reaches(owner, binding.parameter, running):
         raise binding.place.error(
             f"{owner.name}.{binding.parameter} has no effect, because the agent is "
             f"{running.name}. Bind it on {running.name}, or change create_agent.agent_name."
@@ -161,6 +171,21 @@ def _fold(binding: Binding, running: Configurable | None) -> Binding:
         hint = suggest(binding.parameter, names, f"It has: {', '.join(names)}.")
         raise binding.place.error(f"{owner.name} has no parameter '{binding.parameter}'. {hint}")
     return binding._replace(selector=running.selector) if is_agent and running else binding
+
+
+def _reaches(owner: Configurable, parameter: str, running: Configurable) -> bool:
+    """Whether a binding on one agent's class is also the running agent's."""
+    if owner.target.__name__ in running.target.also_bound_as:
+        return parameter in running.parameters() or parameter not in owner.parameters()
+    return issubclass(running.target, owner.target)
+
+
+def _only_shows_a_default(binding: Binding) -> bool:
+    """Such a line must not beat a subclass's default, nor be refused under another agent."""
+    if not binding.place.restates:
+        return False
+    parameter = resolve(binding.selector, binding.place).parameters().get(binding.parameter)
+    return bool(parameter) and _checked(binding).value == gin_state.from_gin(parameter.default)  # type: ignore[union-attr]
 
 
 def _checked(binding: Binding) -> Binding:

@@ -1,12 +1,13 @@
 """Finds and decodes gin files, and follows their includes."""
 
-import codecs
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dopa_ext.configuration.syntax import Binding, Import, Include, Place, Statement, leaves, parse
+from dopa_ext.configuration.statements import Binding, Import, Include, Place, Statement
+from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError, suggest
 
 MAX_FILE_BYTES = 1_000_000
@@ -16,7 +17,8 @@ MAX_FILES = 200
 _PACKAGE = Path(__file__).resolve().parent.parent
 # The folder that holds configs/: the package in a wheel, its parent in a checkout.
 SHIPPED_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
-_UNDECODED = "\ufffd"
+# Below this line a shipped file shows the defaults, so that it states its whole experiment.
+DEFAULTS_HEADING = "# The rest are defaults."
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")  # Of a file saved from a terminal's output.
 
 
@@ -26,8 +28,9 @@ def read_statements(
     """Every statement, in the order in which it applies."""
     reader = _Reader()
     statements = [s for name in gin_files for s in reader.file(os.fspath(name), None, ())]
+    aliases: dict[str, str] = {}
     for text in gin_bindings:
-        parsed = parse(text, f"--gin_bindings {text!r}", command_line=True)
+        parsed = parse(text, f"--gin_bindings {text!r}", command_line=True, aliases=aliases)
         statements += reader.expand(parsed, ())
     return statements
 
@@ -53,11 +56,10 @@ class _Reader:
         if not text.strip():
             raise ConfigError(f"{path} is empty. Save it again, or leave it out.")
         statements = parse(text, str(path))
-        for statement in statements:
-            if isinstance(statement, Binding) and _UNDECODED in str(leaves(statement.value)):
-                raise statement.place.error(
-                    "this text is not UTF-8, so its letters are unclear. Save the file as UTF-8."
-                )
+        if DEFAULTS_HEADING in text and path.resolve().is_relative_to(SHIPPED_ROOT / "configs"):
+            heading = text[: text.index(DEFAULTS_HEADING)].count("\n")
+            places = (s.place._replace(restates=(s.place.line or 0) > heading) for s in statements)
+            statements = [s._replace(place=p) for s, p in zip(statements, places, strict=True)]
         return list(self.expand(statements, (*chain, path)))
 
     def expand(
@@ -90,20 +92,11 @@ def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ConfigError(f"{path} is over {MAX_FILE_BYTES:,} bytes. Is it a gin file?")
+        # UTF-8, -16 or -32. A statistical detector would misread some short files of valid UTF-8.
+        return data.decode(json.detect_encoding(data), "surrogateescape")
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise ConfigError(f"{path} is over {MAX_FILE_BYTES:,} bytes. Is it a gin file?")
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32", "replace")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
-    try:
-        return data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        # Windows code pages agree on quotes, dashes and spaces. Their letters differ.
-        text = data.decode("cp1252", "replace")
-        shared = "\u2018\u2019\u201c\u201d\u2013\xa0"
-        return "".join(c if c.isascii() or c in shared else _UNDECODED for c in text)
+        raise ConfigError(f"{path} is damaged, or no text. Save it again as UTF-8.") from None

@@ -1,4 +1,4 @@
-"""All use of gin's private state, which is why setup.py pins its version."""
+"""Gin's registry and tables. They are private, which is why setup.py pins its version."""
 
 import contextlib
 import dataclasses
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import gin
 from gin import config as _gin
 
-from dopa_ext.configuration.syntax import Macro, Reference, map_leaves
+from dopa_ext.configuration.statements import Macro, Reference, leaves, map_leaves
+from dopa_ext.core.gin_names import EXTERNAL
 from dopa_ext.core.hyperparameters import Hyperparameters
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -22,8 +23,8 @@ class Configurable(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The shortest selector that is not ambiguous."""
-        return _gin._REGISTRY.minimal_selector(self.selector)
+        """The shortest selector that is not ambiguous, or a third party's whole path."""
+        return _name(self.selector)
 
     @property
     def declares_ranges(self) -> bool:
@@ -64,7 +65,9 @@ def _takes_any_keyword(signature: inspect.Signature) -> bool:
 
 
 def matching(selector: str) -> list[Configurable]:
-    return [Configurable(c.selector, c.wrapped) for c in _gin._REGISTRY.get_all_matches(selector)]
+    found = _gin._REGISTRY.get_all_matches(selector)
+    found = [c for c in found if c.selector == selector or c.selector not in EXTERNAL]
+    return [Configurable(c.selector, c.wrapped) for c in found]
 
 
 def configurable_of(target: Any) -> Configurable | None:
@@ -75,7 +78,8 @@ def configurable_of(target: Any) -> Configurable | None:
 
 
 def all_names() -> list[str]:
-    return [entry.name for _, entry in _gin._REGISTRY.items() if entry.module != "gin"]
+    entries = (entry for selector, entry in _gin._REGISTRY.items() if selector not in EXTERNAL)
+    return [entry.name for entry in entries if entry.module != "gin"]
 
 
 def is_constant(name: str) -> bool:
@@ -107,10 +111,22 @@ def clear() -> None:
 
 
 def forget_calls(keep: Any) -> None:
-    """Forgets what an earlier run in this process used."""
-    for scope, selector in list(_gin._OPERATIVE_CONFIG):
-        if _gin._REGISTRY[selector].wrapped is not keep:
-            del _gin._OPERATIVE_CONFIG[scope, selector]
+    """Forgets what an earlier run in this process used.
+
+    The calls that made the arguments of `keep` stay, and those that made a singleton.
+    """
+    kept = {s for s, entry in _gin._REGISTRY.items() if entry.wrapped is keep} | {"gin.singleton"}
+    waiting = list(kept)
+    while waiting:
+        owner = waiting.pop()
+        for leaf in leaves([values for key, values in _gin._CONFIG.items() if key[1] == owner]):
+            is_reference = isinstance(leaf, _gin.ConfigurableReference)
+            was_called = is_reference and (leaf.evaluate or owner == "gin.singleton")
+            if was_called and leaf.configurable.selector not in kept:
+                kept.add(leaf.configurable.selector)
+                waiting.append(leaf.configurable.selector)
+    for key in [key for key in _gin._OPERATIVE_CONFIG if key[1] not in kept]:
+        del _gin._OPERATIVE_CONFIG[key]
 
 
 def from_gin(value: Any) -> Any:
@@ -123,8 +139,7 @@ def from_gin(value: Any) -> Any:
                 return from_gin(_gin._CONFIG["/".join(leaf.scopes), selector]["value"])
             if selector == "gin.constant":
                 return Macro("/".join(leaf.scopes))
-            name = _gin._REGISTRY.minimal_selector(selector)
-            return Reference("/".join([*leaf.scopes, name]), leaf.evaluate)
+            return Reference("/".join([*leaf.scopes, _name(selector)]), leaf.evaluate)
         known = configurable_of(leaf) if callable(leaf) else None
         return Reference(known.name) if known else leaf
 
@@ -147,4 +162,9 @@ def isolated() -> Iterator[None]:
 
 
 def _without_gins_own(table: dict[Any, Any]) -> dict[tuple[str, str], dict[str, Any]]:
-    return {key: dict(values) for key, values in table.items() if not key[1].startswith("gin.")}
+    own = ("gin.macro", "gin.constant")  # Their values stand in the bindings that use them.
+    return {key: dict(values) for key, values in table.items() if key[1] not in own}
+
+
+def _name(selector: str) -> str:
+    return selector if selector in EXTERNAL else _gin._REGISTRY.minimal_selector(selector)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dopa_ext.configuration.binding import Loaded, bind_all
-from dopa_ext.configuration.syntax import Binding, Import
+from dopa_ext.configuration.statements import Binding, Import
 
 _loaded = Loaded()
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dopa_ext.agents.bases.base import Agent
+from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Loaded, resolve
 from dopa_ext.configuration.gin_state import Configurable
-from dopa_ext.configuration.syntax import (
+from dopa_ext.configuration.statements import (
     IMPLIED,
     Binding,
     Macro,
@@ -19,8 +19,8 @@ from dopa_ext.configuration.syntax import (
     Reference,
     leaves,
     map_leaves,
-    parse,
 )
+from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.networks.architectures import Architecture
 
@@ -35,10 +35,11 @@ class OperativeConfig:
 
     @staticmethod
     def collect(
-        loaded: Loaded, agent: Agent, live: Mapping[Any, Mapping[str, Any]]
+        loaded: Loaded, agent: Player, live: Mapping[Any, Mapping[str, Any]]
     ) -> "OperativeConfig":
         """Call after all is built. `live` has the values that some classes settled on."""
         values: dict[str, Any] = {}
+        bound = gin_state.bound()
         for (scope, selector), left_to_gin in gin_state.called().items():
             owner = resolve(selector, _PYTHON)
             if owner.target in type(agent).__mro__[1:]:
@@ -58,7 +59,13 @@ class OperativeConfig:
             if owner.target is type(agent):
                 own = {name: value for name, value in own.items() if name not in agent.unused()}
             for name, value in own.items():
-                key = Binding(scope, owner.name, name, None, _PYTHON).key
+                # An optimizer's scope shows only on what is bound in it, so that an unscoped
+                # binding still overrides the saved file.
+                outer, _, inner = scope.rpartition("/")
+                shared = inner in agent.optimizer_scopes and name not in bound.get(
+                    (scope, selector), {}
+                )
+                key = Binding(outer if shared else scope, owner.name, name, None, _PYTHON).key
                 values[key] = map_leaves(_plain, gin_state.from_gin(value))
         return OperativeConfig(loaded.imports, dict(sorted(values.items())))
 
@@ -92,13 +99,20 @@ class OperativeConfig:
     def changes_since(self, saved: "OperativeConfig") -> dict[str, str]:
         """Each key whose value differs, with a line that says how."""
         current, changes = self.from_text(self.text()).values, {}
-        for key, value in current.items():
-            if key in saved.values and saved.values[key] != value:
-                changes[key] = f"{key}: {saved.values[key]!r} -> {value!r}"
+        # A scoped binding that is gone has changed too, where the unscoped one differs.
+        for key in [*current, *(key for key in saved.values if "/" in key and key not in current)]:
+            before, now = _in_force(saved.values, key), _in_force(current, key)
+            if before and now and before != now:
+                changes[key] = f"{key}: {before[0]!r} -> {now[0]!r}"
             # A run from before a hyperparameter existed had its default.
-            elif key not in saved.values and value != _default(key):
-                changes[key] = f"{key}: (not in force) -> {value!r}"
+            elif now and not before and now[0] != _default(key):
+                changes[key] = f"{key}: (not in force) -> {now[0]!r}"
         return changes
+
+
+def _in_force(values: Mapping[str, Any], key: str) -> list[Any]:
+    """The key's value or else its unscoped one, as a list of one; or an empty list."""
+    return [values[name] for name in (key, key.rpartition("/")[2]) if name in values][:1]
 
 
 def python_arguments(instance: Any) -> list[Binding]:
@@ -118,7 +132,7 @@ def python_arguments(instance: Any) -> list[Binding]:
 
 def audit(
     loaded: Loaded,
-    agent: Agent,
+    agent: Player,
     only: Sequence[Binding] | None = None,
     arguments: Sequence[Binding] = (),
 ) -> None:
@@ -146,7 +160,7 @@ def audit(
         raise ConfigError("\n".join(refusals) + "\nRemove it, or select what it configures.")
 
 
-def _had_effect(binding: Binding, agent: Agent) -> bool:
+def _had_effect(binding: Binding, agent: Player) -> bool:
     if _owner(binding).target in type(agent).__mro__ and binding.parameter in agent.unused():
         return False
     bound = gin_state.bound()
@@ -161,15 +175,15 @@ def _had_effect(binding: Binding, agent: Agent) -> bool:
     return False
 
 
-def _switch(binding: Binding, agent: Agent) -> str | None:
-    """The agent's hyperparameter that turns this binding off, if it names one."""
+def _switch(binding: Binding, agent: Player) -> str | None:
+    """The agent's hyperparameter, or the scoped key, that turns this binding off."""
     owner = _owner(binding)
     return agent.unused().get(binding.parameter if owner.target is type(agent) else owner.name)
 
 
-def _causes(idle: Binding, bindings: Sequence[Binding], agent: Agent) -> set[str]:
+def _causes(idle: Binding, bindings: Sequence[Binding], agent: Player) -> set[str]:
     """The keys whose values decide whether `idle` is used."""
-    owner, causes = _owner(idle), {idle.key}
+    owner, switch, causes = _owner(idle), _switch(idle, agent), {idle.key}
     chosen = isinstance(owner.target, type) and issubclass(owner.target, Architecture)
     for binding in bindings:
         other = _owner(binding)
@@ -179,7 +193,9 @@ def _causes(idle: Binding, bindings: Sequence[Binding], agent: Agent) -> set[str
         users = {c.selector for name in named for c in gin_state.matching(name.split(".")[-1])}
         if (
             owner.selector in users
-            or (other.target is type(agent) and binding.parameter == _switch(idle, agent))
+            or (other.target is type(agent) and binding.parameter == switch)
+            or _short(binding) == switch
+            or (other.selector == owner.selector and binding.parameter == idle.parameter)
             or (chosen and (binding.parameter == "network" or "environment" in binding.key))
             or (owner.name == "AtariPreprocessing" and binding.parameter == "create_environment_fn")
             or (owner.target is not type(agent) and binding.parameter == "agent_name")
@@ -194,9 +210,11 @@ def _later_cause(idle: Binding, causes: set[str], bindings: list[Binding]) -> Bi
     return found[-1] if found else None
 
 
-def _reason(binding: Binding, agent: Agent) -> str:
+def _reason(binding: Binding, agent: Player) -> str:
     owner = _owner(binding)
     if switch := _switch(binding, agent):
+        if "/" in switch:
+            return f"{switch} is bound"
         return f"{type(agent).__name__}.{switch} is {getattr(agent, switch)!r}"
     if any(selector == binding.selector for _, selector in gin_state.called()):
         where = f" in the scope '{binding.scope}'" if binding.scope else ""

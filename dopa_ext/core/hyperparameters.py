@@ -2,6 +2,7 @@
 
 import collections.abc
 import dataclasses
+import inspect
 import math
 import numbers
 import types
@@ -49,6 +50,7 @@ class Hyperparameters:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        _declare_changed_defaults(cls)
         own_init = "__init__" in vars(cls)
         dataclasses.dataclass(cls, init=not own_init, kw_only=True, eq=False, repr=False)
 
@@ -56,6 +58,29 @@ class Hyperparameters:
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             name = f"{type(self).__name__}.{field.name}"
             setattr(self, field.name, checked(name, getattr(self, field.name), field.type))
+
+
+def values_of(instance: Any) -> dict[str, Any]:
+    """Its hyperparameters by name, without what its maker passes."""
+    fields = (field for field in dataclasses.fields(instance) if field.kw_only)
+    return {field.name: getattr(instance, field.name) for field in fields}
+
+
+def _declare_changed_defaults(cls: type) -> None:
+    """A dataclass would ignore `gamma = 0.9` without an annotation, in the class or in a mixin."""
+    annotations = dict(inspect.get_annotations(cls))
+    for base in cls.__mro__[1:]:
+        for field in dataclasses.fields(base) if dataclasses.is_dataclass(base) else ():
+            value = inspect.getattr_static(cls, field.name, field.default)
+            if field.name not in annotations and value is not field.default:
+                annotations[field.name] = field.type
+                setattr(cls, field.name, value)
+    for name in annotations:
+        if isinstance(value := vars(cls).get(name), list) and "ClassVar" not in str(
+            annotations[name]
+        ):
+            setattr(cls, name, tuple(value))  # A dataclass refuses a list as a default.
+    cls.__annotations__ = annotations
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:

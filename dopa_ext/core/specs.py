@@ -12,12 +12,15 @@ Arrays = dict[str, np.ndarray]
 
 LEGAL = "legal"  # The part that holds the legal-action mask. It is never stacked.
 MEMORY = "memory"  # The part of the acting state, and of a network's input, that is recurrent.
+# With this input, [time, batch], a recurrent network takes whole sequences: the other parts are
+# [time * batch, ...], and the memory is cleared after each step that ended an episode.
+ENDED = "ended"
 
 
 class PartSpec(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
-    scale: float = 1.0  # Networks multiply by this, so that pictures can stay uint8.
+    scale: float = 1.0  # Networks multiply by this, so that images can stay uint8.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,12 +21,12 @@ _MULTIPLAYER_ROMS = {"combat", "joust", "maze_craze", "warlords"}
 
 @gin.configurable
 class AtariPreprocessing(Hyperparameters):
-    frame_skip: Count = 4
-    screen_size: Count = 84
-    terminal_on_life_loss: bool = False
-    max_frames_per_episode: Count = 108_000
-    max_noop_starts: Natural = 0
-    fire_on_reset: bool = False
+    frame_skip: Count = 4  # Frames for which a step repeats its action.
+    screen_size: Count = 84  # The side of the resized grey frame.
+    terminal_on_life_loss: bool = False  # A lost life stops bootstrapping, but not the game.
+    max_frames_per_episode: Count = 108_000  # The emulator truncates a game there.
+    max_noop_starts: Natural = 0  # A game begins with up to this many idle frames.
+    fire_on_reset: bool = False  # Presses FIRE at the start, in games that wait for it.
 
 
 @gin.configurable

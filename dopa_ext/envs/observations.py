@@ -13,7 +13,7 @@ from dopa_ext.core.specs import LEGAL, Arrays, PartSpec
 
 ACTION_MASK = "action_mask"  # The key of a legal-action mask, in a Dict observation or in `info`.
 _MAX_ONE_HOT = 100_000
-_MIN_GREY_PICTURE_SIDE = 8  # Smaller matrices are tables of features.
+_MIN_GREY_IMAGE_SIDE = 8  # Smaller matrices are tables of features.
 
 Path = tuple[str | int, ...]
 
@@ -23,7 +23,7 @@ class Leaf:
 
     def __init__(self, path: Path, space: Any) -> None:
         self.path, self.space = path, space
-        self.picture_axes = _picture_axes(space) if isinstance(space, spaces.Box) else None
+        self.image_axes = _image_axes(space) if isinstance(space, spaces.Box) else None
         self.one_hot_sizes: np.ndarray | None = None
         is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
         self.scale = 1 / max(int(space.high.max()), 1) if is_bytes else 1.0
@@ -33,10 +33,10 @@ class Leaf:
             self._first_index = np.cumsum(self.one_hot_sizes) - self.one_hot_sizes
             self._first_index -= np.ravel(space.start).astype(np.int64)
             self.part = PartSpec((int(self.one_hot_sizes.sum()),), "float32")
-        elif self.picture_axes is None:
+        elif self.image_axes is None:
             self.part = PartSpec((math.prod(space.shape),), "float32")
         else:
-            height, width, *channels = (space.shape[axis] for axis in self.picture_axes)
+            height, width, *channels = (space.shape[axis] for axis in self.image_axes)
             dtype = "uint8" if space.dtype in (np.uint8, np.bool_) else "float32"
             self.part = PartSpec((height, width, math.prod(channels)), dtype, self.scale)
 
@@ -49,9 +49,9 @@ class Leaf:
         """The inverse of `encode`, for a Box or a Discrete."""
         if self.one_hot_sizes is not None:
             return int(encoded.argmax() + self.space.start)
-        if self.picture_axes is not None:
-            moved = encoded.reshape([self.space.shape[axis] for axis in self.picture_axes])
-            encoded = moved.transpose(np.argsort(self.picture_axes))
+        if self.image_axes is not None:
+            moved = encoded.reshape([self.space.shape[axis] for axis in self.image_axes])
+            encoded = moved.transpose(np.argsort(self.image_axes))
         elif self.scale != 1:
             encoded = np.rint(encoded / self.scale)
         return encoded.reshape(self.space.shape).astype(self.space.dtype)
@@ -64,24 +64,24 @@ class Leaf:
             return one_hot
         # Always a copy: environments may reuse their buffer.
         array = np.array(value, self.part.dtype)
-        if self.picture_axes is not None:
-            picture = array.reshape(self.space.shape).transpose(self.picture_axes)
-            return np.ascontiguousarray(picture).reshape(self.part.shape)
+        if self.image_axes is not None:
+            image = array.reshape(self.space.shape).transpose(self.image_axes)
+            return np.ascontiguousarray(image).reshape(self.part.shape)
         array = array.reshape(self.part.shape)
         return array if self.scale == 1 else array * np.float32(self.scale)
 
 
 class ObservationAdapter:
-    """Pictures become channel-last parts of their own; all the rest becomes one vector."""
+    """Images become channel-last parts of their own; all the rest becomes one vector."""
 
     def __init__(self, space: gym.Space, mask_size: int = 0) -> None:
         self.space, self.mask_size = space, mask_size
         self.mask_in_observation = has_mask(space)
         leaves = [Leaf(path, leaf) for path, leaf in _leaves(space, ()) if path != (ACTION_MASK,)]
-        self.features = [leaf for leaf in leaves if leaf.picture_axes is None]
-        pictures = [leaf for leaf in leaves if leaf.picture_axes is not None]
-        self.pictures = {f"picture_{i}": leaf for i, leaf in enumerate(pictures)}
-        self.parts = {name: leaf.part for name, leaf in self.pictures.items()}
+        self.features = [leaf for leaf in leaves if leaf.image_axes is None]
+        images = [leaf for leaf in leaves if leaf.image_axes is not None]
+        self.images = {f"picture_{i}": leaf for i, leaf in enumerate(images)}
+        self.parts = {name: leaf.part for name, leaf in self.images.items()}
         if width := sum(leaf.part.shape[0] for leaf in self.features):
             self.parts["vector"] = PartSpec((width,), "float32")
         if not self.parts:
@@ -96,7 +96,7 @@ class ObservationAdapter:
 
     def encode(self, observation: Any, mask: Any = None) -> Arrays:
         """One observation's parts, without a batch axis. No `mask` makes every action legal."""
-        parts = {name: leaf.encode(observation) for name, leaf in self.pictures.items()}
+        parts = {name: leaf.encode(observation) for name, leaf in self.images.items()}
         if "vector" in self.parts:
             vectors = [leaf.encode(observation) for leaf in self.features]
             parts["vector"] = vectors[0] if len(vectors) == 1 else np.concatenate(vectors)
@@ -109,8 +109,8 @@ class ObservationAdapter:
 
     def decode(self, parts: Arrays) -> Any:
         """The observation itself, where the space is one Box or Discrete."""
-        if self.pictures:
-            return self.pictures["picture_0"].decode(parts["picture_0"])
+        if self.images:
+            return self.images["picture_0"].decode(parts["picture_0"])
         return self.features[0].decode(parts["vector"])
 
 
@@ -138,16 +138,16 @@ def _leaves(space: gym.Space, path: Path) -> Iterator[tuple[Path, gym.Space]]:
         )
 
 
-def _picture_axes(box: spaces.Box) -> tuple[int, ...] | None:
-    """The order (height, width, channels...) of a picture's axes, or None for other arrays."""
+def _image_axes(box: spaces.Box) -> tuple[int, ...] | None:
+    """The order (height, width, channels...) of an image's axes, or None for other arrays."""
     shape = box.shape
     axes: tuple[int, ...]
     if len(shape) == 2:
-        return (0, 1) if min(shape) >= _MIN_GREY_PICTURE_SIDE else None
+        return (0, 1) if min(shape) >= _MIN_GREY_IMAGE_SIDE else None
     if len(shape) == 3:
         axes = (1, 2, 0) if shape[0] < min(shape[1:]) else (0, 1, 2)
     elif len(shape) == 4:
-        axes = (1, 2, 0, 3)  # A stack of colour pictures.
+        axes = (1, 2, 0, 3)  # A stack of colour images.
     else:
         return None
     return axes if min(shape[axes[0]], shape[axes[1]]) >= 3 else None

@@ -52,7 +52,10 @@ class Outcome(NamedTuple):
 
 
 class TrackedEnv:
-    """Its state is a seed and the actions since: emulator snapshots are not exact."""
+    """Wraps one environment so that a resume can rebuild it, by replaying its seed and actions.
+
+    An emulator's snapshot would not be exact.
+    """
 
     def __init__(self, recipe: EnvironmentRecipe, seed: int) -> None:
         self.env, self._max_steps = recipe.make(), recipe.max_steps

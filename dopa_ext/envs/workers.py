@@ -13,6 +13,7 @@ import cloudpickle
 import gin
 
 from dopa_ext.core.errors import ConfigError, ReportedError, RunError
+from dopa_ext.core.gin_names import register_path
 from dopa_ext.envs.tracked import EnvironmentRecipe, TrackedEnv
 
 _SECONDS_TO_CLOSE = 5
@@ -24,12 +25,15 @@ class WorkerPlan(NamedTuple):
 
     processes: int
     modules: Sequence[str]
+    third_party_paths: Sequence[str]  # Those that the configuration names.
     config: str  # Gin's text.
     recipe: EnvironmentRecipe  # A string in place of a function is a gin reference.
 
     def follow(self) -> EnvironmentRecipe:
         for module in ["dopa_ext.envs.atari", "dopa_ext.envs.factories", *self.modules]:
             importlib.import_module(module)
+        for path in self.third_party_paths:
+            register_path(path)
         gin.parse_config(self.config, skip_unknown=True)  # The agent is unknown there.
         given: list[Any] = [self.recipe.create, *self.recipe.wrappers]
         create, *wrappers = (gin.get_configurable(f) if isinstance(f, str) else f for f in given)

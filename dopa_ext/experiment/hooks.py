@@ -26,7 +26,7 @@ class Hook(Hyperparameters):
 class StopAtReturn(Hook):
     """Ends the run at this evaluation return or, without evaluation, training return."""
 
-    target_return: float = 0.0
+    target_return: float = 0.0  # The return at which the run ends.
 
     def should_stop(self, history: Sequence[Metrics]) -> bool:
         if not history:

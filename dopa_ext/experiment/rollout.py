@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dopa_ext.agents.bases.base import Agent
+from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.core.errors import RunError
 from dopa_ext.core.seeding import derive_seed, random_stream
 from dopa_ext.core.specs import LEGAL, Arrays, Transition
@@ -14,7 +14,7 @@ from dopa_ext.envs.tracked import Episode
 class Rollout:
     """It has its own acting state and random stream, so evaluation cannot change training."""
 
-    def __init__(self, agent: Agent, env: BatchedEnv, seed: int, training: bool) -> None:
+    def __init__(self, agent: Player, env: BatchedEnv, seed: int, training: bool) -> None:
         self.agent, self.env, self.training = agent, env, training
         self.rng = random_stream(seed, "acting")
         self.state = agent.initial_state(env.size)

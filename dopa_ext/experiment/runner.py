@@ -15,20 +15,20 @@ import gin
 import gymnasium as gym
 
 import dopa_ext.envs.atari  # noqa: F401  Registers its gin names.
-from dopa_ext.agents.bases.base import Agent, Setup
+from dopa_ext.agents.bases.protocol import Player, Setup
 from dopa_ext.agents.registry import create_agent, registered_name
 from dopa_ext.compute import runtime
 from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.operative import OperativeConfig, audit, python_arguments
 from dopa_ext.core.errors import ConfigError, RunError
-from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, Positive
+from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, Positive, values_of
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.factories import create_gym_environment
 from dopa_ext.envs.tracked import EnvironmentRecipe
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.rollout import Rollout
-from dopa_ext.experiment.training import Training
+from dopa_ext.experiment.training import Plan, Training
 from dopa_ext.experiment.worker_plan import plan_workers
 from dopa_ext.runs.run_folder import RunFolder
 
@@ -40,8 +40,8 @@ _OPEN_VALUES = {
     "device": "auto",
     "precision": "auto",
 }
-# These change no result, so they may differ between two starts.
-_FREE_TO_CHANGE = {"num_iterations", "checkpoint_seconds", "hooks", "num_workers"}
+# These change no maths, so they may differ between two starts.
+_FREE_TO_CHANGE = {"num_iterations", "checkpoint_seconds", "hooks", "num_workers", "eager"}
 _STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 
 
@@ -50,24 +50,25 @@ class Runner(Hyperparameters):
     """Making one checks everything and writes nothing. docs/configuration.md has the fields."""
 
     base_dir: str | os.PathLike[str] | None = dataclasses.field(kw_only=False)
-    create_agent_fn: Callable[[Setup], Agent] = create_agent
-    create_environment_fn: Callable[[], gym.Env] = create_gym_environment
-    wrappers: Sequence[Callable[[gym.Env], gym.Env]] = ()
-    seed: Natural | None = None
-    num_iterations: Count = 200
-    training_steps: Count = 250_000
-    evaluation_steps: Natural = 125_000
-    max_steps_per_episode: Count | None = 27_000
-    clip_rewards: bool = False
-    num_envs: Count = 1
-    num_workers: Natural = 0
-    schedule_steps: Count | None = None
-    device: runtime.Device = "auto"
-    precision: runtime.Precision = "float32"
-    num_threads: Count | Literal["auto"] = "auto"
-    checkpoint_seconds: Positive = 900
-    summary_period: Count = 1000
-    hooks: Sequence[Callable[[], Hook]] = ()
+    create_agent_fn: Callable[[Setup], Player] = create_agent  # Builds the agent.
+    create_environment_fn: Callable[[], gym.Env] = create_gym_environment  # Makes one environment.
+    wrappers: Sequence[Callable[[gym.Env], gym.Env]] = ()  # Applied to each environment, in order.
+    seed: Natural | None = None  # Every random stream derives from it. None draws one.
+    num_iterations: Count = 200  # Each trains, evaluates and saves. Raising it extends a run.
+    training_steps: Count = 250_000  # An iteration's, over all environments.
+    evaluation_steps: Natural = 125_000  # An evaluation's, before its last episode ends. 0 is none.
+    max_steps_per_episode: Count | None = 27_000  # Truncates episodes that last longer.
+    clip_rewards: bool = False  # Learns from rewards clipped to [-1, 1].
+    num_envs: Count = 1  # Training environments stepped together.
+    num_workers: Natural = 0  # Processes that step environments beside the main one.
+    schedule_steps: Count | None = None  # A 'run' schedule's length. None is the first start's.
+    device: runtime.Device = "auto"  # Where the networks run.
+    precision: runtime.Precision = "float32"  # Of the hidden layers' arithmetic.
+    num_threads: Count | Literal["auto"] = "auto"  # TensorFlow's. 'auto' is all usable cores.
+    eager: bool = False  # Runs losses and networks uncompiled, for print and pdb.
+    checkpoint_seconds: Positive = 900  # The longest time between two saves.
+    summary_period: Count = 1000  # Steps between two points in TensorBoard.
+    hooks: Sequence[Callable[[], Hook]] = ()  # They watch the run, and may end it early.
 
     def __post_init__(self) -> None:
         self._folder = None if self.base_dir is None else RunFolder(Path(self.base_dir))
@@ -80,21 +81,23 @@ class Runner(Hyperparameters):
         self.device, self.precision, self.num_threads, _ = self.runtime
         self.iteration_steps = math.ceil(self.training_steps / self.num_envs) * self.num_envs
         self._resources = contextlib.ExitStack()
-        with self._resources, self.runtime.scope():  # Closed here only by a failure.
+        with self._resources, self.runtime.scope(self.eager):  # Closed here only by a failure.
             self._build()
             audit(loading.loaded(), self.agent, arguments=arguments)
             self._resources = self._resources.pop_all()
-        self.config = OperativeConfig.collect(loading.loaded(), self.agent, self._settled())
+        # Gin has not seen the values that were chosen here, or passed from Python.
+        settled = {type(self): values_of(self), type(self.agent): self.agent.settings()}
+        self.config = OperativeConfig.collect(loading.loaded(), self.agent, settled)
 
     def run_experiment(self, allow_changed_config: bool = False) -> None:
         """Trains, from the newest checkpoint if there is one. A Runner runs once."""
         folder, self._folder = self._folder, None
         if folder is None:
             raise ConfigError("To train, make a new Runner with a base_dir.")
-        with self._resources, self.runtime.scope():
+        with self._resources, self.runtime.scope(self.eager):
             self.runtime.check_threads()
             self._resources.enter_context(folder.locked())
-            training = Training(self, folder)
+            training = Training(self._plan(), folder)
             if folder.checkpoints.exist():
                 self._check_changes(folder, allow_changed_config)
                 training.restore()
@@ -114,11 +117,10 @@ class Runner(Hyperparameters):
         self._resources.close()
         if folder is not None:
             self._check_changes(folder, allow_changed_config)
-        weights = [w for w in self.agent.model.weights if w.trainable]
         return {
             "agent": registered_name(self.agent),
             "environment": self.training.env.name,
-            "parameters": sum(math.prod(w.shape) for w in weights),
+            "parameters": self.agent.parameter_count(),
             "bindings": self.config.as_json(),
         }
 
@@ -135,7 +137,9 @@ class Runner(Hyperparameters):
         if lines and not allowed:
             raise ConfigError(
                 f"{folder.path} was trained with other hyperparameters:{lines}\nBind the old "
-                "values, use a new --base_dir, or pass --allow_changed_config to go on anyway."
+                "values, use a new --base_dir, or pass --allow_changed_config to go on anyway. "
+                "If a gin file has changed since, as a shipped one may in a new release, resume "
+                f"with --gin_files {folder.path / 'operative_config.gin'}."
             )
         if lines:
             logging.warning(f"Going on with changed hyperparameters:{lines}")
@@ -171,7 +175,7 @@ class Runner(Hyperparameters):
                 self._folder.path if self._folder else None,
             )
         )
-        self.agent.build_training({name: part[0] for name, part in env.observation.items()})
+        self.agent.prepare_training({name: part[0] for name, part in env.observation.items()})
         self.training = Rollout(self.agent, env, self.run_seed, training=True)
         self.evaluation = None
         if self.evaluation_steps:
@@ -194,11 +198,5 @@ class Runner(Hyperparameters):
         self._schedule_used = True
         return self.schedule_steps
 
-    def _settled(self) -> dict[Any, dict[str, Any]]:
-        """The values that gin has not seen: the ones chosen here, or passed from Python."""
-        settled = {}
-        for owner in (self, self.agent):
-            fields = [field for field in dataclasses.fields(owner) if field.kw_only]
-            settled[type(owner)] = {field.name: getattr(owner, field.name) for field in fields}
-        settled[type(self.agent)]["network"] = self.agent.architecture
-        return settled
+    def _plan(self) -> Plan:
+        return Plan(**{name: getattr(self, name) for name in Plan._fields})

@@ -3,23 +3,24 @@
 import contextlib
 import logging
 import time
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
+from dopa_ext.agents.bases.protocol import Player
+from dopa_ext.compute.runtime import Runtime
+from dopa_ext.configuration.operative import OperativeConfig
 from dopa_ext.core.errors import ConfigError, Interrupted
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.state import State
 from dopa_ext.envs.spaces import Adapters
+from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.progress import Progress
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.signals import StopRequest
 from dopa_ext.runs.events import EventWriter
 from dopa_ext.runs.history import History, Phase, mean_return
 from dopa_ext.runs.run_folder import RunFolder
-
-if TYPE_CHECKING:
-    from dopa_ext.experiment.runner import Runner
 
 _SECONDS_BETWEEN_GLANCES = 0.2  # How often the progress shows, and a timed save is considered.
 _DOPAMINE_TAGS = {
@@ -31,18 +32,36 @@ _DOPAMINE_TAGS = {
 }
 
 
+class Plan(NamedTuple):
+    """What a Runner has built and settled, under the names that it has there."""
+
+    agent: Player
+    training: Rollout
+    evaluation: Rollout | None
+    live_hooks: list[Hook]
+    config: OperativeConfig
+    runtime: Runtime
+    run_seed: int
+    num_iterations: int
+    iteration_steps: int
+    evaluation_steps: int
+    clip_rewards: bool
+    checkpoint_seconds: float
+    summary_period: int
+
+
 class Training:
     """One start of a run, in a folder that this process has locked."""
 
-    def __init__(self, runner: "Runner", folder: RunFolder) -> None:
-        self._runner, self._agent, self._folder = runner, runner.agent, folder
+    def __init__(self, plan: Plan, folder: RunFolder) -> None:
+        self._plan, self._agent, self._folder = plan, plan.agent, folder
         self._history = History()
         self._event_mark: State = {}
         self._episodes_shown = 0  # Of this iteration's, those already in TensorBoard.
 
     def restore(self) -> None:
         policy, state = self._folder.checkpoints.load()
-        env = self._runner.training.env
+        env = self._plan.training.env
         Adapters.from_description(policy["spaces"]).check_same(env.adapters)
         if (saved := len(state["training"]["env"]["envs"])) != env.size:
             raise ConfigError(
@@ -52,54 +71,54 @@ class Training:
         self._agent.weights.set_state(policy["weights"])
         self._agent.set_state(state["agent"])
         self._history.set_state(state["history"])
-        self._runner.training.set_state(state["training"])
-        if state["evaluation"] and self._runner.evaluation:
-            self._runner.evaluation.set_state(state["evaluation"])
+        self._plan.training.set_state(state["training"])
+        if state["evaluation"] and self._plan.evaluation:
+            self._plan.evaluation.set_state(state["evaluation"])
         self._event_mark, self._episodes_shown = state["events"], state["episodes_shown"]
 
     def run(self) -> None:
-        runner, history, folder = self._runner, self._history, self._folder
+        plan, history, folder = self._plan, self._history, self._folder
         resumed = folder.checkpoints.exist()
         with contextlib.ExitStack() as stack:
             self._stop = stack.enter_context(StopRequest())
-            folder.describe(runner.config.text(), runner.training.env.name, runner.runtime.gpus)
+            folder.describe(plan.config.text(), plan.training.env.name, plan.runtime.gpus)
             folder.rewind(history)
             if resumed and self._finished():
                 logging.info(f"This run is finished, at step {self._agent.steps:,}.")
                 return
             self._events = EventWriter(folder.path, self._event_mark)
             stack.callback(self._events.close)
-            self._events.text("operative_config", runner.config.text(), self._agent.steps)
-            self._events.hyperparameters(runner.config.as_json())
+            self._events.text("operative_config", plan.config.text(), self._agent.steps)
+            self._events.hyperparameters(plan.config.as_json())
             self._saved_at, self._saved_steps = time.monotonic(), self._agent.steps
             if resumed:
                 logging.info(f"Resuming at step {self._agent.steps:,}.")
-            if not resumed or folder.checkpoints.saved_config() != runner.config.text():
+            if not resumed or folder.checkpoints.saved_config() != plan.config.text():
                 self._save()  # So that every start after this one knows the seed and the config.
-            left = (runner.num_iterations - len(history.rows)) * runner.iteration_steps
+            left = (plan.num_iterations - len(history.rows)) * plan.iteration_steps
             start = self._agent.steps
             self._progress = Progress(start, start + left - history.train.steps)
             stack.callback(self._progress.close)
             while not self._finished():
-                self._play(runner.training, history.train, runner.training_steps)
-                if runner.evaluation:
-                    self._evaluate(runner.evaluation)
+                self._play(plan.training, history.train, plan.iteration_steps)
+                if plan.evaluation:
+                    self._evaluate(plan.evaluation)
                 self._finish_iteration()
 
     def _finished(self) -> bool:
         rows = self._history.rows
-        return len(rows) >= self._runner.num_iterations or any(
-            hook.should_stop(rows) for hook in self._runner.live_hooks
+        return len(rows) >= self._plan.num_iterations or any(
+            hook.should_stop(rows) for hook in self._plan.live_hooks
         )
 
     def _evaluate(self, rollout: Rollout) -> None:
         if self._history.eval.steps == 0:
-            rollout.restart(derive_seed(self._runner.run_seed, "eval", len(self._history.rows)))
-        self._play(rollout, self._history.eval, self._runner.evaluation_steps)
+            rollout.restart(derive_seed(self._plan.run_seed, "eval", len(self._history.rows)))
+        self._play(rollout, self._history.eval, self._plan.evaluation_steps)
 
     def _play(self, rollout: Rollout, phase: Phase, budget: int) -> None:
         """Training stops at its budget; evaluation also finishes its last episode."""
-        runner, agent, size = self._runner, self._agent, rollout.env.size
+        plan, agent, size = self._plan, self._agent, rollout.env.size
         activity = f"iteration {len(self._history.rows)}" + ("" if rollout.training else " eval")
         last = glanced = time.perf_counter()
         can_pause = not agent.whole_episodes
@@ -115,17 +134,17 @@ class Training:
                 raise Interrupted(self._stop.signal_number)
             if last - glanced >= _SECONDS_BETWEEN_GLANCES:
                 self._progress.update(agent.steps, activity)
-                if can_pause and time.monotonic() - self._saved_at >= runner.checkpoint_seconds:
+                if can_pause and time.monotonic() - self._saved_at >= plan.checkpoint_seconds:
                     self._save()
                 last = glanced = time.perf_counter()
             transition, episodes = rollout.step()
             phase.steps += size
             phase.episodes += episodes
             if rollout.training:
-                if runner.clip_rewards:
+                if plan.clip_rewards:
                     transition = transition._replace(reward=transition.reward.clip(-1, 1))
                 agent.observe(transition)
-                if agent.steps % runner.summary_period < size:
+                if agent.steps % plan.summary_period < size:
                     self._summarise()
             else:
                 agent.watch(transition)
@@ -160,22 +179,22 @@ class Training:
         self._folder.write(self._history)
         self._save(is_best=self._history.newest_is_best())
         self._progress.iteration(row)
-        for hook in self._runner.live_hooks:
+        for hook in self._plan.live_hooks:
             hook.on_iteration(dict(row))
 
     def _save(self, is_best: bool = False) -> None:
-        runner = self._runner
+        plan = self._plan
         policy = {
-            "config": runner.config.text(),
-            "spaces": runner.training.env.adapters.describe(),
+            "config": plan.config.text(),
+            "spaces": plan.training.env.adapters.describe(),
             "steps": self._agent.steps,
             "weights": self._agent.weights.get_state(),
         }
-        evaluation = runner.evaluation if self._history.eval.steps else None
+        evaluation = plan.evaluation if self._history.eval.steps else None
         state = {
             "agent": self._agent.get_state(),
             "history": self._history.get_state(),
-            "training": runner.training.get_state(),
+            "training": plan.training.get_state(),
             "evaluation": evaluation and evaluation.get_state(),
             "events": self._events.mark(),
             "episodes_shown": self._episodes_shown,

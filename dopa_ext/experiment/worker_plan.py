@@ -4,7 +4,8 @@ from typing import Any
 
 from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.operative import OperativeConfig
-from dopa_ext.configuration.syntax import Reference, leaves
+from dopa_ext.configuration.statements import Reference, leaves
+from dopa_ext.core.gin_names import EXTERNAL
 from dopa_ext.envs.tracked import EnvironmentRecipe
 from dopa_ext.envs.workers import WorkerPlan
 
@@ -18,8 +19,9 @@ def plan_workers(count: int, recipe: EnvironmentRecipe, runner: type) -> WorkerP
         for name, value in parameters.items():
             values[f"{scope}/{selector}.{name}".removeprefix("/")] = gin_state.from_gin(value)
     named = [leaf.name for leaf in leaves(list(values.values())) if isinstance(leaf, Reference)]
-    for selector in [*(key.rpartition(".")[0] for key in values), *named]:
-        for owner in gin_state.matching(selector.rpartition("/")[2]):
+    paths = {name.rpartition("/")[2] for name in [*(k.rpartition(".")[0] for k in values), *named]}
+    for selector in sorted(paths):
+        for owner in gin_state.matching(selector):
             # Ours would bring in TensorFlow, and the spawn itself imports the main module.
             if (module := owner.target.__module__).partition(".")[0] not in (
                 "dopa_ext",
@@ -36,4 +38,6 @@ def plan_workers(count: int, recipe: EnvironmentRecipe, runner: type) -> WorkerP
         create=by_name(recipe.create, bound.get("create_environment_fn")),
         wrappers=[by_name(*pair) for pair in zip(recipe.wrappers, wrappers, strict=True)],
     )
-    return WorkerPlan(count, modules, OperativeConfig([], values).text(), portable)
+    return WorkerPlan(
+        count, modules, sorted(paths & EXTERNAL), OperativeConfig([], values).text(), portable
+    )

@@ -1,8 +1,10 @@
 """C51: Bellemare et al. (2017), "A distributional perspective on reinforcement learning"."""
 
 from dopa_ext.compute.backend import tf
+from dopa_ext.losses.shapes import shapes
 
 
+@shapes(atoms="batch j", probabilities="batch j", support="k")
 def project(atoms: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor) -> tf.Tensor:
     """Eq. 7: shares each atom's probability between its two neighbours in `support`.
 
@@ -15,12 +17,14 @@ def project(atoms: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor) -> t
     return tf.reduce_sum(shares * probabilities[:, None, :], axis=-1)
 
 
+@shapes(logits="batch k", targets="batch k")
 def cross_entropy(logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
     """The loss of algorithm 1. [batch, k] and [batch, k] to [batch]."""
     return -tf.reduce_sum(tf.stop_gradient(targets) * tf.nn.log_softmax(logits), axis=-1)
 
 
-def inverse_cdf(probabilities: tf.Tensor, support: tf.Tensor, levels: tf.Tensor) -> tf.Tensor:
-    """The quantiles at `levels` [n] of distributions [..., k] on `support` [k]: [..., n]."""
-    below = tf.cumsum(probabilities, axis=-1)[..., None, :-1] < levels[:, None]
+@shapes(probabilities="... k", support="k", taus="n")
+def inverse_cdf(probabilities: tf.Tensor, support: tf.Tensor, taus: tf.Tensor) -> tf.Tensor:
+    """The quantiles at `taus` [n] of distributions [..., k] on `support` [k]: [..., n]."""
+    below = tf.cumsum(probabilities, axis=-1)[..., None, :-1] < taus[:, None]
     return tf.gather(support, tf.reduce_sum(tf.cast(below, tf.int32), axis=-1))

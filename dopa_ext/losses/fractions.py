@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from dopa_ext.compute.backend import tf
+from dopa_ext.losses.shapes import shapes
 
 LEAST_PROBABILITY = 1e-5  # Keeps the fractions apart in float32, and the entropy finite.
 
@@ -14,6 +15,7 @@ class Fractions(NamedTuple):
     entropy: tf.Tensor  # [batch]
 
 
+@shapes(logits="batch N")
 def propose(logits: tf.Tensor, max_fraction: float) -> Fractions:
     """From logits [batch, N]. tau_0 = 0, tau_N = 1, and the others are below `max_fraction`."""
     floor = LEAST_PROBABILITY
@@ -25,8 +27,11 @@ def propose(logits: tf.Tensor, max_fraction: float) -> Fractions:
     return Fractions(interior, (lower + upper) / 2, upper - lower, entropy)
 
 
+@shapes(at_interior="batch interior", at_midpoints="batch N")
 def wasserstein_gradient(at_interior: tf.Tensor, at_midpoints: tf.Tensor) -> tf.Tensor:
     """Proposition 1: dW1/dtau_i, from the quantiles [batch, N - 1] and [batch, N]."""
+    if at_interior.shape[1] != at_midpoints.shape[1] - 1:
+        raise ValueError(f"{at_midpoints.shape[1]} midpoints have one interior fraction fewer.")
     return 2 * at_interior - at_midpoints[:, 1:] - at_midpoints[:, :-1]
 
 
@@ -37,6 +42,10 @@ def fraction_loss(
 
     'direct' descends the Wasserstein distance itself; 'sqloss' is the gradient's mean square.
     """
+    if gradient.shape != fractions.interior.shape:
+        raise ValueError(
+            f"The gradient is {gradient.shape}, and must be {fractions.interior.shape}."
+        )
     if form == "direct":
         loss = tf.reduce_sum(tf.stop_gradient(gradient) * fractions.interior, axis=1)
     else:

@@ -1,20 +1,24 @@
 """Policy-gradient losses. Every argument and result is [batch]."""
 
 from dopa_ext.compute.backend import tf
+from dopa_ext.losses.shapes import shapes
 
 
+@shapes(advantages="batch")
 def standardized(advantages: tf.Tensor) -> tf.Tensor:
     """Zeros where all are equal, as in a batch of one."""
     centred = advantages - tf.reduce_mean(advantages)
     return centred / (tf.math.reduce_std(advantages) + 1e-8)
 
 
+@shapes(ratios="batch", advantages="batch")
 def clipped_surrogate(ratios: tf.Tensor, advantages: tf.Tensor, epsilon: float) -> tf.Tensor:
     """PPO's loss: Schulman et al. (2017), eq. 7, negated."""
     clipped = tf.clip_by_value(ratios, 1 - epsilon, 1 + epsilon)
     return -tf.minimum(ratios * advantages, clipped * advantages)
 
 
+@shapes(values="batch", old_values="batch", targets="batch")
 def clipped_value_loss(
     values: tf.Tensor, old_values: tf.Tensor, targets: tf.Tensor, epsilon: float
 ) -> tf.Tensor:

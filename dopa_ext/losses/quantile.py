@@ -1,42 +1,51 @@
 """Quantile regression, and its Munchausen target."""
 
 from dopa_ext.compute.backend import tf
+from dopa_ext.losses.shapes import shapes
 from dopa_ext.losses.td import huber, take
 
 
-def midpoint_levels(count: int, batch_like: tf.Tensor) -> tf.Tensor:
+def midpoint_taus(count: int, batch_like: tf.Tensor) -> tf.Tensor:
     """(i + 1/2) / count for each row of `batch_like`: [batch, count]."""
-    levels = (tf.range(count, dtype=tf.float32) + 0.5) / count
-    return tf.tile(levels[None], [tf.shape(batch_like)[0], 1])
+    taus = (tf.range(count, dtype=tf.float32) + 0.5) / count
+    return tf.tile(taus[None], [tf.shape(batch_like)[0], 1])
 
 
+@shapes(predictions="batch i", taus="batch i", targets="batch j", target_weights="batch j")
 def quantile_loss(
     predictions: tf.Tensor,
-    levels: tf.Tensor,
+    taus: tf.Tensor,
     targets: tf.Tensor,
     kappa: float,
     target_weights: tf.Tensor | None = None,
 ) -> tf.Tensor:
     """The quantile Huber loss of Dabney et al. (2018, IQN), eq. 3.
 
-    `predictions` and their `levels` are [batch, i]; `targets` and their weights, equal
+    `predictions` and their `taus` are [batch, i]; `targets` and their weights, equal
     unless given, are [batch, j]. Gives [batch]. With kappa = 0 it is the pinball loss.
     """
     errors = tf.stop_gradient(targets)[:, None, :] - predictions[:, :, None]  # [batch, i, j]
     size = huber(errors, kappa) / kappa if kappa else tf.abs(errors)
-    tilt = tf.abs(tf.stop_gradient(levels)[:, :, None] - tf.cast(errors < 0, tf.float32))
+    tilt = tf.abs(tf.stop_gradient(taus)[:, :, None] - tf.cast(errors < 0, tf.float32))
     each_target = tf.reduce_sum(tilt * size, axis=1)
     if target_weights is None:
         return tf.reduce_mean(each_target, axis=1)
     return tf.reduce_sum(tf.stop_gradient(target_weights) * each_target, axis=1)
 
 
-def munchausen_bonus(values: tf.Tensor, actions: tf.Tensor, temperature: float) -> tf.Tensor:
-    """Vieillard et al. (2020): T log pi(a|s), clipped to [-1, 0]. [batch, actions] to [batch]."""
+@shapes(values="batch actions", actions="batch")
+def munchausen_bonus(
+    values: tf.Tensor, actions: tf.Tensor, temperature: float, clip: float = -1.0
+) -> tf.Tensor:
+    """Vieillard et al. (2020), eq. 2: T log pi(a|s), within [clip, 0].
+
+    `values` is [batch, actions], and `actions` [batch]. Gives [batch].
+    """
     scaled_log_policy = temperature * tf.nn.log_softmax(values / temperature)
-    return tf.clip_by_value(take(scaled_log_policy, actions), -1.0, 0.0)
+    return tf.clip_by_value(take(scaled_log_policy, actions), clip, 0.0)
 
 
+@shapes(quantiles="batch actions j", values="batch actions")
 def soft_quantiles(quantiles: tf.Tensor, values: tf.Tensor, temperature: float) -> tf.Tensor:
     """The softmax policy's quantiles plus its entropy bonus, as Munchausen IQN bootstraps.
 

@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from dopa_ext.losses.shapes import shapes
 
+
+@shapes(rewards="time envs", next_values="time envs", terminated="time envs", truncated="time envs")
 def lambda_returns(
     rewards: np.ndarray,
     next_values: np.ndarray,
@@ -26,6 +29,7 @@ def lambda_returns(
     return returns.astype(np.float32)
 
 
+@shapes(values="...", targets="...")
 def explained_variance(values: np.ndarray, targets: np.ndarray) -> float:
     """1 for perfect values, 0 for a constant; 0 too where the targets are constant."""
     variance = np.var(targets, dtype=np.float64)

@@ -1,7 +1,10 @@
 """Temporal-difference losses on expected values."""
 
+from typing import Literal
+
 from dopa_ext.compute.backend import tf
 from dopa_ext.core.specs import LEGAL
+from dopa_ext.losses.shapes import shapes
 
 
 def huber(errors: tf.Tensor, kappa: float) -> tf.Tensor:
@@ -11,12 +14,24 @@ def huber(errors: tf.Tensor, kappa: float) -> tf.Tensor:
     return inside * (errors - inside / 2)
 
 
-def td_loss(values: tf.Tensor, targets: tf.Tensor, loss_type: str) -> tf.Tensor:
-    """The Q-learning loss of Mnih et al. (2015), 'mse' or 'huber'. [...] and [...] to [...]."""
+@shapes(values="...", targets="...")
+def td_loss(
+    values: tf.Tensor,
+    targets: tf.Tensor,
+    loss_type: Literal["mse", "huber"] = "mse",
+    kappa: float = 1.0,
+) -> tf.Tensor:
+    """The Q-learning loss of Mnih et al. (2015). No gradient reaches the targets.
+
+    `values`, `targets` and the result have one shape. `kappa` is Huber's threshold.
+    """
+    if loss_type not in ("mse", "huber"):
+        raise ValueError(f"loss_type is {loss_type!r}. Give 'mse' or 'huber'.")
     errors = tf.stop_gradient(targets) - values
-    return tf.square(errors) if loss_type == "mse" else huber(errors, 1.0)
+    return tf.square(errors) if loss_type == "mse" else huber(errors, kappa)
 
 
+@shapes(values="batch actions ...", actions="batch")
 def take(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
     """Each row's entry for its action. [batch, actions, ...] and [batch] to [batch, ...]."""
     # A gather's gradient is a scatter, which is slower and on a GPU not repeatable.
@@ -25,6 +40,7 @@ def take(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(values * chosen, axis=1)
 
 
+@shapes(scores="batch actions")
 def only_legal(scores: tf.Tensor, observation: dict[str, tf.Tensor]) -> tf.Tensor:
     """`scores` [batch, actions], with illegal actions far below all others, yet finite."""
     return tf.where(observation[LEGAL], scores, -1e30) if LEGAL in observation else scores

@@ -1,51 +1,77 @@
-"""The shapes of torso that `<Agent>.network` can name."""
+"""The shipped networks that `<Agent>.network` can name. Each builds its own layers."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import gin
 import numpy as np
 
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters
 from dopa_ext.core.specs import PartSpec
-from dopa_ext.networks.layers import Activation
+from dopa_ext.networks.builder import Builder
+from dopa_ext.networks.layers import Activation, Composite
 
 _MIN_SIDE_FOR_NATURE = 36  # Its three convolutions span 36 pixels.
 
+Branch = list[Callable[[tf.Tensor], tf.Tensor]]
+
+
+class SideBySide(Composite):
+    """Passes each part of an observation through its branch, if any, and joins them flat."""
+
+    def __init__(self, branches: dict[str, Branch]) -> None:
+        super().__init__()
+        self.branches = branches
+
+    def call(self, parts: dict[str, tf.Tensor]) -> tf.Tensor:
+        flat = []
+        for name, values in parts.items():
+            for layer in self.branches.get(name, ()):
+                values = layer(values)
+            flat.append(flatten(values))
+        return flat[0] if len(flat) == 1 else tf.concat(flat, axis=1)
+
 
 class Architecture(Hyperparameters):
-    """Dense layers over all of an observation's parts, flattened and side by side."""
+    """An encoder, then dense layers. An agent may put an action or a tau between the two."""
 
-    hidden_sizes: Sequence[Count] = ()
-    activation: Activation = "relu"
+    hidden_sizes: Sequence[Count] = ()  # The widths of the dense layers.
+    activation: Activation = "relu"  # Of every hidden layer.
+
+    def encoder(self, builder: Builder, prefix: str) -> keras.Layer:
+        """A layer from the observation's parts, as floats, to [batch, features]."""
+        raise NotImplementedError
 
 
 @gin.configurable
 class MLP(Architecture):
-    hidden_sizes: Sequence[Count] = (120, 84)
-    # Maps each feature from these bounds onto [-1, 1], unclipped, as Dopamine's small networks do.
-    min_vals: Sequence[float] | None = None
-    max_vals: Sequence[float] | None = None
+    hidden_sizes: Sequence[Count] = (120, 84)  # The widths of the dense layers.
+    min_vals: Sequence[float] | None = None  # Each feature's value that maps to -1, unclipped.
+    max_vals: Sequence[float] | None = None  # Each feature's value that maps to 1, unclipped.
 
-    def input_bounds(self, parts: dict[str, PartSpec]) -> np.ndarray | None:
+    def encoder(self, builder: Builder, prefix: str) -> keras.Layer:
         if self.min_vals is None and self.max_vals is None:
-            return None
-        low, high = self.min_vals or (), self.max_vals or ()
-        width = parts["vector"].shape[0] if "vector" in parts else 0
+            return SideBySide({})
+        low, high = (
+            np.array(bounds or (), np.float32) for bounds in (self.min_vals, self.max_vals)
+        )
+        width = builder.inputs["vector"].shape[0] if "vector" in builder.inputs else 0
         if not (len(low) == len(high) == width > 0 and np.less(low, high).all()):
             raise ConfigError(
                 f"MLP.min_vals and max_vals must each have {width} numbers, one for each feature, "
                 "with each minimum below its maximum. Correct them, or bind both to None."
             )
-        return np.array([low, high], np.float32)
+        return SideBySide({"vector": [lambda x: 2 * (x - low) / (high - low) - 1]})
 
 
 class Convolutional(Architecture):
-    """Each picture first passes through convolutions of its own: (filters, size, stride)."""
+    """Each image passes through convolutions of its own."""
 
-    convolutions: Sequence[Sequence[Count]] = ()
-    padding: Literal["same", "valid"] = "same"
+    convolutions: Sequence[Sequence[Count]] = ()  # Each layer's (filters, size, stride).
+    padding: Literal["same", "valid"] = "same"  # 'same' pads with zeros, as Dopamine does.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,21 +81,42 @@ class Convolutional(Architecture):
                 "give one (filters, size, stride) for each layer."
             )
 
+    def encoder(self, builder: Builder, prefix: str) -> keras.Layer:
+        branches = {}
+        for name, part in builder.inputs.items():
+            if len(part.shape) == 3:
+                label = prefix if name == "picture_0" else f"{prefix}{name}_"
+                branches[name] = self._branch(builder, label, part.shape)
+        return SideBySide(branches)
+
+    def _branch(self, builder: Builder, label: str, shape: tuple[int, ...]) -> Branch:
+        side, branch = min(shape[:2]), Branch()
+        for i, (filters, size, stride) in enumerate(self.convolutions):
+            side = math.ceil((side - (size - 1) * (self.padding == "valid")) / stride)
+            if side <= 0:
+                raise ConfigError(
+                    f"A {shape} image is too small for {type(self).__name__}. "
+                    "Use @SmallCNN, or padding = 'same'."
+                )
+            geometry = {"kernel_size": size, "strides": stride, "padding": self.padding}
+            branch.append(builder.conv(f"{label}conv_{i}", filters, self.activation, **geometry))
+        return branch
+
 
 @gin.configurable
 class NatureCNN(Convolutional):
     """Mnih et al. (2015), padded as in Dopamine."""
 
-    convolutions: Sequence[Sequence[Count]] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-    hidden_sizes: Sequence[Count] = (512,)
+    convolutions = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+    hidden_sizes = (512,)
 
 
 @gin.configurable
 class SmallCNN(Convolutional):
-    """For small pictures, after Young and Tian's (2019) MinAtar network."""
+    """For small images, after Young and Tian's (2019) MinAtar network."""
 
-    convolutions: Sequence[Sequence[Count]] = ((16, 3, 1),)
-    hidden_sizes: Sequence[Count] = (128,)
+    convolutions = ((16, 3, 1),)
+    hidden_sizes = (128,)
 
 
 def fitting_architecture(parts: dict[str, PartSpec]) -> type[Architecture]:
@@ -77,3 +124,8 @@ def fitting_architecture(parts: dict[str, PartSpec]) -> type[Architecture]:
     if not sides:
         return MLP
     return NatureCNN if max(sides) >= _MIN_SIDE_FOR_NATURE else SmallCNN
+
+
+def flatten(values: tf.Tensor) -> tf.Tensor:
+    """[batch, ...] to float32 [batch, features]."""
+    return tf.cast(tf.reshape(values, [-1, math.prod(values.shape[1:])]), tf.float32)

@@ -1,42 +1,16 @@
-"""Dense and convolutional layers that can show their inputs and outputs to K-FAC and ReDo."""
+"""Keras's Dense and Conv2D, in the form that oneDNN fuses, and the few layers that Keras lacks."""
 
-import contextlib
-import contextvars
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal
 
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import keras, tf
-from dopa_ext.networks.products import product
+from dopa_ext.compute.shortcuts import product
 
 Activation = Literal["relu", "tanh", "elu"]
-Initializer = Callable[[int], keras.Initializer]  # From a seed: one instance repeats its values.
-
-
-class Call(NamedTuple):
-    layer: "Affine"
-    inputs: tf.Tensor
-    preactivations: tf.Tensor
-    outputs: tf.Tensor
-
-
-_CALLS: contextvars.ContextVar[list[Call] | None] = contextvars.ContextVar("calls", default=None)
-
-
-@contextlib.contextmanager
-def recording() -> Iterator[list[Call]]:
-    """Lists every layer call in the block. Open it inside the traced function."""
-    calls: list[Call] = []
-    token = _CALLS.set(calls)
-    try:
-        yield calls
-    finally:
-        _CALLS.reset(token)
-
-
-def is_recording() -> bool:
-    return _CALLS.get() is not None
+# A recycler watches hidden layers, may reset outputs, and leaves a recurrent cell's gates alone.
+Role = Literal["hidden", "output", "gate"]
 
 
 class Composite(keras.Layer):
@@ -46,131 +20,110 @@ class Composite(keras.Layer):
         """Without this, Keras would trace `call` symbolically, which is slow."""
 
 
-class LayerNorm(keras.Layer):
-    """Ba et al. (2016), over all axes but the batch's, as in PyTorch. Keras takes only the last."""
+class Named(keras.Layer):
+    """Its weights carry its name, under which checkpoints store them."""
 
-    def build(self, input_shape: tuple[int, ...]) -> None:
-        self.scale = self.add_weight(input_shape[1:], "ones", name=f"{self.name}.scale")
-        self.offset = self.add_weight(input_shape[1:], "zeros", name=f"{self.name}.offset")
-
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        mean, variance = tf.nn.moments(inputs, list(range(1, inputs.shape.rank)), keepdims=True)
-        return (inputs - mean) * tf.math.rsqrt(variance + 1e-5) * self.scale + self.offset
+    def add_weight(self, *arguments: Any, name: str, **keywords: Any) -> keras.Variable:
+        return super().add_weight(*arguments, name=f"{self.name}.{name}", **keywords)
 
 
-class Affine(keras.Layer):
-    """A kernel [..., inputs, units], a bias and an activation."""
-
-    window: tuple[int, ...] = ()
-
-    def __init__(
-        self,
-        units: int,
-        activation: Activation | None,
-        initializer: Initializer,
-        seed: int,
-        normalized: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.norm = None
-        if normalized:
-            self.norm = LayerNorm(name=f"{self.name}_norm", dtype=self.dtype_policy)
-        self.units, self.activation = units, activation
-        self._make_initializer, self._first_seed = initializer, seed
-
-    def build(self, input_shape: tuple[int, ...]) -> None:
-        self.kernel_shape = (*self.window, input_shape[-1], self.units)
-        for name, value in self.draw_weights(self._first_seed).items():
-            initializer = keras.initializers.Constant(value)
-            setattr(
-                self, name, self.add_weight(value.shape, initializer, name=f"{self.name}.{name}")
-            )
-
-    def draw_weights(self, seed: int) -> dict[str, tf.Tensor]:
-        """Initial values by attribute name. The last axis of each runs over the units."""
-        kernel = self._make_initializer(seed)(self.kernel_shape, "float32")
-        return {"kernel": kernel, "bias": tf.zeros(self.units)}
-
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        preactivations = self.transform(inputs)
-        outputs = self.activate(preactivations if self.norm is None else self.norm(preactivations))
-        if (calls := _CALLS.get()) is not None:
-            calls.append(Call(self, inputs, preactivations, outputs))
-        return outputs
-
-    def transform(self, inputs: tf.Tensor) -> tf.Tensor:
-        raise NotImplementedError
-
-    def activate(self, values: tf.Tensor) -> tf.Tensor:
-        return getattr(tf.nn, self.activation)(values) if self.activation else values
-
-
-class Dense(Affine):
+class Dense(Named, keras.layers.Dense):
     """Takes [rows, inputs]: with exactly two axes TensorFlow fuses product, bias and ReLU."""
 
-    def transform(self, inputs: tf.Tensor) -> tf.Tensor:
-        return tf.nn.bias_add(product(inputs, self.kernel), self.bias)
+    def __init__(self, units: int, role: Role = "hidden", **keywords: Any) -> None:
+        super().__init__(units, **keywords)
+        self.role = role
+
+    def call(self, inputs: tf.Tensor, noisy: bool = False) -> tf.Tensor:
+        """`noisy` is for NoisyDense, which may stand in any Dense's place."""
+        return self.activation(tf.nn.bias_add(product(inputs, self.kernel), self.bias))
 
 
 class NoisyDense(Dense):
     """Factorised Gaussian noise (Fortunato et al., 2018, eqs. 10 and 11), shared by the batch."""
 
-    def __init__(self, *arguments: Any, sigma: float, **kwargs: Any) -> None:
-        super().__init__(*arguments, **kwargs)
-        self._initial_sigma = sigma
+    def __init__(self, units: int, sigma: float, seed: int, **keywords: Any) -> None:
+        super().__init__(units, **keywords)
+        self._initial_sigma, self._first_seed = sigma, seed
 
-    def draw_weights(self, seed: int) -> dict[str, tf.Tensor]:
-        inputs, bound = self.kernel_shape[0], 1 / math.sqrt(self.kernel_shape[0])
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        super().build(input_shape)
+        self.kernel_sigma = self.add_weight(self.kernel.shape, "zeros", name="kernel_sigma")
+        self.bias_sigma = self.add_weight(self.bias.shape, "zeros", name="bias_sigma")
+        for weight, values in zip(self.weights, self.draw(self._first_seed), strict=True):
+            weight.assign(values)
+
+    def draw(self, seed: int) -> list[tf.Tensor]:
+        """Initial values for `weights`, as in section 3.2."""
+        inputs, bound = self.kernel.shape[0], 1 / math.sqrt(self.kernel.shape[0])
         means = keras.initializers.RandomUniform(-bound, bound, seed)((inputs + 1, self.units))
-        return {
-            "kernel": means[:-1],
-            "bias": means[-1],
-            "kernel_sigma": tf.fill(self.kernel_shape, self._initial_sigma * bound),
-            "bias_sigma": tf.fill([self.units], self._initial_sigma * bound),
-        }
+        sigmas = tf.fill(means.shape, self._initial_sigma * bound)
+        return [means[:-1], means[-1], sigmas[:-1], sigmas[-1]]
 
-    def transform(self, inputs: tf.Tensor) -> tf.Tensor:
-        mean = super().transform(inputs)
-        if not noise.active():
-            return mean
-        draws = tf.cast(noise.normal([sum(self.kernel_shape)]), inputs.dtype)
-        before, after = tf.split(tf.sign(draws) * tf.sqrt(tf.abs(draws)), self.kernel_shape)
-        # Equal to inputs @ (sigma * outer(before, after)), without making that matrix.
-        return mean + (product(inputs * before, self.kernel_sigma) + self.bias_sigma) * after
+    def call(self, inputs: tf.Tensor, noisy: bool = False) -> tf.Tensor:
+        outputs = tf.nn.bias_add(product(inputs, self.kernel), self.bias)
+        if noisy:
+            draws = tf.cast(noise.normal([sum(self.kernel.shape)]), inputs.dtype)
+            before, after = tf.split(tf.sign(draws) * tf.sqrt(tf.abs(draws)), [*self.kernel.shape])
+            # Equal to inputs @ (sigma * outer(before, after)), without making that matrix.
+            outputs += (product(inputs * before, self.kernel_sigma) + self.bias_sigma) * after
+        return self.activation(outputs)
 
 
-class Conv(Affine):
-    def __init__(self, *arguments: Any, size: int, stride: int, padding: str, **kwargs: Any):
-        super().__init__(*arguments, **kwargs)
-        self.window, self.stride, self.padding = (size, size), stride, padding.upper()
-
-    def transform(self, inputs: tf.Tensor) -> tf.Tensor:
-        outputs = tf.nn.conv2d(inputs, self.kernel, self.stride, self.padding)
-        return tf.nn.bias_add(outputs, self.bias)
+class Conv(Named, keras.layers.Conv2D):
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        outputs = tf.nn.conv2d(inputs, self.kernel, self.strides, self.padding.upper())
+        return self.activation(tf.nn.bias_add(outputs, self.bias))
 
 
-class Constant(Affine):
-    """A bias alone: the same learnt vector, starting at zero, for every row."""
+class Bias(Named):
+    """The same learnt vector for every row of its input: a dense layer without a kernel."""
 
-    def __init__(self, units: int, name: str) -> None:
-        super().__init__(units, None, lambda seed: keras.initializers.Zeros(), 0, name=name)
+    def __init__(self, units: int, initial: float, name: str) -> None:
+        super().__init__(name=name)
+        self.activation = keras.activations.linear
+        self.bias = self.add_weight((units,), keras.initializers.Constant(initial), name="bias")
 
-    def draw_weights(self, seed: int) -> dict[str, tf.Tensor]:
-        return {"bias": tf.zeros(self.units)}
-
-    def transform(self, inputs: tf.Tensor) -> tf.Tensor:
-        return tf.zeros_like(inputs[:, :1]) + self.bias
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return self.activation(tf.zeros_like(inputs[:, :1]) + self.bias)
 
 
-class Link(NamedTuple):
-    """A hidden layer and every layer that reads it.
+class LayerNorm(Named):
+    """Ba et al. (2016), over all axes but the batch's, as in PyTorch. Keras takes only the last."""
 
-    Each reader's input `offset + repeat * units + u` is the producer's unit u, for every
-    repeat: flattening a picture repeats its channels once for each position.
-    """
+    def __init__(self, then: Callable[[tf.Tensor], tf.Tensor], **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self._then = then
 
-    producer: Affine
-    readers: list[Affine]
-    offset: int = 0
-    repeats: int = 1
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        self.scale = self.add_weight(input_shape[1:], "ones", name="scale")
+        self.offset = self.add_weight(input_shape[1:], "zeros", name="offset")
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        mean, variance = tf.nn.moments(inputs, list(range(1, inputs.shape.rank)), keepdims=True)
+        normalized = (inputs - mean) * tf.math.rsqrt(variance + 1e-5)
+        return self._then(normalized * self.scale + self.offset)
+
+
+def draw_weights(layer: keras.Layer, seed: int) -> list[tuple[keras.Variable, tf.Tensor]]:
+    """New values for a dense or convolutional layer: a fresh kernel, and a zero bias."""
+    if isinstance(layer, NoisyDense):
+        return list(zip(layer.weights, layer.draw(seed), strict=True))
+    initializer = layer.kernel_initializer
+    if hasattr(initializer, "seed"):  # A Keras initializer repeats its values at every call.
+        initializer = initializer.from_config({**initializer.get_config(), "seed": seed})
+    kernel = [(layer.kernel, initializer(layer.kernel.shape, dtype=layer.kernel.dtype))]
+    return [*kernel, (layer.bias, tf.zeros_like(layer.bias))] if layer.use_bias else kernel
+
+
+def parts_of(root: Any, kind: Any) -> list[Any]:
+    """Each `kind` that `root` is or holds, through layers, lists and dictionaries."""
+    seen: dict[int, Any] = {}
+    waiting = [root]
+    while waiting:
+        if id(item := waiting.pop()) not in seen:
+            seen[id(item)] = item
+            inner = vars(item) if isinstance(item, keras.Layer) else item
+            inner = list(inner.values()) if isinstance(inner, dict) else inner
+            waiting += reversed(inner) if isinstance(inner, list | tuple) else ()
+    return [item for item in seen.values() if isinstance(item, kind)]

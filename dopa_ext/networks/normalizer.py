@@ -6,26 +6,27 @@ import numpy as np
 
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.specs import Arrays, PartSpec
-from dopa_ext.networks.layers import Composite
+from dopa_ext.networks.layers import Named
+from dopa_ext.networks.network import Network, Observation
 
-LIMIT = 10.0  # On normalised observations and rewards.
 _EPSILON = 1e-8
 # As shares of white: the least deviation that a pixel is divided by, and the result's deviation.
 _PIXEL_FLOOR, _PIXEL_SPREAD = 0.025, 0.125
 
 
-class Normalizer(keras.Layer):
-    """Only `update` changes it, so acting and evaluating cannot."""
+class Normalizer(Named):
+    """Standardises its input, within +-`limit`. Only `update` changes the statistics."""
 
-    def __init__(self, width: int, name: str) -> None:
+    def __init__(self, width: int, name: str, limit: float = math.inf) -> None:
         super().__init__(name=name)
-        self.mean = self.add_weight((width,), "zeros", trainable=False, name=f"{name}.mean")
-        self.variance = self.add_weight((width,), "ones", trainable=False, name=f"{name}.variance")
-        self.count = self.add_weight((), "zeros", trainable=False, name=f"{name}.count")
+        self._limit = limit
+        self.mean = self.add_weight((width,), "zeros", trainable=False, name="mean")
+        self.variance = self.add_weight((width,), "ones", trainable=False, name="variance")
+        self.count = self.add_weight((), "zeros", trainable=False, name="count")
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
         scaled = (values - self.mean) * tf.math.rsqrt(self.variance + _EPSILON)
-        return tf.clip_by_value(scaled, -LIMIT, LIMIT)
+        return tf.clip_by_value(scaled, -self._limit, self._limit)
 
     def deviation(self) -> np.ndarray:
         return np.sqrt(self.variance.numpy() + _EPSILON)
@@ -41,30 +42,31 @@ class Normalizer(keras.Layer):
         self.count.assign(total)
 
 
-class NormalizedPictures(Composite):
+class NormalizedImages(Network):
     """A network that sees each pixel less its running mean, over its running deviation.
 
     A still background becomes zero, and what is seldom in one place, such as a ball, stands out.
     """
 
-    def __init__(self, network: keras.Layer, pictures: dict[str, PartSpec]) -> None:
+    def __init__(self, network: keras.Layer, images: dict[str, PartSpec]) -> None:
         super().__init__()
-        self.network, self._pictures = network, pictures
+        self.network, self._images = network, images
         self.statistics = {
-            name: Normalizer(math.prod(part.shape), name) for name, part in pictures.items()
+            name: Normalizer(math.prod(part.shape), name) for name, part in images.items()
         }
 
-    def call(self, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
-        normalized = {name: self._normalize(name, inputs[name]) for name in self._pictures}
-        return self.network({**inputs, **normalized})
+    def call(self, inputs: Observation, training: bool) -> tf.Tensor:
+        normalized = {name: self._normalize(name, inputs[name]) for name in self._images}
+        return self.network({**inputs, **normalized}, training=training)
 
     def update(self, inputs: Arrays) -> None:
-        for name, own in self.statistics.items():
-            own.update(inputs[name])
+        for name, statistics in self.statistics.items():
+            statistics.update(inputs[name])
 
-    def _normalize(self, name: str, pictures: tf.Tensor) -> tf.Tensor:
-        own, part = self.statistics[name], self._pictures[name]
+    def _normalize(self, name: str, images: tf.Tensor) -> tf.Tensor:
+        statistics, part = self.statistics[name], self._images[name]
         white = 1 / part.scale  # The network applies the scale itself.
-        gain = _PIXEL_SPREAD * white * tf.math.rsqrt(own.variance + (_PIXEL_FLOOR * white) ** 2)
-        centered = tf.cast(pictures, tf.float32) - tf.reshape(own.mean, part.shape)
+        variance = statistics.variance + (_PIXEL_FLOOR * white) ** 2
+        gain = _PIXEL_SPREAD * white * tf.math.rsqrt(variance)
+        centered = tf.cast(images, tf.float32) - tf.reshape(statistics.mean, part.shape)
         return centered * tf.reshape(gain, part.shape)

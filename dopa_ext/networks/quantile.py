@@ -1,21 +1,22 @@
-"""Networks that give the return's quantile at any level."""
+"""Networks that give the return's quantile at any tau."""
 
 import dataclasses
 import math
 
-from dopa_ext.compute.backend import tf
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.shortcuts import without_silent_features
 from dopa_ext.losses.fractions import Fractions, propose
+from dopa_ext.losses.quantile import midpoint_taus
 from dopa_ext.networks.builder import Builder
-from dopa_ext.networks.layers import Affine, Composite, Dense, Link
-from dopa_ext.networks.sparsity import Layer, live_units, skipping_pays, with_inputs, with_units
-from dopa_ext.networks.torso import Observation, Torso
+from dopa_ext.networks.layers import Dense
+from dopa_ext.networks.network import Network, Observation
+from dopa_ext.networks.torso import Torso
 from dopa_ext.networks.value import ValueHead
 
-_PROPOSAL_GAIN = 0.01  # So that the fractions start evenly spaced in every state.
 
-
-class ImplicitQuantileNetwork(Composite):
-    """Dabney et al. (2018), eq. 4: a cosine embedding of the level gates the torso's features."""
+class QuantileNetwork(Network):
+    """Dabney et al. (2018), eq. 4: a cosine embedding of tau gates the torso's features."""
 
     def __init__(self, builder: Builder, actions: int, cosines: int, dueling: bool) -> None:
         super().__init__()
@@ -25,58 +26,98 @@ class ImplicitQuantileNetwork(Composite):
         self.hidden = builder.dense("head", self.torso.head_size, self.torso.activation)
         self.head = ValueHead(builder, actions, 1, dueling)
 
-    def call(self, observation: Observation) -> tf.Tensor:
-        """The median, [batch, actions, 1]."""
-        features = self.torso(observation)
-        return self.at(features, tf.fill([tf.shape(features)[0], 1], 0.5))
+    def features(
+        self, observation: Observation, training: bool | None = None, noisy: bool | None = None
+    ) -> tf.Tensor:
+        """The torso's features, [batch, width]."""
+        mode = self.resolve_mode(training, noisy)
+        features = self.torso(observation, **mode._asdict())
+        if mode.training:
+            self.keep_activity_penalties()
+        return features
 
-    def at(self, features: tf.Tensor, levels: tf.Tensor) -> tf.Tensor:
-        """The torso's features [batch, width] and levels [batch, n] to [batch, actions, n]."""
-        count = levels.shape[1]
+    def quantile_values(
+        self, features: tf.Tensor, taus: tf.Tensor, noisy: bool | None = None
+    ) -> tf.Tensor:
+        """The features [batch, width] and taus [batch, n] to quantiles [batch, actions, n]."""
+        count, noisy = taus.shape[1], self.resolve_mode(None, noisy).noisy
+        features, embedding, hidden = self._narrowed(features) or (
+            features,
+            self.embedding,
+            lambda gated: self.hidden(gated, noisy=noisy),
+        )
         frequencies = math.pi * tf.range(1, self._cosines + 1, dtype=tf.float32)
-        cosines = tf.cos(tf.reshape(levels, [-1, 1]) * frequencies)
-        embedding: Layer = self.embedding
-        hidden: Layer = self.hidden
-        if self._skips_silent_features():
-            live = live_units(features)
-            features = tf.gather(features, live, axis=1)
-            embedding, hidden = with_units(self.embedding, live), with_inputs(self.hidden, live)
-        gates, width = embedding(cosines), features.shape[1] or tf.shape(features)[1]
+        gates = embedding(tf.cos(tf.reshape(taus, [-1, 1]) * frequencies))  # [batch * n, width]
+        width = features.shape[1] or tf.shape(features)[1]
         gated = tf.reshape(gates, [-1, count, width]) * tf.cast(features, gates.dtype)[:, None]
-        outputs = self.head(hidden(tf.reshape(gated, [-1, width])))
+        outputs = self.head(hidden(tf.reshape(gated, [-1, width])), noisy=noisy)
         return tf.transpose(tf.reshape(outputs, [-1, count, self._actions]), [0, 2, 1])
 
-    def links(self, *other_readers: Affine) -> list[Link]:
-        return [
-            *self.torso.links([self.hidden, *other_readers]),
-            Link(self.embedding, [self.hidden]),
-            Link(self.hidden, self.head.readers),
-        ]
-
-    def _skips_silent_features(self) -> bool:
-        plain = self.torso.own_layer is None and type(self.hidden) is Dense
-        return plain and self.torso.activation == "relu" and skipping_pays(self.torso.width)
+    def _narrowed(self, features: tf.Tensor) -> tuple | None:
+        after_relu = not self.torso.is_users and self.torso.activation == "relu"
+        if after_relu and type(self.hidden) is Dense:
+            return without_silent_features(features, self.embedding, self.hidden)
+        return None
 
 
-class FQFNetwork(Composite):
-    """A quantile network, and one linear layer that proposes the levels to evaluate it at."""
+class ImplicitQuantileNetwork(QuantileNetwork):
+    """An observation to its quantiles at `count` taus: [batch, actions, count]."""
+
+    def __init__(self, builder: Builder, actions: int, cosines: int, dueling: bool, count: int):
+        super().__init__(builder, actions, cosines, dueling)
+        self._count = count
+
+    def call(self, observation: Observation, training: bool, noisy: bool) -> tf.Tensor:
+        features = self.features(observation, training, noisy)
+        return self.quantile_values(features, self.taus(features, self._count, noisy), noisy)
+
+    def taus(self, features: tf.Tensor, count: int, noisy: bool | None = None) -> tf.Tensor:
+        """[batch, count]: uniform draws in training, and evenly spaced in evaluation."""
+        if self.resolve_mode(None, noisy).noisy:
+            return noise.uniform([features.shape[0], count])
+        return midpoint_taus(count, features)
+
+
+class FQFNetwork(QuantileNetwork):
+    """An observation to its quantiles at taus that one linear layer proposes."""
 
     def __init__(
-        self, builder: Builder, quantiles: ImplicitQuantileNetwork, count: int, largest: float
+        self,
+        builder: Builder,
+        actions: int,
+        cosines: int,
+        dueling: bool,
+        count: int,
+        max_fraction: float,
+        gain: float,
     ) -> None:
-        super().__init__()
-        self.quantiles, self._largest = quantiles, largest
+        super().__init__(builder, actions, cosines, dueling)
+        self._max_fraction = max_fraction
         glorot = dataclasses.replace(builder.without_noise(), initializer="glorot")
-        self.proposal = glorot.output("proposal", count, _PROPOSAL_GAIN)
+        self.proposal = glorot.output("proposal", count, gain)
 
-    def call(self, observation: Observation) -> tuple[Fractions, tf.Tensor]:
-        """The fractions, and the quantiles at their midpoints [batch, actions, N]."""
-        features = self.quantiles.torso(observation)
-        fractions = self.propose(features)
-        return fractions, self.quantiles.at(features, fractions.midpoints)
+    def call(self, observation: Observation, training: bool, noisy: bool) -> tf.Tensor:
+        features = self.features(observation, training, noisy)
+        return self.outputs(features, self.propose(features), noisy)
 
     def propose(self, features: tf.Tensor) -> Fractions:
-        return propose(self.proposal(tf.stop_gradient(features)), self._largest)
+        return propose(self.proposal(tf.stop_gradient(features)), self._max_fraction)
 
-    def links(self) -> list[Link]:
-        return self.quantiles.links(self.proposal)
+    def even_midpoints(self) -> tf.Tensor:
+        """Where the midpoints start, [1, N]."""
+        return propose(tf.zeros([1, self.proposal.units]), self._max_fraction).midpoints
+
+    def quantile_layers(self) -> list[keras.Layer]:
+        """All but the proposal."""
+        return [self.torso, self.embedding, self.hidden, self.head]
+
+    def outputs(
+        self, features: tf.Tensor, fractions: Fractions, noisy: bool | None = None
+    ) -> tf.Tensor:
+        """The quantiles at the midpoints, [batch, actions, N], with `fractions` as an attribute.
+
+        So `expectation(outputs)` takes one tensor, as in every other agent.
+        """
+        values = self.quantile_values(features, fractions.midpoints, noisy)
+        values.fractions = fractions
+        return values

@@ -13,9 +13,9 @@ from dopa_ext.networks.layers import Composite, Dense
 
 @gin.configurable
 class RecurrentCore(Hyperparameters):
-    cell: Literal["lstm", "gru"] = "lstm"
-    size: Count = 64
-    depth: Count = 1
+    cell: Literal["lstm", "gru"] = "lstm"  # The kind of recurrent layer.
+    size: Count = 64  # Units in each layer.
+    depth: Count = 1  # Layers, one after another.
 
     @property
     def memory_size(self) -> int:
@@ -28,8 +28,8 @@ class Recurrent(Composite):
         self._size, self._step = core.size, _lstm if core.cell == "lstm" else _gru
         gates, builder = core.size * (4 if core.cell == "lstm" else 3), builder.without_noise()
         names = [f"{prefix}{core.cell}_{i}" for i in range(core.depth)]
-        self.from_input = [builder.output(f"{name}_input", gates) for name in names]
-        self.from_state = [builder.output(f"{name}_state", gates) for name in names]
+        self.from_input = [builder.output(f"{name}_input", gates, role="gate") for name in names]
+        self.from_state = [builder.output(f"{name}_state", gates, role="gate") for name in names]
 
     def call(
         self, features: tf.Tensor, memory: tf.Tensor, ended: tf.Tensor | None = None

@@ -1,5 +1,6 @@
 """A network's variables by name, and their way into and out of a checkpoint."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,13 +10,26 @@ from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.state import State
 
 
-def named_variables(network: keras.Layer, trainable_only: bool = False) -> dict[str, tf.Variable]:
-    """Names such as 'conv_0/kernel'. Keras's own paths differ between instances."""
-    return {
-        w.name.replace(".", "/") if "." in w.name else f"own_{i}/{w.name}": w.value
-        for i, w in enumerate(network.weights)
-        if w.trainable or not trainable_only
-    }
+def named_weights(*layers: keras.Layer) -> dict[str, keras.Variable]:
+    """Every weight, once, under a name of its own such as 'conv_0/kernel'.
+
+    A user's weights go by their place, as in 'own_0/kernel': Keras's names differ between
+    instances, and may repeat.
+    """
+    named: dict[str, keras.Variable] = {}
+    for i, weight in enumerate({id(w): w for layer in layers for w in layer.weights}.values()):
+        name = weight.name.replace(".", "/")
+        named[name if "." in weight.name and name not in named else f"own_{i}/{name}"] = weight
+    return {_unnumbered(name): weight for name, weight in named.items()}
+
+
+def _unnumbered(name: str) -> str:
+    """Keras numbers the weights without a name through the whole process: 'variable_7'."""
+    return re.sub(r"^(own_\d+/variable)_\d+\b", r"\1", name)
+
+
+def named_variables(*layers: keras.Layer) -> dict[str, tf.Variable]:
+    return {name: weight.value for name, weight in named_weights(*layers).items()}
 
 
 class Variables:
@@ -35,6 +49,7 @@ class Variables:
         return state
 
     def set_state(self, state: State) -> None:
+        state = {_unnumbered(name): values for name, values in state.items()}  # Older runs'.
         shapes = {name: tuple(variable.shape) for name, variable in self.variables.items()}
         saved = {name: values.shape for name, values in state.items()}
         for name in sorted(shapes.keys() | saved.keys()):

@@ -1,19 +1,19 @@
 """K-FAC with a trust region, as in Wu et al. (2017), sections 3.1 and 3.2."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Sequence
 
 import gin
 
-from dopa_ext.compute.backend import tf
-from dopa_ext.core.errors import ConfigError, RunError
+from dopa_ext.compute.backend import keras, tf
+from dopa_ext.core.errors import RunError
 from dopa_ext.core.hyperparameters import Count, Decay, NonNegative, Positive
-from dopa_ext.networks.layers import Call, Constant, Conv, Dense
+from dopa_ext.networks.recording import Call, layer_names
 from dopa_ext.optim.kronecker import Block
 from dopa_ext.optim.learner import Learner
 from dopa_ext.optim.optimizers import Optimizer
 
-_RATE_CHANGE = 1.5
-_RATE_LIMITS = (1e-8, 1.0)
+_RATE_LIMITS = (1e-8, 1.0)  # Keep an adapted rate from vanishing or overflowing.
 
 
 @gin.configurable
@@ -21,67 +21,77 @@ class KFAC(Optimizer):
     """The defaults are those of Baselines' discrete ACKTR. Periods count updates."""
 
     learning_rate: NonNegative = 0.25  # The largest step; the trust region shortens it.
-    kl_clip: Positive = 0.001
-    damping: Positive = 0.01
+    kl_clip: Positive = 0.001  # The trust region: the largest d' F d of a step d.
+    damping: Positive = 0.01  # Added to the Fisher matrix's diagonal.
     factored_damping: bool = False  # Allows Cholesky inverses, which large layers need.
-    factor_decay: Decay = 0.99
-    eigen_period: Count = 1  # Between two decompositions or inversions.
-    momentum: Decay = 0.9
-    cold_updates: Count = 10  # The first ones only gather factors, and take SGD steps.
-    cold_rate_factor: NonNegative = 1.0
-    cold_max_norm: Positive = 0.5
+    factor_decay: Decay = 0.99  # Of the factors' running mean.
+    eigen_period: Count = 1  # Updates between two decompositions or inversions.
+    momentum: Decay = 0.9  # The last step's share in the next.
+    cold_updates: Count = 10  # The first updates only gather factors, and take SGD steps.
+    cold_rate_factor: NonNegative = 1.0  # Those steps' rate, as a multiple of learning_rate.
+    cold_max_norm: Positive = 0.5  # Those steps' gradients are clipped to this global norm.
 
     def initial_slots(self) -> dict[str, float]:
         return {"velocity": 0.0}
 
 
 class KFACLearner(Learner):
-    """In an update, call `add_curvature`, then `apply`. Between updates, call `refresh`."""
+    """In an update, call `add_curvature`, then `apply`. Between updates, call `refresh`.
+
+    Each plain Dense or Conv2D that a forward pass calls once has a block of the Fisher matrix.
+    Every other weight follows its plain gradient, within the same trust region.
+    """
 
     def __init__(
         self,
-        variables: Mapping[str, tf.Variable],
+        layers: Sequence[keras.Layer],
         calls: Sequence[Call],
         rule: KFAC,
         max_grad_norm: float | None = None,
         decay_steps: int | None = None,
     ) -> None:
         """`calls` are those of one forward pass."""
-        super().__init__(variables, rule, max_grad_norm, decay_steps)
-        self._names = {id(variable): name for name, variable in variables.items()}
-        layers = [call.layer for call in calls if id(call.layer.bias.value) in self._names]
+        super().__init__(layers, rule, max_grad_norm, decay_steps)
+        self._names = {id(variable): name for name, variable in self.variables.items()}
+        called = [call.layer for call in calls]
         self.blocks = [
-            Block(layer, rule.damping, rule.factored_damping)
-            for layer in layers
-            if type(layer) in (Dense, Conv, Constant) and layers.count(layer) == 1
+            Block(layer, name, rule.damping, rule.factored_damping)
+            for layer, name in layer_names(called).items()
+            if called.count(layer) == 1 and all(id(w.value) in self._names for w in layer.weights)
         ]
         served = {id(weight) for block in self.blocks for weight in block.weights}
-        if missed := [name for key, name in self._names.items() if key not in served]:
-            raise ConfigError(
-                f"K-FAC cannot train the weights '{missed[0]}': it serves the dense and "
-                "convolutional layers of @MLP, @SmallCNN and @NatureCNN, each called once. "
-                "Bind one of these as the network, or use the agent a2c or ppo."
+        if others := [name for key, name in self._names.items() if key not in served]:
+            logging.warning(
+                "K-FAC preconditions plain Dense and Conv2D layers that are called once. These "
+                f"weights follow their plain gradient, in its trust region: {', '.join(others)}."
             )
         self.rate_factor = tf.Variable(1.0, trainable=False)  # What `adapt_rate` has learnt.
-        self.step_size = tf.Variable(0.0, trainable=False)  # The last step's rate, as shortened.
+        self._step_size = tf.Variable(0.0, trainable=False)
+
+    @property
+    def step_size(self) -> tf.Variable:
+        """The rate of the last step, as the trust region shortened it."""
+        return self._step_size
 
     def add_curvature(
-        self, tape: tf.GradientTape, calls: Sequence[Call], log_likelihood: tf.Tensor
+        self, tape: tf.GradientTape, calls: Sequence[Call], log_likelihoods: tf.Tensor
     ) -> None:
-        """`log_likelihood` is a sum over samples, of outputs drawn from the model itself."""
+        """`log_likelihoods` [batch] are those of outputs drawn from the model itself."""
         by_layer = {call.layer: call for call in calls}
         own = [by_layer[block.layer] for block in self.blocks]
-        gradients = tape.gradient(log_likelihood, [call.preactivations for call in own])
+        preactivations = [call.preactivations for call in own]
+        gradients = tape.gradient(log_likelihoods, preactivations, unconnected_gradients="zero")
         plain_mean = 1 / tf.cast(self.count + 1, tf.float32)
         share = tf.where(self._cold(), plain_mean, 1 - self.optimizer.factor_decay)
         for block, call, gradient in zip(self.blocks, own, gradients, strict=True):
-            for old, new in zip(block.factors, block.estimate(call.inputs, gradient), strict=True):
+            estimates = block.estimate(call.inputs, gradient, log_likelihoods.shape[0])
+            for old, new in zip(block.factors, estimates, strict=True):
                 old.assign_add(share * (new - old))
 
-    def apply(self, gradients: list[tf.Tensor]) -> None:
+    def descend(self, gradients: list[tf.Tensor]) -> None:
         rule, cold, rate = self.optimizer, self._cold(), self.rate * self.rate_factor
         plain = dict(zip(self.variables, gradients, strict=True))
-        natural: dict[str, tf.Tensor] = {}
+        natural = dict(plain)
         for block in self.blocks:
             names = [self._names[id(weight)] for weight in block.weights]
             natural.update(zip(names, block.precondition([plain[n] for n in names]), strict=True))
@@ -107,15 +117,15 @@ class KFACLearner(Learner):
             for block in self.blocks:
                 if not all(tf.math.is_finite(tf.reduce_sum(f)) for f in block.factors):
                     raise RunError(
-                        f"K-FAC's factors of the layer '{block.layer.name}' are NaN or infinite. "
+                        f"K-FAC's factors of the layer '{block.name}' are NaN or infinite. "
                         "Lower KFAC.learning_rate, or set normalize_observations."
                     )
                 block.decompose()
 
-    def adapt_rate(self, kl: tf.Tensor, target: float) -> None:
-        """Steers the rate so that an update's measured KL stays within a factor 2 of `target`."""
-        change = tf.where(kl > 2 * target, 1 / _RATE_CHANGE, 1.0)
-        change = tf.where(kl < target / 2, _RATE_CHANGE, change)
+    def adapt_rate(self, kl: tf.Tensor, target: float, tolerance: float, factor: float) -> None:
+        """Changes the rate by `factor` where `kl` misses `target` by over `tolerance` times."""
+        change = tf.where(kl > tolerance * target, 1 / factor, 1.0)
+        change = tf.where(kl < target / tolerance, factor, change)
         low, high = (limit / (self.optimizer.learning_rate or 1) for limit in _RATE_LIMITS)
         self.rate_factor.assign(tf.clip_by_value(self.rate_factor * change, low, high))
 

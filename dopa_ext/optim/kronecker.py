@@ -4,19 +4,24 @@ Martens and Grosse (2015) for dense layers; Grosse and Martens (2016) for convol
 A block's matrices are [inputs, outputs], with the bias as the last row.
 """
 
-from dopa_ext.compute.backend import tf
-from dopa_ext.networks.layers import Affine, Constant, Conv
+from dopa_ext.compute.backend import keras, tf
+from dopa_ext.networks.layers import Bias
 
 _LEAST_EIGENVALUE = 1e-6
 _LARGEST_SOLVE = 256
 
 
 class Block:
-    def __init__(self, layer: Affine, damping: float, factored_damping: bool) -> None:
-        self.layer, self._damping, self._factored = layer, damping, factored_damping
-        self.weights = [weight.value for weight in layer.weights]  # The kernel, then the bias.
-        self._rows = [weight.shape.num_elements() // layer.units for weight in self.weights]
-        sizes = (sum(self._rows), layer.units)
+    def __init__(
+        self, layer: keras.Layer, name: str, damping: float, factored_damping: bool
+    ) -> None:
+        self.layer, self.name = layer, name
+        self._damping, self._factored = damping, factored_damping
+        own = (getattr(layer, "kernel", None), layer.bias)
+        self.weights = [weight.value for weight in own if weight is not None]
+        self._units = self.weights[0].shape[-1]
+        self._rows = [weight.shape.num_elements() // self._units for weight in self.weights]
+        sizes = (sum(self._rows), self._units)
         self.factors = [_zeros(size, size) for size in sizes]  # A and G.
         # The factors' damped inverses; or else their eigenvectors, with eigenvalues below.
         self.bases = [_zeros(size, size) for size in sizes]
@@ -25,20 +30,20 @@ class Block:
     def state_variables(self) -> dict[str, tf.Variable]:
         groups = {"factor": self.factors, "basis": self.bases, "eigenvalues": self.eigenvalues}
         return {
-            f"{self.layer.name}/{name}_{side}": variable
+            f"{self.name}/{name}_{side}": variable
             for name, variables in groups.items()
             for side, variable in zip("ag", variables, strict=False)
         }
 
-    def estimate(self, inputs: tf.Tensor, gradients: tf.Tensor) -> list[tf.Tensor]:
+    def estimate(self, inputs: tf.Tensor, gradients: tf.Tensor, samples: int) -> list[tf.Tensor]:
         """A and G, from the layer's inputs and each sample's gradient at its pre-activations."""
-        layer, samples = self.layer, inputs.shape[0]
-        if isinstance(layer, Conv):
-            window, strides = [1, *layer.window, 1], [1, layer.stride, layer.stride, 1]
-            inputs = tf.image.extract_patches(inputs, window, strides, [1] * 4, layer.padding)
+        layer = self.layer
+        if isinstance(layer, keras.layers.Conv2D):
+            geometry = ([1, *x, 1] for x in (layer.kernel_size, layer.strides, layer.dilation_rate))
+            inputs = tf.image.extract_patches(inputs, *geometry, layer.padding.upper())
         x = tf.cast(tf.reshape(inputs, [-1, inputs.shape[-1]]), tf.float32)
-        a = tf.ones([1, 1]) if isinstance(layer, Constant) else _second_moment_with_ones(x)
-        d = tf.cast(tf.reshape(gradients, [-1, layer.units]), tf.float32)
+        a = tf.ones([1, 1]) if isinstance(layer, Bias) else _second_moment(x, layer.use_bias)
+        d = tf.cast(tf.reshape(gradients, [-1, self._units]), tf.float32)
         # A is a mean over samples and positions; G a mean over samples, but a sum over positions.
         return [a, tf.matmul(d, d, True) / samples]
 
@@ -59,7 +64,7 @@ class Block:
 
     def precondition(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
         """The damped block's inverse times the gradients of `weights`, in the same shapes."""
-        gradient = tf.concat([tf.reshape(g, [-1, self.layer.units]) for g in gradients], axis=0)
+        gradient = tf.concat([tf.reshape(g, [-1, self._units]) for g in gradients], axis=0)
         left, right = self.bases
         natural = tf.matmul(left, gradient, transpose_a=True) @ right
         if not self._factored:
@@ -69,10 +74,13 @@ class Block:
         return [tf.reshape(piece, weight.shape) for piece, weight in pieces]
 
 
-def _second_moment_with_ones(x: tf.Tensor) -> tf.Tensor:
-    """The mean of [x, 1]' [x, 1] over rows, without the copy that would append the ones."""
+def _second_moment(x: tf.Tensor, with_ones: bool) -> tf.Tensor:
+    """The mean over rows of x' x, or of [x, 1]' [x, 1] without the copy that would append ones."""
+    moment = tf.matmul(x, x, True) / x.shape[0]
+    if not with_ones:
+        return moment
     mean = tf.reduce_mean(x, axis=0)
-    top = tf.concat([tf.matmul(x, x, True) / x.shape[0], mean[:, None]], axis=1)
+    top = tf.concat([moment, mean[:, None]], axis=1)
     return tf.concat([top, tf.concat([mean, [1.0]], axis=0)[None]], axis=0)
 
 

@@ -1,25 +1,32 @@
-"""A set of variables and the optimizer that trains them."""
+"""A network's weights, and the optimizer that trains them."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Sequence
 from typing import Any
 
-from dopa_ext.compute.backend import tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.schedules import linear
 from dopa_ext.core.state import State
-from dopa_ext.networks.weights import Variables
+from dopa_ext.networks.network import PENALTIES, Penalties
+from dopa_ext.networks.weights import Variables, named_weights
 from dopa_ext.optim.optimizers import Step
 
 
 class Learner:
+    """Trains the trainable weights of `layers`, with their regularizers and constraints."""
+
     def __init__(
         self,
-        variables: Mapping[str, tf.Variable],
+        layers: Sequence[keras.Layer],
         optimizer: Any,
         max_grad_norm: float | None = None,
         decay_steps: int | None = None,
     ) -> None:
-        self.variables, self.optimizer = dict(variables), optimizer
-        self.max_grad_norm, self._decay_steps = max_grad_norm, decay_steps
+        weights = {name: w for name, w in named_weights(*layers).items() if w.trainable}
+        self.layers, self._weights = layers, list(weights.values())
+        self.variables = {name: weight.value for name, weight in weights.items()}
+        self.optimizer, self.max_grad_norm = optimizer, max_grad_norm
+        self._decay_steps, self._warned = decay_steps, False
         self.rate = tf.Variable(optimizer.learning_rate, trainable=False)
         # TensorFlow keeps int32 variables off the GPU, which XLA cannot work with.
         self.count = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -28,25 +35,51 @@ class Learner:
                 slot: tf.Variable(tf.fill(variable.shape, value), trainable=False)
                 for slot, value in optimizer.initial_slots().items()
             }
-            for name, variable in variables.items()
+            for name, variable in self.variables.items()
         }
+
+    @property
+    def step_size(self) -> tf.Variable:
+        """The rate of the last step."""
+        return self.rate
+
+    def minimize(self, tape: tf.GradientTape, loss: tf.Tensor) -> None:
+        """One step down `loss`, a scalar that was computed under `tape`."""
+        self.apply(self.gradients(tape, loss))
 
     def gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor]:
         """With respect to this learner's variables alone, clipped by their global norm."""
-        variables = list(self.variables.values())
-        gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
-        gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
+        variables, penalties = list(self.variables.values()), PENALTIES.get(None)
+        activity = list(penalties.activity.values()) if penalties else []
+        found = tape.gradient(tf.nest.flatten([loss, activity]), variables)
+        if all(gradient is None for gradient in found) and not self._warned:
+            self._warned = True
+            logging.warning(
+                "A loss has no gradient for any weight of its learner, so it teaches nothing. "
+                "Compute all of it, the mean too, from the online network and under the tape."
+            )
+        gradients = [
+            tf.zeros(variable.shape) if gradient is None else tf.convert_to_tensor(gradient)
+            for variable, gradient in zip(variables, found, strict=True)
+        ]
+        if penalties:
+            pairs = zip(self._weights, gradients, strict=True)
+            gradients = [_regularized(weight, gradient, penalties) for weight, gradient in pairs]
         if self.max_grad_norm is not None:
             gradients, _ = tf.clip_by_global_norm(gradients, self.max_grad_norm)
         return gradients
 
     def apply(self, gradients: list[tf.Tensor]) -> None:
+        self.descend(gradients)
+        for weight in self._weights:
+            if weight.constraint is not None:
+                weight.assign(weight.constraint(weight.value))
+
+    def descend(self, gradients: list[tf.Tensor]) -> None:
+        """The optimizer's own step."""
         step = Step(self.rate.read_value(), tf.cast(self.count.assign_add(1), tf.float32))
         for (name, variable), gradient in zip(self.variables.items(), gradients, strict=True):
             self.optimizer.apply(variable, gradient, self.slots[name], step)
-
-    def minimize(self, tape: tf.GradientTape, loss: tf.Tensor) -> None:
-        self.apply(self.gradients(tape, loss))
 
     def anneal(self, steps: int) -> None:
         """Sets the rate for this many agent steps. Call it outside compiled functions."""
@@ -71,3 +104,11 @@ class Learner:
 
     def set_state(self, state: State) -> None:
         Variables(self.state_variables()).set_state(state)
+
+
+def _regularized(weight: keras.Variable, gradient: tf.Tensor, penalties: Penalties) -> tf.Tensor:
+    if weight.regularizer is None or id(weight) in penalties.taken_over:
+        return gradient
+    with tf.GradientTape() as tape:
+        penalty = weight.regularizer(weight.value)
+    return gradient + tape.gradient(penalty, weight.value, unconnected_gradients="zero")

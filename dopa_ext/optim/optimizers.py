@@ -1,7 +1,8 @@
 """First-order optimizers. Libraries disagree on their details, so each detail is a binding."""
 
+import dataclasses
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import gin
 
@@ -20,9 +21,9 @@ class Step(NamedTuple):
 class Optimizer(Hyperparameters):
     """An update rule. The Learner holds its state."""
 
-    learning_rate: NonNegative = 1e-3
-    decay_steps: Duration = None  # Over which the rate falls linearly to 0.
-    decay_unit: Literal["steps", "updates"] = "steps"
+    learning_rate: NonNegative = 1e-3  # The size of a step.
+    decay_steps: Duration = None  # Over this many, or the 'run', the rate falls linearly to 0.
+    decay_unit: Literal["steps", "updates"] = "steps"  # What `decay_steps` counts.
 
     def initial_slots(self) -> dict[str, float]:
         """The name and starting value of each number that it keeps for a weight."""
@@ -38,15 +39,12 @@ class FirstOrder(Optimizer):
 
 @gin.configurable
 class Adam(FirstOrder):
-    """Kingma and Ba (2015), algorithm 1, as in Optax and PyTorch.
+    """Kingma and Ba (2015), algorithm 1, as in Optax and PyTorch."""
 
-    With `epsilon_hat`, epsilon is added before the bias correction, as in Keras and TF1.
-    """
-
-    beta1: Decay = 0.9
-    beta2: Decay = 0.999
-    epsilon: Positive = 1e-8
-    epsilon_hat: bool = False
+    beta1: Decay = 0.9  # The decay of the gradients' running mean.
+    beta2: Decay = 0.999  # The decay of their running mean square.
+    epsilon: Positive = 1e-8  # Added to the root mean square.
+    epsilon_hat: bool = False  # Adds epsilon before the bias correction, as Keras and TF1 do.
 
     def initial_slots(self) -> dict[str, float]:
         return {"mean": 0.0, "square": 0.0}
@@ -71,17 +69,14 @@ class Adam(FirstOrder):
 
 @gin.configurable
 class RMSProp(FirstOrder):
-    """Tieleman and Hinton (2012); `centered` as in Graves (2013), eqs. 38-41.
+    """Tieleman and Hinton (2012)."""
 
-    Epsilon is inside the root, as in Keras and Optax. TF1 has `initial_square = 1`.
-    """
-
-    learning_rate: NonNegative = 2.5e-4
-    decay: Decay = 0.95
-    momentum: Decay = 0.0
-    epsilon: Positive = 1e-5
-    centered: bool = False
-    initial_square: NonNegative = 0.0
+    learning_rate = 2.5e-4
+    decay: Decay = 0.95  # Of the gradients' running mean square.
+    momentum: Decay = 0.0  # The last step's share in the next.
+    epsilon: Positive = 1e-5  # Added inside the root, as in Keras and Optax.
+    centered: bool = False  # Divides by the deviation instead: Graves (2013), eqs. 38-41.
+    initial_square: NonNegative = 0.0  # The mean square before any step. TF1 has 1.
 
     def initial_slots(self) -> dict[str, float]:
         kept = {"mean": self.centered, "velocity": self.momentum > 0}
@@ -107,3 +102,17 @@ class RMSProp(FirstOrder):
 class SGD(FirstOrder):
     def apply(self, variable: tf.Variable, gradient: tf.Tensor, slots: Slots, step: Step) -> None:
         variable.assign_sub(step.rate * gradient)
+
+
+def defaults_of(optimizer: Any) -> dict[str, Any]:
+    return {field.name: field.default for field in dataclasses.fields(optimizer)}
+
+
+def bound_in_scope(scope: str, optimizer: Any) -> dict[str, str]:
+    """The optimizer's parameters that are bound in this very scope, each with its gin key."""
+    try:
+        selector = f"{scope}/{optimizer.__module__}.{optimizer.__name__}"
+        names = gin.get_bindings(selector, resolve_references=False, inherit_scopes=False)
+    except (AttributeError, ValueError):  # It came from Python, and gin does not know it.
+        return {}
+    return {name: f"{scope}/{optimizer.__name__}.{name}" for name in names}

@@ -3,29 +3,33 @@
 Every period here counts updates.
 """
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import gin
 import numpy as np
 
-from dopa_ext.compute.backend import tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, NonNegative
 from dopa_ext.core.seeding import derive_seed
-from dopa_ext.networks.layers import Affine, Call, Link
+from dopa_ext.networks.layers import draw_weights
+from dopa_ext.networks.wiring import Link, Wiring
 from dopa_ext.optim.learner import Learner
 
 Scores = dict[str, np.ndarray]  # By layer name, one for each unit.
 
 
-def dormancy_scores(calls: Sequence[Call], links: Sequence[Link]) -> dict[str, tf.Tensor]:
-    """Eq. 1: each hidden unit's mean absolute output, over its layer's mean. [units] a layer."""
+def dormancy_scores(activations: Iterable[tuple[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
+    """Eq. 1: each unit's mean absolute output, over its layer's mean. [..., units] to [units]."""
+    rows: dict[str, list[tf.Tensor]] = {}
+    for name, outputs in activations:
+        rows.setdefault(name, []).append(tf.reshape(outputs, [-1, outputs.shape[-1]]))
     scores = {}
-    for layer in (link.producer for link in links):
-        outputs = [tf.reshape(c.outputs, [-1, layer.units]) for c in calls if c.layer is layer]
-        activity = tf.reduce_mean(tf.abs(tf.cast(tf.concat(outputs, 0), tf.float32)), axis=0)
-        scores[layer.name] = activity / (tf.reduce_mean(activity) + 1e-9)
+    for name, pieces in rows.items():
+        activity = tf.reduce_mean(tf.abs(tf.cast(tf.concat(pieces, 0), tf.float32)), axis=0)
+        scores[name] = activity / (tf.reduce_mean(activity) + 1e-9)
     return scores
 
 
@@ -33,9 +37,9 @@ def dormancy_scores(calls: Sequence[Call], links: Sequence[Link]) -> dict[str, t
 class DormancyMonitor(Hyperparameters):
     """Measures beside every recycler. As the `recycler` itself, it only measures."""
 
-    threshold: NonNegative = 0.025
-    period: Count = 1000
-    batch_size: Count = 64
+    threshold: NonNegative = 0.025  # A unit with this score or less is reported as dormant.
+    period: Count = 1000  # Updates between two measurements.
+    batch_size: Count = 64  # Transitions that score the units, for the recycler too.
 
     def fractions(self, scores: Scores) -> dict[str, float]:
         dormant = {name: score <= self.threshold for name, score in scores.items()}
@@ -44,19 +48,21 @@ class DormancyMonitor(Hyperparameters):
 
 
 class Recycler(Hyperparameters):
-    reset_period: Count = 1000
-    reset_start_step: Natural = 0
-    reset_end_step: Count | None = None
+    reset_period: Count = 1000  # Updates between two recyclings.
+    reset_start_step: Natural = 0  # The first update at which it may recycle.
+    reset_end_step: Count | None = None  # The update from which it no longer does.
 
     def due(self, updates: int) -> bool:
+        """Whether to recycle after this update."""
         before_end = self.reset_end_step is None or updates < self.reset_end_step
         return updates % self.reset_period == 0 and updates >= self.reset_start_step and before_end
 
-    def check(self, links: Sequence[Link]) -> None:
-        """Refuses a network that these settings do not fit."""
+    def check(self, wiring: Wiring) -> None:
+        """Refuses a network that it cannot serve, and names what it must leave out."""
+        raise NotImplementedError
 
     def recycle(
-        self, links: Sequence[Link], scores: Scores, learners: Sequence[Learner], seed: int
+        self, wiring: Wiring, scores: Scores, learners: Sequence[Learner], seed: int
     ) -> int:
         """Changes the network, and returns how many units it drew anew."""
         raise NotImplementedError
@@ -64,61 +70,77 @@ class Recycler(Hyperparameters):
 
 @gin.configurable
 class NeuronRecycler(Recycler):
-    """ReDo (algorithm 1): dormant units get new incoming weights, and no outgoing ones."""
+    """ReDo (algorithm 1): dormant units get new incoming weights, and no outgoing ones.
 
-    dead_neurons_threshold: NonNegative = 0.1
+    A subclass may override `due` and `select`.
+    """
+
+    dead_neurons_threshold: NonNegative = 0.1  # A unit with this score or less is recycled.
+
+    def select(self, scores: np.ndarray) -> np.ndarray:
+        """Which of one layer's units to recycle. Their scores [units] to booleans [units]."""
+        return scores <= self.dead_neurons_threshold
+
+    def check(self, wiring: Wiring) -> None:
+        left_out = [f"{link.name} ({link.obstacle})" for link in wiring.links if link.obstacle]
+        if left_out:
+            logging.warning(f"These layers are measured, but not recycled: {'; '.join(left_out)}.")
 
     def recycle(
-        self, links: Sequence[Link], scores: Scores, learners: Sequence[Learner], seed: int
+        self, wiring: Wiring, scores: Scores, learners: Sequence[Learner], seed: int
     ) -> int:
-        masks = [scores[link.producer.name] <= self.dead_neurons_threshold for link in links]
-        found = [(link, mask) for link, mask in zip(links, masks, strict=True) if mask.any()]
+        chosen = [(x, self.select(scores[x.name])) for x in wiring.links if x.obstacle is None]
+        for link, dormant in chosen:
+            if np.shape(dormant) != scores[link.name].shape or np.asarray(dormant).dtype != bool:
+                raise ValueError("NeuronRecycler.select must give one boolean for each unit.")
+        found = [(link, np.asarray(dormant)) for link, dormant in chosen if np.any(dormant)]
         for link, dormant in found:
-            _redraw(link.producer, dormant, learners, seed)
+            _redraw(link, dormant, learners, seed)
         # Only now: a weight between two dormant units must end at zero.
         for link, dormant in found:
-            for reader in link.readers:
-                rows = np.zeros((reader.kernel_shape[-2], 1), bool)
-                feeding = np.tile(dormant, link.repeats)
-                rows[link.offset : link.offset + len(feeding), 0] = feeding
-                for weight in reader.weights:
-                    if len(weight.shape) > 1:
-                        _overwrite(weight.value, rows, 0.0, learners)
-        return sum(int(mask.sum()) for mask in masks)
+            for reader, units in link.readers:
+                for kernel in (weight for weight in reader.weights if len(weight.shape) > 1):
+                    _overwrite(kernel, (dormant[units] & (units >= 0))[:, None], 0.0, learners)
+        return sum(int(dormant.sum()) for _, dormant in found)
 
 
 @gin.configurable
 class LayerReset(Recycler):
     """The paper's baseline (Nikishin et al., 2022): draws the last layers anew, whole."""
 
-    reset_start_layer_idx: int = -1  # Among the hidden layers; the outputs always follow.
+    reset_start_layer_idx: int = -1  # The first hidden layer to reset. The outputs always follow.
 
-    def check(self, links: Sequence[Link]) -> None:
-        if not -len(links) <= self.reset_start_layer_idx <= len(links):
+    def check(self, wiring: Wiring) -> None:
+        if abs(self.reset_start_layer_idx) > (count := len(wiring.links)):
             raise ConfigError(
                 f"LayerReset.reset_start_layer_idx = {self.reset_start_layer_idx} is not allowed: "
-                f"give a number from {-len(links)} to {len(links)} for this network."
+                f"give a number from {-count} to {count} for this network."
             )
 
     def recycle(
-        self, links: Sequence[Link], scores: Scores, learners: Sequence[Learner], seed: int
+        self, wiring: Wiring, scores: Scores, learners: Sequence[Learner], seed: int
     ) -> int:
-        hidden = [link.producer for link in links]
-        outputs = {r.name: r for link in links for r in link.readers if r not in hidden}
-        layers = [*hidden[self.reset_start_layer_idx :], *outputs.values()]
-        for layer in layers:
-            _redraw(layer, np.ones(layer.units, bool), learners, seed)
-        return sum(layer.units for layer in layers)
+        outputs = [Link(name, layer, [], [], None) for name, layer in wiring.outputs.items()]
+        links = [*wiring.links[self.reset_start_layer_idx :], *outputs]
+        widths = [(link, link.layer.kernel.shape[-1]) for link in links if link.layer.trainable]
+        for link, width in widths:
+            _redraw(link, np.ones(width, bool), learners, seed)
+        return sum(width for _, width in widths)
 
 
-def _redraw(layer: Affine, units: np.ndarray, learners: Sequence[Learner], seed: int) -> None:
-    for name, values in layer.draw_weights(derive_seed(seed, layer.name)).items():
-        _overwrite(getattr(layer, name).value, units, values, learners)
+def _redraw(link: Link, chosen: np.ndarray, learners: Sequence[Learner], seed: int) -> None:
+    for weight, values in draw_weights(link.layer, derive_seed(seed, link.name)):
+        _overwrite(weight, chosen, values, learners)
+    for norm, units in link.norms:  # An old offset or average could keep a new unit silent.
+        for name in ("gamma", "beta", "moving_mean", "moving_variance"):
+            if (weight := getattr(norm, name)) is not None:
+                initial = getattr(norm, f"{name}_initializer")(weight.shape)
+                _overwrite(weight, chosen[units] & (units >= 0), initial, learners)
 
 
 def _overwrite(
-    variable: tf.Variable, where: np.ndarray, values: Any, learners: Sequence[Learner]
+    weight: keras.Variable, where: np.ndarray, values: Any, learners: Sequence[Learner]
 ) -> None:
-    variable.assign(tf.where(where, values, variable))
+    weight.assign(tf.where(where, values, weight.value))
     for learner in learners:
-        learner.forget(variable, where)
+        learner.forget(weight.value, where)

@@ -10,14 +10,14 @@ from typing import Any
 from tqdm import tqdm
 
 from dopa_ext.agents.bases.base import Agent
+from dopa_ext.agents.bases.functions import Function
 from dopa_ext.compute import runtime
-from dopa_ext.compute.compiled import Compiled
 from dopa_ext.configuration.binding import Loaded, resolve
 from dopa_ext.configuration.files import read_statements
 from dopa_ext.configuration.operative import audit
-from dopa_ext.configuration.syntax import Binding
+from dopa_ext.configuration.statements import Binding
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.specs import Transition
+from dopa_ext.core.specs import Transition, zeros
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.tracked import EnvironmentRecipe, Episode
 from dopa_ext.experiment.rollout import Rollout
@@ -32,7 +32,7 @@ from dopa_ext.policies.policy import (
 from dopa_ext.policies.video import Video, prepare_rendering
 
 _RECIPE = ("create_environment_fn", "wrappers", "max_steps_per_episode")
-_RUNTIME = ("device", "num_threads")
+_RUNTIME = ("device", "num_threads", "eager")
 
 
 def evaluate(
@@ -54,8 +54,9 @@ def evaluate(
         own = [binding for binding in loaded.bindings if binding.place.source in sources]
         # The training machine's device and threads need not exist here.
         asked = {b.parameter: b.value for b in own if b.parameter in _RUNTIME}
-        device, threads = (asked.get(name, "auto") for name in _RUNTIME)
-        stack.enter_context(runtime.configure(device, "float32", threads).scope())
+        device, threads = asked.get("device", "auto"), asked.get("num_threads", "auto")
+        machine = runtime.configure(device, "float32", threads)
+        stack.enter_context(machine.scope(asked.get("eager", False)))
         env = BatchedEnv(EnvironmentRecipe(*map(runner_setting, _RECIPE)), 1, seed)
         stack.callback(env.close)
         agent, adapters = rebuild_agent(saved)
@@ -86,23 +87,24 @@ def evaluate(
     }
 
 
-def _quantile_function(agent: Agent) -> Compiled:
+def _quantile_function(agent: Agent) -> Function:
+    quantiles = agent.compile(agent.quantiles)
     try:
-        agent.quantiles(agent.builder().example())
+        quantiles({**zeros(agent.inputs, 1), **agent.initial_state(1)})
     except TypeError as error:
         raise ConfigError(f"{error} Leave out --show_distribution.") from None
-    return agent.compile(agent.quantiles)
+    return quantiles
 
 
 def _filmed_step(
-    rollout: Rollout, video: Video, quantiles: Compiled | None
+    rollout: Rollout, video: Video, quantiles: Function | None
 ) -> tuple[Transition, list[Episode]]:
-    picture = video.screen()
+    image = video.screen()
     transition, episodes = rollout.step()
     if quantiles is not None:
-        fractions, values = quantiles({n: transition.extras[n] for n in rollout.agent.inputs})
-        picture = video.with_distribution(picture, fractions[0], values[0], transition.action[0])
-    video.add(picture)
+        fractions, values = quantiles(transition.extras)
+        image = video.with_distribution(image, fractions[0], values[0], transition.action[0])
+    video.add(image)
     return transition, episodes
 
 

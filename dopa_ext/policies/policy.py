@@ -1,6 +1,7 @@
 """A trained agent, outside its run."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,12 +10,14 @@ from typing import Any, Literal
 import gin
 import numpy as np
 
-from dopa_ext.agents.bases.base import Agent, Setup
+from dopa_ext.agents.bases.base import Agent
+from dopa_ext.agents.bases.protocol import Setup
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Loaded, bind_all, import_module, resolve
-from dopa_ext.configuration.syntax import Binding, Import, Reference, leaves, parse
+from dopa_ext.configuration.statements import Binding, Import, Reference, leaves
+from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import checked
+from dopa_ext.core.hyperparameters import Hyperparameters, checked
 from dopa_ext.core.specs import Arrays
 from dopa_ext.core.state import State
 from dopa_ext.envs.spaces import Adapters
@@ -22,6 +25,8 @@ from dopa_ext.experiment.runner import Runner
 from dopa_ext.runs.checkpoints import Checkpoints
 
 Which = Literal["latest", "best"]
+_MAKE_THE_AGENT = ("network", "value_network", "create_agent_fn")
+_MAKE_THE_TASK = ("create_environment_fn", "wrappers")
 
 
 class Policy:
@@ -90,8 +95,7 @@ def saved_configuration(
     """Binds the run's own configuration, and then `more`, for the length of the block."""
     statements = parse(saved["config"], "the run's operative_config.gin")
     with gin_state.isolated():
-        if not with_environment:
-            statements = [statement for statement in statements if _available(statement)]
+        statements = [s for s in statements if _needed_or_available(s, with_environment)]
         yield bind_all([*statements, *more])  # type: ignore[list-item]
 
 
@@ -108,17 +112,24 @@ def rebuild_agent(saved: State) -> tuple[Agent, Adapters]:
     return agent, adapters
 
 
-def _available(statement: Any) -> bool:
-    """False for what needs a module that is absent here, unless the agent is made of it."""
+def _needed_or_available(statement: Any, with_environment: bool) -> bool:
+    """False for what only training needs, such as a hook, where its module is absent here."""
     try:
         if isinstance(statement, Import):
             import_module(statement)
             return True
-        resolve(statement.selector, statement.place)
-        if statement.parameter not in ("network", "create_agent_fn"):
-            for leaf in leaves(statement.value):
-                if isinstance(leaf, Reference):
-                    resolve(leaf.name.rpartition("/")[2], statement.place)
-    except ConfigError:
+        owner = resolve(statement.selector, statement.place).target
+        if statement.parameter in _MAKE_THE_AGENT:
+            return True
+        # Without its argument, a function of the environment's would silently take its default.
+        only_for_training = isinstance(owner, type) and issubclass(owner, Hyperparameters)
+        if with_environment and (statement.parameter in _MAKE_THE_TASK or not only_for_training):
+            return True
+        for leaf in leaves(statement.value):
+            if isinstance(leaf, Reference):
+                resolve(leaf.name.rpartition("/")[2], statement.place)
+    except ConfigError as error:
+        if with_environment and isinstance(statement, Import):
+            logging.warning(f"Going on without a module: {error.message}")
         return False
     return True

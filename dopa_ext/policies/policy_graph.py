@@ -24,7 +24,7 @@ class PolicyGraph:
     def __init__(self, agent: Agent, adapters: Adapters) -> None:
         self._agent, self._adapters = agent, adapters
         observations = adapters.observations
-        self._leaves = [*observations.pictures.values(), *observations.features]
+        self._leaves = [*observations.images.values(), *observations.features]
         self._leaves.sort(key=lambda leaf: [(isinstance(k, str), k) for k in leaf.path])
         self.inputs = [
             tf.TensorSpec([None, *leaf.space.shape], leaf.space.dtype, name)
@@ -41,7 +41,7 @@ class PolicyGraph:
     def __call__(self, *tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         observations = self._adapters.observations
         encoded = {leaf: _encode(leaf, x) for leaf, x in zip(self._leaves, tensors, strict=False)}
-        inputs = {name: encoded[leaf] for name, leaf in observations.pictures.items()}
+        inputs = {name: encoded[leaf] for name, leaf in observations.images.items()}
         if observations.features:
             inputs["vector"] = tf.concat([encoded[leaf] for leaf in observations.features], axis=1)
         if observations.mask_size:
@@ -53,7 +53,8 @@ class PolicyGraph:
             if name != MEMORY:
                 before = tf.concat([before[..., inputs[name].shape[-1] :], inputs[name]], axis=-1)
             inputs[name] = before
-        outputs = {**inputs, **self._agent.greedy(inputs)}
+        with self._agent.standalone():
+            outputs = {**inputs, **self._agent.greedy(inputs)}
         results = {"action": _decode(self._adapters.actions, outputs["action"])}
         if self._state:
             flat = [tf.reshape(outputs[name], [-1, p.size]) for name, p in self._state.items()]
@@ -70,15 +71,15 @@ def _names(leaves: list[Leaf]) -> list[str]:
 
 
 def _encode(leaf: Leaf, values: tf.Tensor) -> tf.Tensor:
-    """Always as floats: a network casts its pictures anyway."""
+    """Always as floats: a network casts its images anyway."""
     if leaf.one_hot_sizes is not None:
         indices = tf.reshape(tf.cast(values, tf.int64), [-1, len(leaf.one_hot_sizes)])
         indices -= np.ravel(leaf.space.start).astype(np.int64)
         sizes = leaf.one_hot_sizes.tolist()
         return tf.concat([tf.one_hot(indices[:, i], size) for i, size in enumerate(sizes)], axis=1)
     values = tf.cast(values, tf.float32)
-    if leaf.picture_axes is not None:
-        values = tf.transpose(values, [0, *(1 + axis for axis in leaf.picture_axes)])
+    if leaf.image_axes is not None:
+        values = tf.transpose(values, [0, *(1 + axis for axis in leaf.image_axes)])
     else:
         values *= leaf.scale
     return tf.reshape(values, [-1, *leaf.part.shape])

@@ -40,7 +40,7 @@ class Video:
             raise ConfigError(f"--video {path} is no MP4 file. Give a name that ends in .mp4.")
         self._ffmpeg, self._path, self._env = imageio_ffmpeg, path, env
         env.unwrapped.render_mode = "rgb_array"
-        self._picture()  # So that a refusal comes before anything is written.
+        self._image()  # So that a refusal comes before anything is written.
         self._writer: Any = None
         self._range = np.array([np.inf, -np.inf])  # Of the quantiles so far.
         try:
@@ -60,28 +60,28 @@ class Video:
                 if failure is None:
                     self._draft.replace(self._path)
 
-    def add(self, picture: np.ndarray) -> None:
+    def add(self, image: np.ndarray) -> None:
         if self._writer is None:
             self._writer = self._ffmpeg.write_frames(
                 str(self._draft),
-                picture.shape[1::-1],
+                image.shape[1::-1],
                 fps=self._env.metadata.get("render_fps") or 15,
                 macro_block_size=2,  # The default would stretch Atari's 210 rows.
                 output_params=["-movflags", "+faststart"],
                 ffmpeg_log_level="error",
             )
             self._writer.send(None)
-        self._writer.send(np.ascontiguousarray(picture))
+        self._writer.send(np.ascontiguousarray(image))
 
     def screen(self) -> np.ndarray:
-        picture = self._picture()
-        if picture.dtype != np.uint8:
-            picture = (picture.clip(0, 1) * 255).astype(np.uint8)
-        if picture.ndim == 2 or picture.shape[2] == 1:
-            picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2RGB)
-        zoom = -(-_LEAST_HEIGHT // len(picture))
-        picture = picture[..., :3].repeat(zoom, axis=0).repeat(zoom, axis=1)
-        return np.pad(picture, [(0, picture.shape[0] % 2), (0, picture.shape[1] % 2), (0, 0)])
+        image = self._image()
+        if image.dtype != np.uint8:
+            image = (image.clip(0, 1) * 255).astype(np.uint8)
+        if image.ndim == 2 or image.shape[2] == 1:
+            image = cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
+        zoom = -(-_LEAST_HEIGHT // len(image))
+        image = image[..., :3].repeat(zoom, axis=0).repeat(zoom, axis=1)
+        return np.pad(image, [(0, image.shape[0] % 2), (0, image.shape[1] % 2), (0, 0)])
 
     def with_distribution(
         self, screen: np.ndarray, fractions: np.ndarray, quantiles: np.ndarray, action: int
@@ -109,18 +109,18 @@ class Video:
             cv2.putText(panel, text, place, cv2.FONT_HERSHEY_SIMPLEX, 0.55, _BLACK, 1, cv2.LINE_AA)
         return np.concatenate([screen, panel], axis=1)
 
-    def _picture(self) -> np.ndarray:
+    def _image(self) -> np.ndarray:
         try:
-            picture: Any = self._env.render()
+            image: Any = self._env.render()
         except gym.error.DependencyNotInstalled:
             raise ConfigError(
                 'This video needs pygame. In the clone: pip install ".[video]"'
             ) from None
         except NotImplementedError:
-            picture = None
-        if np.ndim(picture) not in (2, 3):
+            image = None
+        if np.ndim(image) not in (2, 3):
             raise ConfigError(
-                "This environment gives no picture. For --video, its render() must return an "
+                "This environment gives no image. For --video, its render() must return an "
                 "RGB array where render_mode is 'rgb_array'."
             )
-        return np.asarray(picture)
+        return np.asarray(image)

@@ -30,8 +30,8 @@ class ReplayBuffer(Hyperparameters):
     horizon: int = dataclasses.field(kw_only=False)
     gamma: float = dataclasses.field(kw_only=False)
     example: Any = dataclasses.field(kw_only=False)  # One observation, to estimate memory from.
-    max_capacity: Count = 1_000_000
-    batch_size: Count = 32
+    max_capacity: Count = 1_000_000  # Transitions kept; the oldest go first.
+    batch_size: Count = 32  # Transitions in each update.
 
     def __post_init__(self) -> None:
         super().__post_init__()

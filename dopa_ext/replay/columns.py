@@ -59,7 +59,7 @@ class PlainColumn:
 
 
 class CompressedColumn:
-    """Each picture is compressed alone and losslessly, so any one can be read quickly."""
+    """Each image is compressed alone and losslessly, so any one can be read quickly."""
 
     def __init__(self, part: PartSpec, size: int) -> None:
         self.values = np.full(size, b"", object)

@@ -5,13 +5,11 @@ import dataclasses
 import gin
 import numpy as np
 
-from dopa_ext.core.hyperparameters import Hyperparameters, NonNegative, Proportion
+from dopa_ext.core.hyperparameters import Hyperparameters, NonNegative, Positive, Proportion
 from dopa_ext.core.schedules import Duration
 from dopa_ext.core.state import State
 from dopa_ext.replay.buffer import ReplayBuffer
 from dopa_ext.replay.sum_tree import SumTree
-
-_LEAST_LOSS = 1e-10  # Keeps every transition drawable.
 
 
 @gin.configurable
@@ -19,9 +17,10 @@ class Priorities(Hyperparameters):
     """A transition's priority is `loss ** exponent`. The defaults are Dopamine's."""
 
     replay: ReplayBuffer = dataclasses.field(kw_only=False)
-    exponent: NonNegative = 0.5
-    importance_exponent: Proportion = 0.5
-    anneal_steps: Duration = None  # Over which `importance_exponent` rises to 1.
+    exponent: NonNegative = 0.5  # The paper's alpha, on the loss. 0 samples uniformly.
+    importance_exponent: Proportion = 0.5  # The paper's beta. 1 undoes the sampling's bias.
+    anneal_steps: Duration = None  # Over this many steps, or the 'run', beta rises to 1.
+    least_loss: Positive = 1e-10  # Added to each loss, so that every transition can be drawn.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,7 +39,7 @@ class Priorities(Hyperparameters):
         return positions, (weights / weights.max()).astype(np.float32)
 
     def update(self, positions: np.ndarray, losses: np.ndarray) -> None:
-        priorities = (np.maximum(losses, 0, dtype=np.float64) + _LEAST_LOSS) ** self.exponent
+        priorities = (np.maximum(losses, 0, dtype=np.float64) + self.least_loss) ** self.exponent
         self._tree.set(positions % self.replay.storage.size, priorities)
         self._largest = max(self._largest, float(priorities.max()))
 

@@ -1,5 +1,6 @@
 """The finished iterations, and the one in progress."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,10 @@ class History:
             "train_steps_per_second": self.train.steps / self.train.seconds,
             "elapsed_seconds": elapsed + self.train.seconds + self.eval.seconds,
         }
-        row |= {k: v for k, v in {**self.scalars.drain(), **agent_metrics}.items() if k not in row}
+        reported = {**self.scalars.drain(), **agent_metrics}
+        for name in sorted(reported.keys() & row.keys()):
+            logging.warning(f"The agent's metric '{name}' has a name of the Runner's. Rename it.")
+        row |= {name: value for name, value in reported.items() if name not in row}
         self.rows.append(row)
         for name, phase in zip(_PHASES, (self.train, self.eval), strict=True):
             self._episodes[name] = np.concatenate([self._episodes[name], phase.episode_table()])

@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 import dopa_ext
 from dopa_ext.core.errors import ConfigError, ReportedError, RunError
 from dopa_ext.core.log import log_to_stderr
+from dopa_ext.runs.migrations import comparable
 from dopa_ext.sweeps.plan import Run
 from dopa_ext.sweeps.process import end_with_parent
 
@@ -64,5 +65,5 @@ def _check_all(pipe: Connection, runs: Sequence[Run], gpus: Sequence[str]) -> No
 def _dry_run(run: Run, in_folder: bool) -> str:
     dopa_ext.load_gin_configs(run.gin_files, run.all_bindings())
     report = dopa_ext.Runner(run.folder if in_folder else None).dry_run(run.allow_changed_config)
-    values = [item for item in report["bindings"].items() if item[0] not in _OPEN]
+    values = [item for item in comparable(report["bindings"]).items() if item[0] not in _OPEN]
     return hashlib.sha256(repr(values).encode()).hexdigest()

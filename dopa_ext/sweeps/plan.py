@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dopa_ext.configuration.files import read_statements
-from dopa_ext.configuration.syntax import Binding, Reference, parse
+from dopa_ext.configuration.statements import Binding, Reference
+from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
 
 MAX_RUNS = 100_000

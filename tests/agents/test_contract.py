@@ -1,31 +1,28 @@
 """What holds for every registered agent, with each kind of action that it takes."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 
 import dopa_ext
+from dopa_ext.agents.bases.actor_critic import ActorCriticAgent
 from dopa_ext.agents.bases.policy_gradient import PolicyGradientAgent
 from dopa_ext.agents.bases.replay_agent import ReplayAgent
-from dopa_ext.agents.ddpg import DDPGAgent
-from dopa_ext.agents.registry import AGENTS
-from dopa_ext.compute import compiled
 from tests import support
-from tests.support import tiny, train
+from tests.support import SHIPPED, tiny, train
 
 CONTINUOUS = "Matching.continuous = True"
+SLOW = pytest.mark.slow
 
 
 def variants():
-    names = {cls: name for name, cls in reversed(AGENTS.items())}
-    for cls, name in sorted(names.items(), key=lambda item: item[1]):
-        if not issubclass(cls, DDPGAgent):
-            yield pytest.param(name, [], id=name)
-        if issubclass(cls, DDPGAgent | PolicyGradientAgent):
-            yield pytest.param(name, [CONTINUOUS], id=f"{name}-continuous")
+    """The quick ones have the most options on."""
+    for name, cls in SHIPPED.items():
+        if not issubclass(cls, ActorCriticAgent):
+            yield pytest.param(name, [], id=name, marks=() if name == "pqn" else SLOW)
+        if issubclass(cls, ActorCriticAgent | PolicyGradientAgent):
+            yield pytest.param(name, [CONTINUOUS], id=f"{name}-continuous", marks=SLOW)
     recurrent = ["PPOAgent.recurrent = True", "RecurrentCore.size = 16"]
-    yield pytest.param("ppo", recurrent, id="ppo-lstm")
+    yield pytest.param("ppo", recurrent, id="ppo-lstm", marks=SLOW)
     normalizers = ["PPOAgent.normalize_observations = True", "PPOAgent.normalize_rewards = True"]
     gru = [*recurrent, "RecurrentCore.cell = 'gru'", "PPOAgent.value_network = @MLP", CONTINUOUS]
     yield pytest.param("ppo", [*gru, *normalizers], id="ppo-gru-continuous-normalised")
@@ -45,9 +42,10 @@ def variants():
 every_agent = pytest.mark.parametrize(("name", "options"), list(variants()))
 
 
+@pytest.mark.slow
 @every_agent
 def test_learns_to_match_a_cue(name, options, tmp_path):
-    steps = 1500 if issubclass(AGENTS[name], ReplayAgent) else 8000
+    steps = 1500 if issubclass(SHIPPED[name], ReplayAgent) else 8000
     length = [f"Runner.training_steps = {steps}", "Runner.num_envs = 4"]
     train(tmp_path, *tiny(name), *options, *length)
     policy = dopa_ext.load_policy(tmp_path)
@@ -64,10 +62,13 @@ def test_learns_to_match_a_cue(name, options, tmp_path):
 def test_stopping_and_evaluating_change_nothing_and_nothing_retraces(name, options, tmp_path):
     bindings = [*tiny(name), *options, "Runner.num_iterations = 2", "Runner.num_envs = 2"]
     bindings += ["Agent.stack_size = 2", "Matching.truncates = True", "Runner.training_steps = 300"]
-    if issubclass(AGENTS[name], ReplayAgent):
+    if issubclass(SHIPPED[name], ReplayAgent):
         bindings.append("ReplayBuffer.max_capacity = 150")
-    with mock.patch.object(compiled.tf, "function", wraps=compiled.tf.function) as traced:
-        train(tmp_path / "plain", *bindings)
+    with support.spied_traces() as traced:
+        dopa_ext.load_gin_configs([], bindings)
+        runner = dopa_ext.Runner(tmp_path / "plain")
+        traced.reset_mock()  # A recycler traces the network once, to find its layers.
+        runner.run_experiment()
     assert 2 <= traced.call_count <= 4  # Acting, learning, and at most two helpers.
 
     bindings.append("Runner.evaluation_steps = 10")

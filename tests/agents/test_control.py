@@ -5,7 +5,7 @@ from gymnasium import spaces
 import dopa_ext
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import tf
-from tests.support import batch, build, fix_outputs, play, refusal, tiny, train
+from tests.support import batch, build, fix_outputs, play, refusal, tiny, train, update
 from tests.tasks import Spaces, UnevenBounds
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([1, 10]))
@@ -31,7 +31,6 @@ def test_acting_and_exploring_use_each_dimensions_own_bounds():
     explored = in_bounds(runner, agent.choose(inputs, rng, True)["action"])
     assert explored.std(axis=0) == pytest.approx([0.1, 0.5], rel=0.05)
     fix_outputs(agent.model.head, [9, -9])
-    agent.set_state(agent.get_state())  # Training reads new weights here, and at an update.
     assert np.abs(agent.choose(inputs, rng, True)["action"]).max() == 1  # What is stored.
 
 
@@ -64,7 +63,7 @@ def test_the_critics_loss_by_hand(agent, loss):
         for head, value in zip(critics.heads, values, strict=False):
             fix_outputs(head, [value])
     sample = batch(width=1, reward=1, discount=0.5)._replace(action=tf.zeros([1, 2]))
-    assert agent.learn_from(tf.nest.map_structure(np.array, sample)) == pytest.approx([loss])
+    assert update(agent, sample) == pytest.approx([loss])
 
 
 @pytest.mark.usefixtures("without_xla")
@@ -107,6 +106,7 @@ def test_max_grad_norm_bounds_the_step_of_both_learners():
     assert lengths == pytest.approx([1e-3, 1e-3], rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ddpg", "td3"])
 def test_finds_the_optimum_where_the_bounds_differ_a_thousandfold(agent, tmp_path):
     settings = ["Runner.training_steps = 2000", "DDPGAgent.min_replay_history = 500"]
@@ -131,6 +131,6 @@ def test_float64_and_dictionary_spaces():
     observations = spaces.Dict(x=quarter, image=spaces.Box(0, 255, (8, 8, 1), np.uint8))
     runner = runner_on("td3", observations=observations, actions=spaces.Box(0, 1, (2,), np.float64))
     play(runner, 60)
-    stored = runner.agent.sample(np.random.default_rng(0), 1).observation
+    stored = runner.agent.probe_sample(np.random.default_rng(0), 1)[0]
     assert (stored["vector"].item(), stored["picture_0"].dtype) == (0.25, np.uint8)
     assert np.isfinite(runner.agent.averages.drain()["loss"])

@@ -7,21 +7,21 @@ import dopa_ext
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import tf
 from tests.losses.test_fractions import wasserstein
-from tests.support import batch, build, fix_outputs, metrics, play, refusal, tiny, train
+from tests.support import batch, build, fix_outputs, metrics, play, refusal, tiny, train, update
 
 QUICK = ["ReplayAgent.update_period = 1", "ReplayBuffer.max_capacity = 10_000"]
 
 
-def exponential(levels):
-    return -np.log1p(-levels)
+def exponential(taus):
+    return -np.log1p(-taus)
 
 
 def learnt_quantiles(folder, agent, kind, *bindings):
     settings = [f"Lottery.kind = '{kind}'", "Runner.training_steps = 4000", *QUICK]
     annealed = ["Adam.decay_steps = 'run'", "ReplayBuffer.batch_size = 64"]
     train(folder, *tiny(agent, "Lottery"), *settings, *annealed, *bindings)
-    levels, values = dopa_ext.load_policy(folder).quantiles([1.0])
-    return levels, values[0]
+    taus, values = dopa_ext.load_policy(folder).quantiles([1.0])
+    return taus, values[0]
 
 
 def test_c51s_loss_by_hand():
@@ -51,7 +51,7 @@ def test_noisy_weights_have_the_papers_mean_and_variance():
     assert 0.24 < np.abs(layer.kernel.numpy()).max() <= 0.25
     inputs = tf.one_hot([0, -1], 16)  # The difference of these rows is the first row of weights.
     with noise.seeded(0, tf.constant(0)):
-        draws = np.array([-np.diff(layer(inputs), axis=0)[0] for _ in range(1000)])
+        draws = np.array([-np.diff(layer(inputs, noisy=True), axis=0)[0] for _ in range(1000)])
     deviations = draws - layer.kernel.numpy()[0]
     assert deviations.mean() == pytest.approx(0, abs=1e-4)
     assert deviations.var() == pytest.approx(2 * 0.025**2 / math.pi, rel=0.08)
@@ -68,60 +68,62 @@ def test_each_noisy_layer_and_each_pass_draws_its_own_noise():
 @pytest.mark.parametrize("agent", ["dqn", "rainbow", "quantile", "iqn", "fqf"])
 @pytest.mark.usefixtures("without_xla")
 def test_importance_weights_reach_the_gradient(agent):
-    agent = build(*tiny(agent)).agent
+    agent = build(*tiny(agent), "ValueAgent.replay_scheme = 'uniform'").agent
     before = agent.weights.get_state()
-    agent.learn_from(
-        tf.nest.map_structure(np.array, batch(2, reward=1)._replace(weight=tf.zeros(2)))
-    )
+    update(agent, batch(2, reward=1)._replace(weight=tf.zeros(2)))
     np.testing.assert_equal(agent.weights.get_state(), before)
 
 
 @pytest.mark.parametrize(("target", "loss"), [(2, 1.35), (-2, 0.15)])
-def test_iqn_pairs_each_level_with_its_prediction(target, loss):
+def test_iqn_pairs_each_tau_with_its_prediction(target, loss):
     agent = build(*tiny("iqn"), "ImplicitQuantileAgent.num_tau_samples = 1").agent
-    agent.levels = lambda count, features: tf.fill([1, count], 0.9)
+    agent.model.taus = lambda features, count: tf.fill([1, count], 0.9)
     fix_outputs(agent.model.head.advantage, [0, 0])
     assert agent.loss(batch(reward=target)).numpy() == pytest.approx([loss])
 
 
 @pytest.mark.parametrize(("kappa", "expected"), [(1, [1 / 3, 29 / 3]), (0, [0, 10])])
+@pytest.mark.slow
 def test_huber_quantiles_are_biased_and_plain_ones_are_not(kappa, expected, tmp_path):
     settings = ["QuantileAgent.num_atoms = 2", f"QuantileAgent.kappa = {kappa}"]
     _, values = learnt_quantiles(tmp_path, "quantile", "coin", *settings)
     assert values == pytest.approx(expected, abs=0.06)
 
 
+@pytest.mark.slow
 def test_iqn_learns_the_identity_from_uniform_rewards(tmp_path):
-    levels, values = learnt_quantiles(tmp_path, "iqn", "uniform", "ImplicitQuantileAgent.kappa = 0")
-    assert values == pytest.approx(levels, abs=0.04)
+    taus, values = learnt_quantiles(tmp_path, "iqn", "uniform", "ImplicitQuantileAgent.kappa = 0")
+    assert values == pytest.approx(taus, abs=0.04)
 
 
 @pytest.mark.parametrize(("agent", "cls"), [("quantile", "Quantile"), ("iqn", "ImplicitQuantile")])
+@pytest.mark.slow
 def test_a_skewed_distribution_is_recovered(agent, cls, tmp_path):
-    levels, values = learnt_quantiles(tmp_path, agent, "exponential", f"{cls}Agent.kappa = 0")
-    assert values == pytest.approx(exponential(levels), rel=0.08, abs=0.04)
+    taus, values = learnt_quantiles(tmp_path, agent, "exponential", f"{cls}Agent.kappa = 0")
+    assert values == pytest.approx(exponential(taus), rel=0.08, abs=0.04)
 
 
+@pytest.mark.slow
 def test_fqf_recovers_it_with_better_fractions_than_uniform_ones(tmp_path):
     settings = ["kappa = 0", "fraction_learning_rate = 1e-4", "quantile_embedding_dim = 1"]
     settings = [f"FQFAgent.{setting}" for setting in settings]
-    levels, values = learnt_quantiles(tmp_path, "fqf", "exponential", *settings)
-    assert values == pytest.approx(exponential(levels), rel=0.12, abs=0.05)
+    taus, values = learnt_quantiles(tmp_path, "fqf", "exponential", *settings)
+    assert values == pytest.approx(exponential(taus), rel=0.12, abs=0.05)
     edges = [0]
-    for midpoint in levels[:-1]:
+    for midpoint in taus[:-1]:
         edges.append(2 * midpoint - edges[-1])
     uniform = wasserstein(exponential, np.arange(1, 8) / 8)
     assert wasserstein(exponential, edges[1:]) < 0.95 * uniform
     assert metrics(tmp_path)[0]["fraction_drift"] > 0.01
 
 
-def test_iqn_keeps_samples_and_levels_apart():
+def test_iqn_keeps_samples_and_taus_apart():
     network = build(*tiny("iqn")).agent.model
     features = network.torso(batch(3).observation)
-    levels = np.random.default_rng(0).random((3, 5), np.float32)
-    together = network.at(features, levels).numpy()
+    taus = np.random.default_rng(0).random((3, 5), np.float32)
+    together = network.quantile_values(features, taus).numpy()
     for i, j in np.ndindex(3, 5):
-        cosines = np.cos(np.pi * np.arange(1, 65) * levels[i, j])
+        cosines = np.cos(np.pi * np.arange(1, 65) * taus[i, j])
         value = cosines
         for layer in (network.embedding, network.hidden):
             value = np.maximum(value @ layer.kernel.numpy() + layer.bias.numpy(), 0)
@@ -147,9 +149,10 @@ def fqf(*bindings):
 @pytest.mark.usefixtures("without_xla")
 def test_each_fqf_loss_moves_only_its_own_variables_in_one_step(form, silenced):
     agent = fqf(f"fraction_loss = '{form}'", "fraction_learning_rate = 0.01")
-    losses, before = agent.losses, agent.weights.get_state()
-    agent.losses = lambda b: [x * 0 if i == silenced else x for i, x in enumerate(losses(b))]
-    agent.learn_from(tf.nest.map_structure(np.array, batch(8, reward=1, discount=0.5)))
+    hook, before = ("loss", "proposal_loss")[silenced], agent.weights.get_state()
+    loss = getattr(agent, hook)
+    setattr(agent, hook, lambda sample: 0 * loss(sample))
+    update(agent, batch(8, reward=1, discount=0.5))
     after = agent.weights.get_state()
     moved = {name for name in before if not np.array_equal(before[name], after[name])}
     proposal = {"proposal/kernel", "proposal/bias"}
@@ -163,11 +166,13 @@ def test_fqfs_targets_and_values_by_hand(weighting, share):
     fix_outputs(agent.model.proposal, np.log([0.25, 0.75]))  # Midpoints 0.1225 and 0.6225.
     fix_outputs(agent.target.proposal, [9, -9])  # Never read.
     for network, scale in ((agent.model, 0.0), (agent.target, 1.0)):
-        network.quantiles.at = lambda _, tau, s=scale: s * tf.stack([-tau, tau], axis=1)
+        network.quantile_values = lambda _, tau, noisy=None, s=scale: (
+            s * tf.stack([-tau, tau], axis=1)
+        )
     mean_target = 1 + 0.5 * ((1 - share) * 0.1225 + share * 0.6225)
-    loss = agent.losses(batch(reward=1, discount=0.5))[0].numpy()
+    loss = agent.loss(batch(reward=1, discount=0.5)).numpy()
     assert loss == pytest.approx([(0.1225 + 0.6225) * mean_target], abs=1e-4)
-    agent.model.quantiles.at = agent.target.quantiles.at
+    agent.model.quantile_values = agent.target.quantile_values
     assert agent.action_values(batch().observation).numpy()[0] == pytest.approx([-0.5, 0.5])
 
 
@@ -181,6 +186,7 @@ def test_the_proposal_starts_small_and_has_an_optimizer_of_its_own():
 
 
 @pytest.mark.parametrize(("batch_size", "fractions"), [(1, 1), (3, 2), (2, 5)])
+@pytest.mark.slow
 def test_fqf_trains_on_centipede_at_any_size(batch_size, fractions):
     sizes = [f"ReplayBuffer.batch_size = {batch_size}", f"FQFAgent.num_fractions = {fractions}"]
     runner = build(

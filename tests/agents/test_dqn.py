@@ -5,7 +5,16 @@ import pytest
 
 import dopa_ext
 from dopa_ext.compute.backend import tf
-from tests.support import batch, build, fix_outputs, play, tiny, train, train_until_stopped
+from tests.support import (
+    batch,
+    build,
+    fix_outputs,
+    play,
+    spied_traces,
+    tiny,
+    train,
+    train_until_stopped,
+)
 
 
 @pytest.mark.parametrize(("double", "target"), [(False, 5.5), (True, 3.7)])
@@ -65,8 +74,10 @@ def test_periods_count_steps_whatever_the_number_of_environments(envs):
     )
     agent, events = runner.agent, []
     with (
-        mock.patch.object(agent, "sample_and_learn", lambda: events.append(("learn", agent.steps))),
-        mock.patch.object(agent, "sync_target", lambda: events.append(("sync", agent.steps))),
+        mock.patch.object(agent, "update", lambda _: events.append(("learn", agent.steps))),
+        mock.patch.object(
+            agent.target_network, "copy", lambda: events.append(("sync", agent.steps))
+        ),
     ):
         play(runner, 48 // envs)
     due = [("learn", t) for t in range(4, 49, 4)] + [("sync", t) for t in range(7, 49, 7)]
@@ -77,7 +88,7 @@ def test_replay_ratios_above_one_start_without_a_backlog():
     ratio = ["DQNAgent.update_period = 1", "DQNAgent.updates_per_period = 3"]
     by_updates = ["DQNAgent.target_update_unit = 'updates'", "DQNAgent.target_update_period = 5"]
     runner = build(*tiny(), *ratio, *by_updates)
-    with mock.patch.object(runner.agent, "sync_target") as sync:
+    with mock.patch.object(runner.agent.target_network, "copy") as sync:
         play(runner, 60)
     assert (runner.agent.learner.count.numpy(), sync.call_count) == (30, 6)
 
@@ -115,6 +126,6 @@ def test_acting_on_one_picture_avoids_onednn_and_learning_uses_it():
     quick = ["min_replay_history = 6", "epsilon_start = 0", "epsilon_train = 0"]
     bindings = [*(f"DQNAgent.{binding}" for binding in quick), "NatureCNN.hidden_sizes = [8]"]
     runner = build(*bindings, "Runner.evaluation_steps = 0", files=["configs/dqn/atari.gin"])
-    with mock.patch.object(tf, "function", wraps=tf.function) as traced:
+    with spied_traces() as traced:
         play(runner, 8)
-    assert [call.kwargs["jit_compile"] for call in traced.call_args_list] == [True, False]
+    assert [call.args[2] for call in traced.call_args_list] == [True, False]  # XLA or not.

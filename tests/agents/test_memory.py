@@ -13,7 +13,7 @@ def frozen_drqn(*bindings, task="Matching"):
     window = [f"RecurrentDQNAgent.{binding}" for binding in WINDOW]
     runner = build(*tiny("drqn", task), *window, f"{task}.length = 7", *bindings)
     steps = play(runner, 40)
-    batch = runner.agent.sample(np.random.default_rng(0), 32)
+    batch = runner.agent.sample()
     return runner.agent, steps, batch
 
 
@@ -94,6 +94,7 @@ def test_a_loaded_policy_remembers_until_it_is_reset(tmp_path):
         ("ppo/memory", ["PPOAgent.recurrent = False"], 30_000, False),
     ],
 )
+@pytest.mark.slow
 def test_a_cue_is_recalled_after_ten_steps(file, bindings, steps, remembers, tmp_path):
     task = ["import tests.tasks", "Runner.create_environment_fn = @Recall", "Runner.seed = 0"]
     length = ["num_iterations = 1", f"training_steps = {steps}", "evaluation_steps = 2200"]

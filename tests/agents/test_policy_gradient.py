@@ -6,8 +6,8 @@ import pytest
 from gymnasium import spaces
 
 import dopa_ext
-from dopa_ext.agents.bases.on_policy import Samples
 from dopa_ext.compute.backend import tf
+from dopa_ext.replay.rollouts import RolloutBatch
 from tests.support import build, fix_outputs, metrics, play, tiny, train
 from tests.tasks import Spaces
 
@@ -17,20 +17,19 @@ AGENTS = ["a2c", "ppo", "acktr"]
 
 
 def first_rollout(runner, steps):
-    with mock.patch.object(runner.agent, "improve") as improve:
+    with mock.patch.object(runner.agent, "split", return_value=[]) as split:
         transitions = play(runner, steps)
-    return improve.call_args.args[0], transitions
+    return split.call_args.args[0], transitions
 
 
 def test_a2cs_loss_by_hand():
     agent = build(*tiny("a2c"), "A2CAgent.entropy_coefficient = 0.1").agent
     fix_outputs(agent.model.policy, np.log([0.25, 0.75]))
     fix_outputs(agent.model.value, [1])
-    steps = {"action": np.array([0]), "advantage": [2.0], "target": [4.0], "policy": [[0.0, 0]]}
-    steps = {name: tf.constant(value) for name, value in steps.items()}
-    losses = agent.losses(Samples({"vector": tf.ones([1, 2])}, steps, {}), 0.1)
-    assert losses["loss"].numpy() == pytest.approx(2 * math.log(4) + 0.5 * 9 - 0.1 * 0.562335)
-    assert losses["kl"].numpy() == pytest.approx(0.5 * math.log(2) + 0.5 * math.log(2 / 3))
+    numbers = (tf.constant([0], tf.int64), tf.constant([2.0]), tf.constant([4.0]))
+    sample = RolloutBatch({"vector": tf.ones([1, 2])}, *numbers, {"policy": tf.zeros([1, 2])})
+    assert agent.loss(sample).numpy() == pytest.approx([2 * math.log(4) + 0.5 * 9 - 0.1 * 0.562335])
+    assert agent.measure_kl(sample).numpy() == pytest.approx(0.5 * math.log(2 * 2 / 3))
 
 
 @pytest.mark.parametrize("recurrent", [False, True])
@@ -63,7 +62,7 @@ def test_the_ratio_is_one_in_the_first_minibatch(recurrent):
     task = ["Runner.num_envs = 4", "Matching.continuous = True", "PPOAgent.minibatch_size = 8"]
     runner = build(*tiny("ppo"), *(f"PPOAgent.{option}" for option in options), *task)
     play(runner, 4)  # So that the next rollout starts within episodes, with moved normalisers.
-    with mock.patch.object(runner.agent, "report") as report:
+    with mock.patch.object(runner.agent.averages, "add") as report:
         play(runner, 4)
     divergences = [call.args[0]["kl"] for call in report.call_args_list if "kl" in call.args[0]]
     assert len(divergences) == 4 * 2

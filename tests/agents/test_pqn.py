@@ -36,7 +36,7 @@ def test_layer_norm_spans_height_width_and_channels():
     x = np.random.default_rng(0).normal(3, 0.01, (2, 3, 4, 5)).astype(np.float32)
     rows = x.reshape(2, -1).astype(float)
     expected = (rows - rows.mean(1, keepdims=True)) / np.sqrt(rows.var(1, keepdims=True) + 1e-5)
-    assert LayerNorm()(x).numpy().reshape(2, -1) == pytest.approx(expected, abs=1e-3)
+    assert LayerNorm(lambda y: y)(x).numpy().reshape(2, -1) == pytest.approx(expected, abs=1e-3)
 
 
 def test_every_hidden_layer_is_normalised():
@@ -72,4 +72,4 @@ def test_the_pictures_statistics_belong_to_the_checkpoint_and_the_policy(tmp_pat
 
 
 def test_normalising_without_pictures_is_refused():
-    assert "needs an environment with pictures" in refusal(*NORMALIZED)
+    assert "needs an environment with images" in refusal(*NORMALIZED)

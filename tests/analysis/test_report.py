@@ -70,7 +70,9 @@ def test_human_normalised_iqm_over_games(tmp_path):
 @pytest.mark.parametrize("count", [1, 3, 4, 7, 30])
 def test_the_iqm_is_the_trimmed_mean(count):
     values = np.random.default_rng(0).normal(size=count)
-    assert interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25))
+    assert interquartile_mean(values) == pytest.approx(
+        np.mean(np.sort(values)[len(values) // 4 : len(values) - len(values) // 4])
+    )
 
 
 def test_resampling_never_mixes_games():

@@ -45,6 +45,7 @@ def written(tmp_path):
 
 @needs_samples
 @pytest.mark.parametrize("row", table("expected.tsv"))
+@pytest.mark.slow
 def test_each_sample_means_what_it_does_in_dopamine_and_trains(row):
     path, agent, name = (row.pop(key) for key in ("path", "agent", "environment"))
     more = ["Runner.evaluation_steps = 0", *(FQF if agent == "fqf" else [])]

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from dopa_ext.compute import numpy_graph
+from dopa_ext.compute import calls, numpy_graph
 from dopa_ext.compute.backend import tf
 from dopa_ext.compute.compiled import Compiled
+from dopa_ext.compute.dispatch import Workload
 from tests.support import build, fix_outputs, play, tiny
 from tests.tasks import Spaces
 
@@ -26,12 +27,12 @@ FUNCTIONS = {
 @pytest.fixture
 def numpy_calls():
     graph = numpy_graph.NumpyGraph
-    with mock.patch.object(graph, "__call__", autospec=True, side_effect=graph.__call__) as calls:
-        yield calls
+    with mock.patch.object(graph, "__call__", autospec=True, side_effect=graph.__call__) as spy:
+        yield spy
 
 
 def compiled(function):
-    return Compiled(function, lambda shapes: False)
+    return Compiled(function, Workload(pixels=10**6))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -88,12 +89,47 @@ def test_training_acts_in_numpy_with_the_weights_of_the_last_update(numpy_calls)
     assert len(actions) > 2
 
 
-@pytest.mark.parametrize("event", ["save", "restore"])
-def test_training_reads_the_weights_anew_at_a_checkpoint(event):
+@pytest.mark.parametrize("how", ["keras", "slice", "tf.function"])
+def test_training_acts_on_weights_that_were_assigned_by_hand(how):
     greedy = ["DQNAgent.epsilon_start = 0", "DQNAgent.epsilon_train = 0", "Constant.actions = 2"]
     runner = build(*tiny("dqn", "Constant"), *greedy)
-    state = runner.agent.get_state()
-    for action in (0, 1):
-        fix_outputs(runner.agent.model.head.advantage, np.eye(2)[action])
-        runner.agent.get_state() if event == "save" else runner.agent.set_state(state)
+    head = runner.agent.model.head.advantage
+    fix_outputs(head, [0, 0])
+    bias = head.bias.value
+    writers = {"keras": head.bias.assign, "slice": lambda values: bias[:].assign(values)}
+    write = writers.get(how) or tf.function(lambda values: bias.assign(values), autograph=False)
+    for action in (0, 1, 0, 1):
+        write(tf.one_hot(action, 2))
         assert play(runner, 1)[0].action == action
+
+
+def test_without_tensorflows_private_names_it_gives_the_same_results():
+    def results():
+        calls.fastest_calls.cache_clear()
+        runner = build(*tiny())
+        play(runner, 80)
+        return type(calls.fastest_calls()), runner.agent.weights.get_state()
+
+    direct, fast = results()
+    with mock.patch.object(calls.DirectCalls, "__init__", side_effect=AttributeError):
+        public, slow = results()
+    calls.fastest_calls.cache_clear()
+    assert (direct, public) == (calls.DirectCalls, calls.PublicCalls)
+    np.testing.assert_equal(slow, fast)
+
+
+def test_what_xla_cannot_compile_runs_without_it_and_writes_once():
+    total = tf.Variable(0.0)
+
+    def with_text(x):
+        return total.assign_add(1), tf.strings.length(tf.strings.as_string(x[0, 0], precision=1))
+
+    function = Compiled(with_text, Workload())
+    assert [function(X), function(X)] == [(1, 3), (2, 3)]
+
+
+def test_a_check_in_a_loss_is_not_dropped_by_xla():
+    weight = tf.Variable(0.0)
+    function = Compiled(lambda x: tf.debugging.check_numerics(x / weight, "mine"), Workload())
+    with pytest.raises(tf.errors.InvalidArgumentError, match="mine"):
+        function(X)

@@ -1,16 +1,73 @@
+import re
+import shutil
+
 import pytest
 
+from dopa_ext.configuration.files import read_statements
 from tests.support import ROOT, build, refusal, tiny
 from tests.tasks import Counter
 
 SHIPPED = [str(p.relative_to(ROOT)) for p in sorted(ROOT.glob("configs/*/*.gin"))]
+PROTOCOLS = {"atari", "flickering", "minatar", "cartpole", "pendulum", "mujoco", "memory"}
+NOT_THE_ALGORITHM = {"Runner", "AtariPreprocessing"}
+NOT_THE_ALGORITHM |= {f"create_{kind}_environment" for kind in ("atari", "gym", "minatar")}
 
 
 @pytest.mark.parametrize("name", [name for name in SHIPPED if "/common/" not in name])
-def test_every_shipped_file_builds_without_a_notice(name, caplog):
+def test_every_shipped_file_builds_without_a_notice_and_states_every_value(name, caplog):
     one_environment = ["num_envs = 1", "num_workers = 0", "evaluation_steps = 0"]
-    report = build(*(f"Runner.{b}" for b in one_environment), files=[name]).dry_run()
+    runner = build(*(f"Runner.{b}" for b in one_environment), files=[name])
+    report = runner.dry_run()
     assert report["agent"] == name.split("/")[1]
+    assert caplog.messages == []
+
+    text = (ROOT / name).read_text()
+    protocols = re.findall(r"^include 'configs/common/(\w+)\.gin'", text, re.M)
+    assert text.count("include '") == len(protocols)
+    assert set(protocols) <= PROTOCOLS
+    stated = set(re.findall(r"^(\S+) =", text, re.M))
+    unstated = {key.rpartition("/")[2] for key in report["bindings"].keys() - stated} - stated
+    assert {key.partition(".")[0] for key in unstated} <= NOT_THE_ALGORITHM
+    for line in read_statements([name], []):  # Each must show the value that is in force.
+        if line.place.restates and line.parameter != "network":
+            shown = tuple(line.value) if isinstance(line.value, list) else line.value
+            assert runner.config.values[line.key] == shown
+
+
+def test_an_edited_default_in_a_shipped_file_counts(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    monkeypatch.setattr("dopa_ext.configuration.files.SHIPPED_ROOT", tmp_path)
+    file = tmp_path / "configs/dqn/cartpole.gin"
+    file.write_text(file.read_text().replace("dueling = False", "dueling = True"))
+    assert build(files=[file]).agent.dueling
+
+
+@pytest.mark.parametrize(
+    ("file", "agent", "former"),
+    [
+        *(("dqn/cartpole", name, "DQNAgent") for name in ("rainbow", "quantile", "iqn", "drqn")),
+        ("dqn/cartpole", "fqf", "ImplicitQuantileAgent"),
+        ("ddpg/pendulum", "td3", "DDPGAgent"),
+        ("acktr/cartpole", "acktr", "A2CAgent"),
+    ],
+)
+def test_a_released_ancestors_name_and_file_still_reach_the_agent(file, agent, former):
+    bindings = [f"create_agent.agent_name = '{agent}'", f"{former}.gamma = 0.25"]
+    built = build(*bindings, files=[f"configs/{file}.gin"]).agent
+    assert (built.gamma, built.initializer) == (0.25, type(built).initializer)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "atari_replay epsilon_greedy",
+        "minatar_replay",
+        "cartpole separate_networks a2c",
+        "mujoco ppo",
+    ],
+)
+def test_the_common_files_that_users_include_still_build(files, caplog):
+    build("Runner.evaluation_steps = 0", files=[f"configs/common/{n}.gin" for n in files.split()])
     assert caplog.messages == []
 
 
@@ -46,6 +103,7 @@ def test_a_shared_parameter_is_one_setting_and_the_last_binding_wins(order):
     ("binding", "words"),
     [
         ("RainbowAgent.gamma = 0.5", "RainbowAgent.gamma has no effect, because the agent is DQN"),
+        ("TD3Agent.tau = 0.5", "has no effect, because the agent is DQN"),
         ("DQNAgent.gama = 0.5", "Did you mean 'gamma'"),
         ("DQNAgnet.gamma = 0.5", "Did you mean 'DQNAgent'"),
         ("RMSProp.decay = 0.5", "this run does not use RMSProp"),

@@ -7,12 +7,22 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dopa_ext
-from dopa_ext.agents.registry import AGENTS
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.frames import push_frames
 from dopa_ext.envs.observations import ObservationAdapter
 from tests import support
-from tests.support import batch, build, fix_outputs, metrics, play, refusal, tiny, train
+from tests.support import (
+    SHIPPED,
+    batch,
+    build,
+    each_agent,
+    fix_outputs,
+    metrics,
+    play,
+    refusal,
+    tiny,
+    train,
+)
 from tests.tasks import Spaces, Task
 
 LEAVES = [
@@ -37,18 +47,18 @@ observation_spaces = st.recursive(
 action_spaces = st.sampled_from([*LEAVES[:3], *LEAVES[-3:], spaces.Tuple(LEAVES[-3:])])
 
 
-@pytest.mark.parametrize("agent", sorted(set(AGENTS) - {"implicit_quantile"}))
+@each_agent(quick=("dqn", "td3", "ppo"))
 @pytest.mark.usefixtures("without_xla")
 @settings(max_examples=7, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(observations=observation_spaces, actions=action_spaces, stack=st.integers(1, 2))
-def test_any_spaces_train_or_are_refused_by_name(agent, observations, actions, stack):
-    bindings = [b for b in tiny(agent, None) if "MLP" not in b] + [f"Agent.stack_size = {stack}"]
+def test_any_spaces_train_or_are_refused_by_name(name, observations, actions, stack):
+    bindings = [b for b in tiny(name, None) if "MLP" not in b] + [f"Agent.stack_size = {stack}"]
     try:
         runner = build(*bindings, create_environment_fn=lambda: Spaces(observations, actions))
     except dopa_ext.ConfigError as error:
         assert str(actions) in error.message or "Text(" in error.message
         continuous = isinstance(actions, spaces.Box)
-        served = agent in ("a2c", "acktr", "ppo") or continuous == (agent in ("ddpg", "td3"))
+        served = name in ("a2c", "acktr", "ppo") or continuous == (name in ("ddpg", "td3"))
         assert not served or "Text(" in str(observations) or isinstance(actions, spaces.Tuple)
     else:
         play(runner, 56)  # The task itself checks each action.
@@ -80,6 +90,7 @@ def test_channels_first_or_last_reach_the_network_alike(axes):
 
 @pytest.mark.parametrize("agent", ["dqn", "ppo"])
 @pytest.mark.parametrize("sizes", [[2, 3], [[2], [3]]])
+@pytest.mark.slow
 def test_multi_discrete_actions(agent, sizes, tmp_path):
     space = spaces.MultiDiscrete(sizes)
     bandit = {"create_environment_fn": lambda: Spaces(None, space, pays=[1, 2])}
@@ -124,7 +135,7 @@ def test_a_mask_holds_in_exploration_greedy_choice_and_targets():
     assert agent.loss(sample).numpy().tolist() == [(2 - 5) ** 2]
 
 
-@pytest.mark.parametrize("agent", sorted(set(AGENTS) - {"implicit_quantile", "ddpg", "td3"}))
+@pytest.mark.parametrize("agent", sorted(set(SHIPPED) - {"ddpg", "td3"}))
 @pytest.mark.usefixtures("without_xla")
 def test_no_agent_takes_an_illegal_action(agent, tmp_path):
     train(tmp_path, *tiny(agent, "Masked"), "Runner.evaluation_steps = 9")
@@ -136,6 +147,7 @@ def test_no_agent_takes_an_illegal_action(agent, tmp_path):
     # Random play scores 0.01, -0.39 and about -190; the best 0.74, -0.04 and 7.9.
     [("FrozenLake-v1", 25_000, 0.4), ("Blackjack-v1", 10_000, -0.12), ("Taxi-v4", 50_000, 0)],
 )
+@pytest.mark.slow
 def test_toy_text_tasks_are_learnt(name, steps, least, tmp_path):
     train(
         tmp_path,

@@ -44,5 +44,9 @@ def test_standardizing(given, expected):
 
 def test_explained_variance():
     targets = np.array([0.0, 4])
-    assert [explained_variance(v, targets) for v in (targets, targets / 2, 3)] == [1, 0.75, 0]
+    assert [explained_variance(v, targets) for v in (targets, targets / 2, np.full(2, 3))] == [
+        1,
+        0.75,
+        0,
+    ]
     assert explained_variance(targets, np.ones(2)) == 0

@@ -40,7 +40,7 @@ def test_a_gaussian_against_closed_forms():
 
 
 def test_a_normalizer_holds_the_statistics_of_all_it_saw():
-    values, normalizer = np.random.default_rng(0).normal(5, 3, (100, 2)), Normalizer(2, "n")
+    values, normalizer = np.random.default_rng(0).normal(5, 3, (100, 2)), Normalizer(2, "n", 10)
     for chunk in np.split(values, [1, 30]):
         normalizer.update(chunk)
     expected = (values - values.mean(axis=0)) / values.std(axis=0)

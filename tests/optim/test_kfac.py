@@ -1,49 +1,48 @@
-import gin
 import numpy as np
 import pytest
 
 from dopa_ext.compute.backend import keras, tf
-from dopa_ext.networks.layers import Conv, Dense, recording
-from dopa_ext.networks.weights import named_variables
+from dopa_ext.networks.recording import recording
 from dopa_ext.optim.kfac import KFAC, KFACLearner
 from dopa_ext.optim.kronecker import _damped_inverse
-from tests.support import build, fix_outputs, play, refusal, tiny
+from tests.support import build, fix_outputs, play, tiny
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
-RNG = np.random.default_rng
+RNG, SEEDED = np.random.default_rng, keras.initializers.GlorotUniform(1)
 
 
-def dense(units=2):
-    return Dense(units, "tanh", keras.initializers.GlorotUniform, 1, name="layer")
+def dense(units=2, **settings):
+    return keras.layers.Dense(units, "tanh", kernel_initializer=SEEDED, **settings)
 
 
-def conv(size, stride=1, padding="valid"):
-    geometry = {"size": size, "stride": stride, "padding": padding}
-    return Conv(2, "tanh", keras.initializers.GlorotUniform, 1, name="layer", **geometry)
+def conv(size, stride=1, padding="valid", **settings):
+    geometry = {"strides": stride, "padding": padding, **settings}
+    return keras.layers.Conv2D(2, size, activation="tanh", kernel_initializer=SEEDED, **geometry)
 
 
 def learner_of(layer, inputs, **settings):
-    with recording() as calls:
+    with recording([layer]) as calls:
         layer(inputs)
-    return KFACLearner(named_variables(layer), calls, KFAC(**{"cold_updates": 1, **settings}))
+    return KFACLearner([layer], calls, KFAC(**{"cold_updates": 1, **settings}))
 
 
 def add_curvature(learner, inputs, slopes):
-    """For a log-likelihood whose gradient at the pre-activations is `slopes`."""
-    with tf.GradientTape() as tape, recording() as calls:
-        learner.blocks[0].layer(inputs)
-        total = tf.reduce_sum(calls[0].preactivations * slopes)
-    learner.add_curvature(tape, calls, total)
+    """For log-likelihoods whose gradient at the pre-activations is `slopes`."""
+    with tf.GradientTape() as tape, recording(learner.layers) as calls:
+        learner.layers[0](inputs)
+        terms = tf.reshape(calls[0].preactivations * slopes, [len(inputs), -1])
+        log_likelihoods = tf.reduce_sum(terms, axis=1)
+    learner.add_curvature(tape, calls, log_likelihoods)
 
 
 def explicit_fisher(layer, inputs, slopes):
     """The mean outer product of each sample's own gradient."""
-    rows = []
+    linear, rows = type(layer).from_config({**layer.get_config(), "activation": None}), []
     for x, slope in zip(inputs, slopes, strict=True):
         with tf.GradientTape() as tape:
-            total = tf.reduce_sum(layer.transform(x[None]) * slope)
-        rows.append(flat(tape.gradient(total, [layer.kernel.value, layer.bias.value])))
+            total = tf.reduce_sum(linear(x[None]) * slope)
+        rows.append(flat(tape.gradient(total, [weight.value for weight in linear.weights])))
     return np.array(rows).T @ np.array(rows) / len(rows)
 
 
@@ -57,7 +56,14 @@ def normal(*shape, seed=0):
 
 @pytest.mark.parametrize(
     ("make", "shape"),
-    [(dense, (3,)), (lambda: conv(2), (3, 3, 2)), (lambda: conv(3, 2, "same"), (4, 3, 2))],
+    [
+        (dense, (3,)),
+        (lambda: dense(use_bias=False), (3,)),
+        (dense, (2, 3)),
+        (lambda: conv(2), (3, 3, 2)),
+        (lambda: conv(3, 2, "same"), (4, 3, 2)),
+        (lambda: conv((2, 1), dilation_rate=2, use_bias=False), (4, 2, 2)),
+    ],
 )
 def test_the_step_equals_a_solve_with_the_explicit_fisher_matrix(make, shape):
     layer, distinct = make(), normal(5, *shape)
@@ -142,7 +148,7 @@ def test_the_cold_start_the_trust_region_and_momentum(scale, shortened):
 def test_the_rate_follows_the_measured_kl():
     learner, found = learner_of(dense(), normal(1, 3), learning_rate=0.5), []
     for kl in (0.005, 0.002, 0.0009, 0.0009, 0.0009):
-        learner.adapt_rate(tf.constant(kl), 0.002)
+        learner.adapt_rate(tf.constant(kl), 0.002, 2, 1.5)
         found.append(0.5 * learner.rate_factor.numpy())
     assert found == pytest.approx([1 / 3, 1 / 3, 0.5, 0.75, 1])
 
@@ -164,14 +170,17 @@ def test_the_output_factors_tend_to_the_distributions_fisher(continuous):
         assert flat(factors["log_std"]) == pytest.approx([1, 2], rel=0.08)
 
 
-@gin.configurable
-def layer_norm_network():
-    return keras.Sequential([keras.layers.LayerNormalization()])
-
-
-def test_a_layer_that_kfac_cannot_serve_is_refused():
-    message = refusal(*tiny("acktr"), "Agent.network = @layer_norm_network")
-    assert "K-FAC cannot train the weights 'own_0/gamma'" in message
+def test_any_other_weight_follows_its_plain_gradient_in_the_same_trust_region(caplog):
+    layers, inputs = [dense(), keras.layers.LayerNormalization(center=False)], normal(9, 3)
+    with recording(layers[:1]) as calls:
+        layers[1](layers[0](inputs))
+    learner = KFACLearner(layers, calls, KFAC(cold_updates=1, momentum=0))
+    assert "follow their plain gradient, in its trust region: own_2/gamma." in caplog.text
+    add_curvature(learner, inputs, normal(9, 2, seed=1))
+    learner.count.assign(1)
+    learner.refresh()
+    learner.apply([tf.zeros([3, 2]), tf.zeros(2), tf.constant([3.0, 4.0])])
+    assert 1 - layers[1].gamma.numpy() == pytest.approx(0.001**0.5 * np.array([0.6, 0.8]), 1e-4)
 
 
 def test_a_large_factors_inverse_is_numpys():

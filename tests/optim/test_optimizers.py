@@ -1,14 +1,19 @@
 import numpy as np
 import pytest
 
-from dopa_ext.compute.backend import tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.optim.learner import Learner
 from dopa_ext.optim.optimizers import SGD, Adam, RMSProp
 
 
+def with_weights(*shapes):
+    layer = keras.Layer()
+    return layer, *(layer.add_weight(shape, "zeros").value for shape in shapes)
+
+
 def descend(rule, *gradients):
-    variable = tf.Variable([0.0])
-    learner = Learner({"w": variable}, rule)
+    layer, variable = with_weights([1])
+    learner = Learner([layer], rule)
     for gradient in gradients:
         learner.apply([tf.constant([gradient], tf.float32)])
     return -variable.numpy()[0]
@@ -43,15 +48,15 @@ def test_adam_and_centred_rmsprop_equal_their_papers_loops():
 
 
 def test_clipping_uses_one_norm_over_all_variables():
-    a, b = tf.Variable(0.0), tf.Variable(0.0)
+    layer, a, b = with_weights([], [])
     with tf.GradientTape() as tape:
         loss = 3 * a + 4 * b
-    Learner({"a": a, "b": b}, SGD(learning_rate=1), max_grad_norm=1).minimize(tape, loss)
+    Learner([layer], SGD(learning_rate=1), max_grad_norm=1).minimize(tape, loss)
     assert [a.numpy(), b.numpy()] == pytest.approx([-0.6, -0.8])
 
 
 def test_the_rate_falls_linearly_to_zero():
-    learner = Learner({}, SGD(learning_rate=2), decay_steps=100)
+    learner = Learner([], SGD(learning_rate=2), decay_steps=100)
     for steps, rate in [(0, 2), (25, 1.5), (100, 0), (200, 0)]:
         learner.anneal(steps)
         assert learner.rate.numpy() == rate

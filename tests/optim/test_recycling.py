@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from dopa_ext.compute import noise
 from dopa_ext.compute.backend import tf
-from dopa_ext.networks.layers import Call, Link, recording
+from dopa_ext.networks.network import EXPLORING
 from dopa_ext.optim.recycling import LayerReset, NeuronRecycler, dormancy_scores
 from tests import support
 from tests.support import build, metrics, play, tiny, train
@@ -23,6 +22,7 @@ def trained(agent, space, *bindings, convolutions="[(4, 3, 1), (3, 2, 2)]"):
         *tiny(agent, None),
         *network,
         f"SmallCNN.convolutions = {convolutions}",
+        "ReplayAgent.recycler = @DormancyMonitor",
         *bindings,
         create_environment_fn=lambda: Spaces(space, actions, pays=[1]),
     )
@@ -30,24 +30,18 @@ def trained(agent, space, *bindings, convolutions="[(4, 3, 1), (3, 2, 2)]"):
     return runner.agent
 
 
-def forward(agent, batch):
-    """Each unit's score, and the outputs of the layers that no hidden layer reads."""
-    with noise.seeded(0, tf.constant(0)), recording() as calls:
-        agent.probe(tf.nest.map_structure(tf.constant, batch))
-    hidden = [link.producer for link in agent.links()]
-    scores = {name: s.numpy() for name, s in dormancy_scores(calls, agent.links()).items()}
-    return scores, [call.outputs.numpy() for call in calls if call.layer not in hidden]
+def outputs(agent, sample):
+    """Those of all the recycled networks, with the same noise at every call."""
+    return tf.nest.flatten(agent.compile(agent.probe, EXPLORING)(*sample, counter=0))
 
 
 def kill(layer, unit):
-    layer.bias.assign(tf.where(tf.range(layer.units) == unit, -1e3, layer.bias))
+    layer.bias.assign(tf.where(tf.range(layer.bias.shape[0]) == unit, -1e3, layer.bias))
 
 
 def test_scores_by_hand():
-    layer = build(*tiny(), "MLP.hidden_sizes = [3]").agent.model.torso.hidden[0]
-    call = Call(layer, None, None, tf.constant([[[0.0, 1, -6]], [[0, 3, 2]]]))
-    scores = dormancy_scores([call], [Link(layer, [])])
-    assert scores["dense_0"].numpy().tolist() == [0, 1, 2]
+    scores = dormancy_scores([("layer", tf.constant([[[0.0, 1, -6]], [[0, 3, 2]]]))])
+    assert scores["layer"].numpy().tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -58,18 +52,23 @@ def test_scores_by_hand():
         ("iqn", ["DQNAgent.dueling = True"]),
         ("fqf", []),
         ("td3", []),
+        ("drqn", []),
     ],
 )
 def test_recycling_dead_units_leaves_every_output_unchanged(agent, options):
     agent = trained(agent, MIXED, *options)
-    for link in agent.links():
-        kill(link.producer, 1)
-    batch = agent.sample(np.random.default_rng(0), 16)
-    scores, before = forward(agent, batch)
+    wiring = agent.dormancy.wiring
+    for link in wiring.links:
+        kill(link.layer, 1)
+    sample = agent.probe_sample(np.random.default_rng(0), 16)
+    scores, before = (
+        agent.compile(agent.dormancy._score_batch, EXPLORING)(*sample, counter=0),
+        outputs(agent, sample),
+    )
     recycler = NeuronRecycler(dead_neurons_threshold=0)
-    assert recycler.recycle(agent.links(), scores, agent.learners, 0) >= len(agent.links())
-    assert all(link.producer.bias[1] > -1 for link in agent.links())
-    for old, new in zip(before, forward(agent, batch)[1], strict=True):
+    assert recycler.recycle(wiring, scores, agent.learners, 0) >= len(wiring.links) >= 6
+    assert all(link.layer.bias[1] > -1 for link in wiring.links)
+    for old, new in zip(before, outputs(agent, sample), strict=True):
         assert new == pytest.approx(old, abs=1e-6)
 
 
@@ -81,7 +80,7 @@ def test_exactly_the_recycled_weights_and_their_moments_change():
     target = [weight.numpy() for weight in agent.target.weights]
     scores = {"conv_0": [1, 0.1, 1], "dense_0": [0, 1, 1, 1, 1, 1], "dense_1": [0.11] * 5}
     scores = {name: np.array(values) for name, values in scores.items()}
-    assert NeuronRecycler().recycle(agent.links(), scores, agent.learners, 0) == 2
+    assert NeuronRecycler().recycle(agent.dormancy.wiring, scores, agent.learners, 0) == 2
 
     weights, moments = agent.weights.get_state(), agent.learner.get_state()
     fresh, zero = ({name: np.zeros(w.shape, bool) for name, w in weights.items()} for _ in "12")
@@ -112,12 +111,29 @@ def test_each_recycling_draws_new_values():
 def test_a_layer_reset_redraws_from_its_start_through_the_outputs():
     agent = trained("dqn", PICTURE, "DQNAgent.dueling = True")
     before = agent.weights.get_state()
-    LayerReset(reset_start_layer_idx=3).recycle(agent.links(), {}, agent.learners, 0)
+    LayerReset(reset_start_layer_idx=3).recycle(agent.dormancy.wiring, {}, agent.learners, 0)
     after, moments = agent.weights.get_state(), agent.learner.get_state()
     for name in before:
         reset = name.split("/")[0] in ("dense_1", "output", "state_value")
         assert np.array_equal(before[name], after[name]) != reset
         assert not (reset and moments[f"{name}/square"].any())
+
+
+def test_a_layer_reset_redraws_a_recurrent_agents_head_and_spares_its_cell():
+    agent = trained("drqn", PICTURE)
+    before = agent.weights.get_state()
+    LayerReset().recycle(agent.dormancy.wiring, {}, agent.learners, 0)
+    after = agent.weights.get_state()
+    changed = {name for name in before if not np.array_equal(before[name], after[name])}
+    assert {name.split("/")[0] for name in changed} == {"dense_1", "output"}
+
+
+def test_a_new_iqns_embedding_is_scored_at_the_taus_of_training():
+    runner = build(
+        *tiny("iqn"), "MLP.hidden_sizes = [256, 8]", "ReplayAgent.recycler = @LayerReset"
+    )
+    play(runner, 10)
+    assert runner.agent.diagnose()["dormant_fraction/embedding"] == 0
 
 
 @pytest.mark.parametrize(
@@ -136,6 +152,7 @@ def test_dormancy_is_reported_from_before_recycling_and_measuring_is_free(mode, 
     assert np.array_equal(*kernels) != recycles
 
 
+@pytest.mark.slow
 def test_the_documented_atari_example_trains_recycles_and_resumes(tmp_path):
     bindings = [
         "create_atari_environment.game_name = 'DemonAttack'",

@@ -7,9 +7,8 @@ import pytest
 from gymnasium import spaces
 
 import dopa_ext
-from dopa_ext.agents.registry import AGENTS
 from dopa_ext.policies.exporting import export
-from tests.support import run, tiny, train
+from tests.support import SHIPPED, run, tiny, train
 from tests.tasks import Spaces
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -23,7 +22,7 @@ NESTED = spaces.Dict(
 MASKED = spaces.Dict(x=VECTOR, action_mask=spaces.MultiBinary(5))
 STACKED, RECURRENT = ["Agent.stack_size = 3"], ["PPOAgent.recurrent = True"]
 CASES = {
-    **{name: (name, VECTOR, BOX if name in ("ddpg", "td3") else CHOICE, []) for name in AGENTS},
+    **{name: (name, VECTOR, BOX if name in ("ddpg", "td3") else CHOICE, []) for name in SHIPPED},
     "nested": ("dqn", NESTED, spaces.MultiDiscrete([2, 3]), [*STACKED, "Agent.network = None"]),
     "masked": ("rainbow", MASKED, CHOICE, ["RainbowAgent.noisy = True"]),
     "normalised": ("acktr", VECTOR, BOX, ["ACKTRAgent.normalize_observations = True"]),
@@ -31,7 +30,6 @@ CASES = {
     "factors": ("ppo", VECTOR, spaces.MultiBinary(3), RECURRENT),
     "drifting": ("ddpg", VECTOR, BOX, ["DDPGAgent.exploration = 'ornstein_uhlenbeck'"]),
 }
-del CASES["implicit_quantile"]
 # Plays every case's saved observations, where dopa_ext cannot be imported.
 PLAYER = """
 import pickle, sys
@@ -80,14 +78,22 @@ def as_inputs(pair, space):
     return {"observation": np.array(pair)}
 
 
-def test_every_exported_policy_picks_load_policys_actions_without_dopa_ext(tmp_path, without_xla):
+QUICK = ["fqf", "drqn", "gru"]
+
+
+@pytest.mark.parametrize(
+    "names", [QUICK, pytest.param([n for n in CASES if n not in QUICK], marks=pytest.mark.slow)]
+)
+@pytest.mark.usefixtures("without_xla")
+def test_every_exported_policy_picks_load_policys_actions_without_dopa_ext(names, tmp_path):
     observations, expected = {}, {}
-    for name, (agent, space, actions, bindings) in CASES.items():
+    for name in names:
+        agent, space, actions, bindings = CASES[name]
         env = SomeLegal(space, actions)
         arguments = {"create_environment_fn": lambda env=env: env, "training_steps": 60}
         short = [binding for binding in tiny(agent, None) if "training_steps" not in binding]
         # So that the actions still depend on the observation, in a task that pays nothing.
-        short.append(f"{AGENTS[agent].optimizer.__name__}.learning_rate = 1e-6")
+        short.append(f"{SHIPPED[agent].optimizer.__name__}.learning_rate = 1e-6")
         train(tmp_path / name, *short, *bindings, **arguments)
         export(tmp_path / name, "latest", tmp_path / f"{name}.onnx", onnx=True)
         export(tmp_path / name, "latest", tmp_path / f"{name}.tf", onnx=False)

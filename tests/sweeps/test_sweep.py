@@ -64,6 +64,7 @@ def wait_until(condition, seconds=400):
         time.sleep(0.02)
 
 
+@pytest.mark.slow
 def test_a_sweep_stopped_and_killed_halfway_equals_an_undisturbed_one(tmp_path):
     folder, line = tmp_path / "sweep", sweep_line(tmp_path / "sweep", SEEDS)
     with subprocess.Popen(line, env=environment(), process_group=0) as sweep:
@@ -81,6 +82,7 @@ def test_a_sweep_stopped_and_killed_halfway_equals_an_undisturbed_one(tmp_path):
     assert_undisturbed(folder, SEEDS, tmp_path)
 
 
+@pytest.mark.slow
 def test_on_ray_with_workers_killed(tmp_path):
     if importlib.util.find_spec("ray") is None:
         pytest.skip("Ray is not installed")
@@ -95,6 +97,7 @@ def test_on_ray_with_workers_killed(tmp_path):
     assert_undisturbed(folder, SEEDS, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_listed_and_the_others_finish(tmp_path):
     flags = ["--base_dir", tmp_path, "--grid", "Broken.at = [7, 999]"]
     result = run("sweep", *flags, bindings=tiny(task="Broken"))
@@ -153,6 +156,7 @@ def test_a_gpu_goes_to_the_next_run_as_it_comes_free():
     assert first.threads == 4
 
 
+@pytest.mark.slow
 def test_ray_is_never_started_in_place_of_joined(tmp_path):
     flags = ["--base_dir", tmp_path / "new", "--backend", "ray", "--ray_address", "local"]
     result = run("sweep", *flags, bindings=tiny())
@@ -173,6 +177,7 @@ def test_the_scripts_take_games_and_seeds(name, runs, tmp_path):
     assert any(word.endswith('_name = "It\'s"') for word in shlex.split(lines[-1]))
 
 
+@pytest.mark.slow
 def test_the_fqf_script_trains_when_shortened(tmp_path):
     axes = ["fraction_learning_rate = [1e-6]", "entropy_coefficient = [0.001]"]
     flags = [f"--grid=FQFAgent.{axis}" for axis in [*axes, "fraction_loss = [sqloss]"]]

@@ -1,145 +1,184 @@
-"""What every agent is: hyperparameters, an acting network, and state for checkpoints."""
+"""What every agent is: hyperparameters, an acting network, compiled functions and learners."""
 
-import dataclasses
+import contextlib
+import logging
 import math
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import gin
 import numpy as np
 
-from dopa_ext.compute import noise
+from dopa_ext.agents.bases.functions import Function, Functions
+from dopa_ext.agents.bases.protocol import Player
+from dopa_ext.agents.bases.saving import unsaved_parts
+from dopa_ext.compute import weight_cache
 from dopa_ext.compute.backend import keras, tf
-from dopa_ext.compute.compiled import Compiled, Shapes
-from dopa_ext.core.averages import Averages
-from dopa_ext.core.errors import ConfigError, RunError
+from dopa_ext.compute.dispatch import Workload
+from dopa_ext.compute.noise import seeded_building
+from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.frames import push_frames, stacked_parts
-from dopa_ext.core.hyperparameters import Count, Hyperparameters, Positive, Proportion
+from dopa_ext.core.gin_names import restore_signatures
+from dopa_ext.core.hyperparameters import Count, Positive, Proportion
 from dopa_ext.core.schedules import Duration
 from dopa_ext.core.seeding import derive_seed
-from dopa_ext.core.specs import LEGAL, MEMORY, Arrays, EnvSpec, PartSpec, Transition, zeros
-from dopa_ext.core.state import State, gather_state, scatter_state
-from dopa_ext.envs.spaces import Adapters
+from dopa_ext.core.specs import LEGAL, MEMORY, Arrays, PartSpec, zeros
+from dopa_ext.core.state import State
 from dopa_ext.networks.architectures import fitting_architecture
 from dopa_ext.networks.builder import Builder, InitializerName
-from dopa_ext.networks.torso import Observation
+from dopa_ext.networks.network import EVALUATING, Mode, Observation, adopt
+from dopa_ext.networks.torso import Torso
 from dopa_ext.networks.weights import Variables, named_variables
 from dopa_ext.optim.learner import Learner
 from dopa_ext.optim.optimizers import Adam, FirstOrder, Optimizer
 
-_MAX_PIXELS_FOR_XLA = 32 * 32  # On a CPU, oneDNN beats XLA on larger convolutions.
-
-
-class Setup(NamedTuple):
-    """What an agent is told about its run."""
-
-    spec: EnvSpec
-    seed: int = 0
-    num_envs: int = 1
-    precision: str = "float32"
-    run_steps: Callable[[], int] = lambda: 1  # The length of a schedule that lasts the 'run'.
-    adapters: Adapters | None = None  # The environment's own spaces. Only a Runner gives these.
-    base_dir: Path | None = None
-
 
 @gin.configurable
-class Agent(Hyperparameters):
-    """Annotated class attributes are hyperparameters, which gin can bind."""
+class Agent(Player):
+    """An agent with a Keras network. Its annotated class attributes are hyperparameters.
 
-    setup: Setup = dataclasses.field(kw_only=False)
-    gamma: Proportion = 0.99
-    stack_size: Count = 1
-    network: Callable[[], Any] | None = None  # None picks one that fits the observations.
-    initializer: InitializerName = "glorot"
-    optimizer: Callable[[], Optimizer] = Adam
-    max_grad_norm: Positive | None = None
+    A subclass supplies `create_network`, `build_training`, `choose`, `greedy` and `observe`.
+    """
 
-    # The hyperparameters that `evaluate` may bind anew.
-    evaluation_parameters: ClassVar[tuple[str, ...]] = ()
-    # For an agent that cannot pause: phases finish their episode, and only iterations are saved.
-    whole_episodes: ClassVar[bool] = False
+    gamma: Proportion = 0.99  # The discount of the next step's value.
+    stack_size: Count = 1  # How many of the latest observations the network sees.
+    network: Callable[[], Any] | None = None  # The torso. None picks one for the observations.
+    initializer: InitializerName = "glorot"  # How the shipped layers' first weights are drawn.
+    optimizer: Callable[[], Optimizer] = Adam  # The update rule.
+    max_grad_norm: Positive | None = None  # Clips each optimizer's gradients to this global norm.
 
-    # Building. `create_agent` calls `build`; a Runner then calls `build_training`.
+    # Released agents, not ancestors, under whose names gin files may bind this one.
+    also_bound_as: ClassVar[tuple[str, ...]] = ()
+    updates = 0
+
+    # Building.
 
     def build(self) -> None:
+        super().build()
+        restore_signatures()
         self.actions = self.setup.spec.action
         self.inputs = stacked_parts(self.setup.spec.observation, self.stack_size)
         self.architecture = self.network or fitting_architecture(self.inputs)
-        self.steps = 0
-        self.averages = Averages()  # Whatever is added here is reported as a metric.
         self.learners: list[Learner] = []
-        self.parts: dict[str, Any] = {}  # Whatever is put here is checkpointed.
-        self.model = self.new_network()
+        self._functions = self.parts["functions"] = Functions(self)
+        self.model = self.build_network(self.create_network)
         self.weights = Variables(named_variables(self.model))
+        self._functions.workload = self.workload()
+        weight_cache.watch(self.weights.variables.values())
         self.compiled_greedy = self.compile(self.greedy)
 
-    def build_training(self, example: Arrays) -> None:
-        """Makes what only learning needs. `example` is one real observation."""
-
     def create_network(self, builder: Builder) -> keras.Layer:
-        """The acting network. Calling it on an input must create all its weights."""
+        """The acting network. Calling it on an observation must create all its weights."""
         raise NotImplementedError
 
-    def new_network(self) -> keras.Layer:
-        network = self.create_network(self.builder())
-        network({**self.builder().example(), **self.initial_state(1)})
+    def prepare_training(self, example: Arrays) -> None:
+        with seeded_building(derive_seed(self.setup.seed, "training")):
+            self.build_training(example)
+        self.parts.update(unsaved_parts(self, self.learners))
+
+    def build_training(self, example: Arrays) -> None:
+        """Makes what only learning needs. `example` is one real observation.
+
+        Networks, variables and NumPy generators that it keeps as attributes are checkpointed.
+        """
+
+    def new_network(self, name: str, network: Callable[[], Any]) -> keras.Layer:
+        """One more network, from an observation to [batch, features], seeded by its `name`.
+
+        `network` is what `<Agent>.network` takes, such as a function that makes a Keras layer.
+        """
+        return self.build_network(lambda builder: Torso(builder.with_network(network), f"{name}_"))
+
+    def build_network(
+        self, create: Callable[[Builder], keras.Layer], *more: tf.Tensor, target: bool = False
+    ) -> keras.Layer:
+        """Creates its weights by a call on an observation and `more`. A target never trains."""
+        functions, builder = self._functions, self.builder()
+
+        def default_mode() -> Mode:
+            return functions.mode._replace(training=False) if target else functions.mode
+
+        state = tf.nest.map_structure(tf.constant, self.initial_state(1))
+        with seeded_building(builder.seed):
+            network = adopt(create(builder), default_mode)
+            with tf.GradientTape() as tape:
+                network({**builder.example(), **state}, *more)
+            adopt(network, default_mode)  # Again, for layers that made others as they were built.
+        known = {id(weight.value) for weight in network.weights}
+        if lost := [v.name for v in tape.watched_variables() if id(v) not in known]:
+            logging.warning(
+                f"The network uses the variable '{lost[0]}', which is not among its weights, so it "
+                "is neither trained nor saved. Make it with add_weight, in a layer that the "
+                "network holds as an attribute."
+            )
         return network
 
     def builder(self) -> Builder:
         seed = derive_seed(self.setup.seed, "weights")
         return Builder(self.inputs, self.architecture, self.initializer, seed, self.setup.precision)
 
-    def new_learner(self, name: str, network: keras.Layer, **optimizer: Any) -> Learner:
-        """A learner for `network`. `optimizer` overrides this agent's: `rule` is another one."""
-        rule = optimizer.pop("rule", self.optimizer)(**optimizer)
-        if isinstance(rule, Optimizer) and (rule.decay_steps, rule.decay_unit) == (
-            "run",
-            "updates",
-        ):
-            raise ConfigError("decay_steps = 'run' counts steps. Bind decay_unit = 'steps'.")
-        learner = self.parts[name] = self.create_learner(network, rule)
-        self.learners.append(learner)
-        return learner
+    def new_learner(self, name: str, network: keras.Layer) -> Learner:
+        """An optimizer for `network`, which gin can bind apart as in `name/Adam.learning_rate`."""
+        return self.add_learner(name, [network], self.new_rule(name, self.optimizer))
 
-    def create_learner(self, network: keras.Layer, rule: Any) -> Learner:
+    def new_rule(self, scope: str, optimizer: Callable[..., Optimizer], **settings: Any) -> Any:
+        self.optimizer_scopes.add(scope)
+        with gin.config_scope(scope) if scope.isidentifier() else contextlib.nullcontext():
+            rule = optimizer(**settings)
+        if isinstance(rule, Optimizer) and rule.decay_steps == "run" and rule.decay_unit != "steps":
+            raise ConfigError("decay_steps = 'run' counts steps. Bind decay_unit = 'steps'.")
+        return rule
+
+    def add_learner(self, name: str, layers: list[keras.Layer], rule: Any) -> Learner:
         if not isinstance(rule, FirstOrder):
             raise ConfigError(
                 f"{type(self).__name__} cannot train with {type(rule).__name__}. "
                 "Bind optimizer = @Adam, @RMSProp or @SGD."
             )
-        variables = named_variables(network, trainable_only=True)
-        return Learner(variables, rule, self.max_grad_norm, self.duration(rule.decay_steps))
+        learner = Learner(layers, rule, self.max_grad_norm, self.duration(rule.decay_steps))
+        if not learner.variables:
+            raise ConfigError(
+                f"The network of the learner '{name}' has no weights to train. Make it with "
+                "self.new_network, or call it once first."
+            )
+        self.parts[name] = learner
+        self.learners.append(learner)
+        return learner
 
-    def compile(self, function: Callable[..., Any]) -> Compiled:
-        return Compiled(function, lambda shapes: self.on_gpu() or self.wants_xla(shapes))
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "network": self.architecture}
 
-    def on_gpu(self) -> bool:
-        return any("GPU" in weight.device for weight in self.weights.variables.values())
-
-    def compile_with_noise(self, function: Callable[..., Any], stream: str) -> Compiled:
-        """The result takes one more argument: a counter, which picks the function's draws."""
-        seed = derive_seed(self.setup.seed, stream)
-
-        def seeded(*arguments: Any) -> Any:
-            with noise.seeded(seed, arguments[-1]):
-                return function(*arguments[:-1])
-
-        return self.compile(seeded)
-
-    def wants_xla(self, shapes: Shapes) -> bool:
-        """Whether XLA is the faster way on a CPU, for arguments of these shapes."""
-        pixels = max(math.prod(part.shape[:-1]) for part in self.inputs.values())
-        # On AVX2 processors, oneDNN takes a hundred times longer for a batch of one picture.
-        pictures = {math.prod(shape[:-3]) for shape in shapes if len(shape) > 3}
-        return pixels <= _MAX_PIXELS_FOR_XLA or pictures == {1}
+    def parameter_count(self) -> int:
+        return sum(math.prod(weight.shape) for weight in self.model.trainable_weights)
 
     def duration(self, steps: Duration) -> int | None:
         return self.setup.run_steps() if steps == "run" else steps
 
-    def unused(self) -> dict[str, str | None]:
-        """Hyperparameters and configurables without effect, each with the one that causes it."""
-        return {}
+    # Compiling.
+
+    def workload(self) -> Workload:
+        return Workload.of(self.inputs.values(), self.weights.variables.values())
+
+    def compile(
+        self, function: Callable[..., Any], mode: Mode = EVALUATING, stream: str = "draws"
+    ) -> Function:
+        """A fast form of `function`, from arrays to arrays.
+
+        Inside it, `steps` and `updates` are tensors, and `report` and `dopa_ext.random` work.
+        """
+        return Function(self._functions, function, mode, stream)
+
+    def report(self, scalars: Mapping[str, Any]) -> None:
+        """Each number's mean reaches metrics.jsonl and TensorBoard. It works inside a loss."""
+        if self._functions.reports is None:
+            super().report(scalars)
+        else:
+            self._functions.collect(scalars)
+
+    def standalone(self) -> contextlib.AbstractContextManager[Any]:
+        """For calling `greedy` in a graph that will run without this agent."""
+        counts = [tf.constant(count) for count in self._functions.counts(0)]
+        return self._functions.inside(counts, EVALUATING, "draws")
 
     # Acting.
 
@@ -147,7 +186,7 @@ class Agent(Hyperparameters):
         return 0
 
     def initial_state(self, num_envs: int) -> Arrays:
-        """Frame stacks and memory. Zeroing an environment's rows starts a new episode."""
+        """Frame stacks and memory."""
         parts = {n: p for n, p in self.inputs.items() if self.stack_size > 1 and n != LEGAL}
         if size := self.memory_size():
             parts[MEMORY] = PartSpec((size,), "float32")
@@ -159,9 +198,10 @@ class Agent(Hyperparameters):
     def act(
         self, observation: Arrays, state: Arrays, rng: np.random.Generator, training: bool
     ) -> tuple[np.ndarray, Arrays, Arrays]:
-        """Actions, the next acting state, and extras for the Transition. It learns nothing."""
         inputs = self.network_input(observation, state)
+        self._functions.evaluating = not training
         outputs = self.choose(inputs, rng, training)
+        self._functions.evaluating = False
         actions = outputs.pop("action")
         next_state = {name: outputs.pop(name, inputs[name]) for name in state}
         return actions, next_state, {**inputs, **outputs}
@@ -171,47 +211,23 @@ class Agent(Hyperparameters):
         raise NotImplementedError
 
     def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
-        """'action' without exploration or noise, and a recurrent agent's next MEMORY."""
+        """'action' without exploration, and a recurrent agent's next MEMORY."""
         raise NotImplementedError
 
-    def action_values(self, inputs: Observation) -> tf.Tensor:
+    def action_values(self, observation: Observation) -> tf.Tensor:
         """[batch, actions]."""
         raise TypeError(f"{type(self).__name__} has no action values.")
 
-    def quantiles(self, inputs: Observation) -> tuple[tf.Tensor, tf.Tensor]:
-        """Fractions [batch, n], and the return's quantiles at them [batch, actions, n]."""
+    def quantiles(self, observation: Observation) -> tuple[tf.Tensor, tf.Tensor]:
+        """Taus [batch, n], and the return's quantiles at them [batch, actions, n]."""
         raise TypeError(f"{type(self).__name__} learns no distribution of returns.")
 
-    # Learning.
-
-    def observe(self, transition: Transition) -> None:
-        """Takes one training step of every environment, and adds their number to `steps`."""
-        raise NotImplementedError
-
-    def watch(self, transition: Transition) -> None:
-        """Takes one step of an evaluation. It must not change training."""
-
-    def truncate(self, which: np.ndarray) -> None:
-        """These environments' episodes were lost in a resume, and end at their last step."""
-
-    def report(self, scalars: Mapping[str, Any]) -> None:
-        for name, value in scalars.items():
-            if not math.isfinite(value):
-                raise RunError(
-                    f"The {name.replace('_', ' ')} is {'NaN' if math.isnan(value) else 'infinite'} "
-                    f"at step {self.steps}. Lower the learning rate, set max_grad_norm, or scale "
-                    "the rewards and observations down."
-                )
-        self.averages.add(scalars)
-
-    def diagnose(self) -> dict[str, Any]:
-        """At each iteration's end: numbers for the metrics, arrays for histograms."""
-        return {}
+    # Checkpoints.
 
     def get_state(self) -> State:
-        """Everything but `weights`, which a checkpoint keeps in its policy file."""
-        return {"steps": self.steps, **gather_state({"averages": self.averages, **self.parts})}
+        counts = {"updates": self.updates} if self._functions.counts_updates else {}
+        return {**super().get_state(), **counts}
 
     def set_state(self, state: State) -> None:
-        self.steps = state["steps"]
-        scatter_state({"averages": self.averages, **self.parts}, state)
+        super().set_state(state)
+        self.updates = state.get("updates", self.updates)

@@ -1,84 +1,146 @@
 """The base of the on-policy agents with a stochastic policy. The action space picks its kind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import gin
 import numpy as np
 
-from dopa_ext.agents.bases.on_policy import NEXT_MEMORY, OnPolicyAgent, Samples
+from dopa_ext.agents.bases.on_policy import OnPolicyAgent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import NonNegative, Positive
-from dopa_ext.core.schedules import Duration, linear
-from dopa_ext.core.specs import MEMORY, Arrays
+from dopa_ext.core.schedules import Duration
+from dopa_ext.core.specs import ENDED, MEMORY, Arrays
 from dopa_ext.core.state import State
 from dopa_ext.losses.policy import standardized
-from dopa_ext.networks.actor_critic import ActorCritic, Outputs
-from dopa_ext.networks.builder import Builder, InitializerName
+from dopa_ext.losses.shapes import one_for_each_sample
+from dopa_ext.losses.td import td_loss
+from dopa_ext.networks.actor_critic import ActorCritic
+from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.distributions import Distribution, make_distribution
-from dopa_ext.networks.normalizer import LIMIT, Normalizer
+from dopa_ext.networks.network import EXPLORING, Observation
+from dopa_ext.networks.normalizer import Normalizer
 from dopa_ext.networks.recurrent import RecurrentCore
-from dopa_ext.networks.torso import Observation
+from dopa_ext.replay.rollouts import NEXT_MEMORY, RolloutBatch, as_batch
 
-Scalars = dict[str, tf.Tensor]
+_KL_STRIDE_ON_IMAGES = 11  # Measuring on all rows would cost a quarter of the training time.
 
 
 @gin.configurable
 class PolicyGradientAgent(OnPolicyAgent):
-    initializer: InitializerName = "orthogonal"
-    max_grad_norm: Positive | None = 0.5
-    value_network: Callable[[], Any] | None = None  # None shares the policy's torso.
-    value_coefficient: NonNegative = 0.5  # On the mean squared error.
-    entropy_coefficient: NonNegative = 0.01
-    entropy_decay_steps: Duration = None  # Over which the coefficient falls linearly to 0.
-    normalize_advantages: bool = False
-    normalize_observations: bool = False
-    normalize_rewards: bool = False  # By the deviation of the discounted return.
+    """`model` gives `policy` (the parameters of `distribution`) and `value`.
 
-    def surrogate_losses(
-        self, policy: Distribution, value: tf.Tensor, advantage: tf.Tensor, steps: Scalars
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The policy's loss and the value's, each [batch]."""
+    A subclass supplies `policy_loss`, and may override `value_loss` and `loss`.
+    """
+
+    initializer = "orthogonal"
+    max_grad_norm: Positive | None = 0.5  # Clips the gradients to this global norm.
+    value_network: Callable[[], Any] | None = None  # The value's torso. None shares the policy's.
+    value_coefficient: NonNegative = 0.5  # Weighs the value's squared error.
+    entropy_coefficient: NonNegative = 0.01  # Weighs the policy's entropy.
+    entropy_decay_steps: Duration = None  # Over this many steps, that weight falls linearly to 0.
+    policy_gain: Positive = 0.01  # Scales the policy head's first weights, so all states act alike.
+    initial_std: Positive = 1.0  # A Gaussian policy's first deviation; its bounds are -1 and 1.
+    normalize_advantages: bool = False  # Standardises them in each batch.
+    normalize_observations: bool = False  # Standardises vectors by their running statistics.
+    normalize_rewards: bool = False  # Divides them by the deviation of the discounted return.
+    normalization_clip: Positive = 10.0  # Bounds normalised observations and rewards.
+
+    # Learning.
+
+    def policy_loss(self, batch: RolloutBatch, policy: Distribution) -> tf.Tensor:
+        """[batch]."""
         raise NotImplementedError
 
-    def improve(self, rollout: Arrays) -> None:
-        """Trains on one rollout, through `update`."""
-        raise NotImplementedError
+    def value_loss(self, batch: RolloutBatch, values: tf.Tensor) -> tf.Tensor:
+        """[batch] to [batch]."""
+        return td_loss(values, batch.target)
 
-    def learn(self, samples: Samples, entropy_coefficient: tf.Tensor) -> Scalars:
-        """One compiled update."""
-        with tf.GradientTape() as tape:
-            scalars = self.losses(samples, entropy_coefficient)
-        self.learner.minimize(tape, scalars["loss"])
-        return {**scalars, "step_size": self.learner.rate.read_value()}
-
-    def losses(self, samples: Samples, entropy_coefficient: tf.Tensor) -> Scalars:
-        steps, outputs = samples.steps, self.model(samples.inputs, **samples.unroll)
-        policy, advantage = self.distribution(outputs.policy), steps["advantage"]
+    def loss(self, batch: RolloutBatch) -> tf.Tensor:
         if self.normalize_advantages:
-            advantage = standardized(advantage)
-        losses = self.surrogate_losses(policy, outputs.value, advantage, steps)
-        policy_loss, value_loss, entropy = map(tf.reduce_mean, (*losses, policy.entropy()))
-        loss = policy_loss + self.value_coefficient * value_loss - entropy_coefficient * entropy
-        return {
-            "loss": loss,
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
-            "kl": tf.reduce_mean(self.distribution(steps["policy"]).divergence(policy)),
-        }
+            batch = batch._replace(advantage=standardized(batch.advantage))
+        outputs, count = self.model(batch.observation), batch.action.shape[0]
+        policy = self.distribution(outputs.policy)
+        policy_loss = one_for_each_sample(self.policy_loss(batch, policy), count)
+        value_loss = one_for_each_sample(self.value_loss(batch, outputs.value), count)
+        entropy = policy.entropy()
+        parts = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        self.report({name: tf.reduce_mean(part) for name, part in parts.items()})
+        return policy_loss + self.value_coefficient * value_loss - self._entropy_weight() * entropy
+
+    def learn(self, batch: RolloutBatch) -> None:
+        super().learn(batch)
+        self.report({"step_size": self.learner.step_size})
+
+    def batches(self, rollout: Arrays) -> Iterator[RolloutBatch]:
+        if self.normalize_rewards:
+            rollout = {**rollout, "reward": self._scaled_rewards(rollout)}
+        yield from self.split(rollout)
+        if self.normalize_observations:  # Only now, so that learning sees the inputs as acting did.
+            self.model.normalizers["vector"].update(rollout["vector"])
+
+    def split(self, rollout: Arrays) -> Iterable[RolloutBatch]:
+        """The whole rollout, as one batch."""
+        return [as_batch(self.with_targets(rollout), self.inputs)]
+
+    def measure_kl(self, batch: RolloutBatch) -> tf.Tensor:
+        """The mean divergence from the policy that acted to the one now."""
+        inputs, acted = batch.observation, batch.extras["policy"]
+        if "picture_0" in inputs and ENDED not in inputs:
+            rows = tf.range(0, acted.shape[0], _KL_STRIDE_ON_IMAGES)  # A slice copies byte by byte.
+            inputs, acted = tf.nest.map_structure(lambda x: tf.gather(x, rows), (inputs, acted))
+        now = self.distribution(self.model(inputs, training=False).policy)
+        return tf.reduce_mean(self.distribution(acted).divergence(now))
+
+    def _entropy_weight(self) -> tf.Tensor | float:
+        if self._entropy_steps is None:
+            return self.entropy_coefficient
+        left = tf.maximum(1 - self.steps / self._entropy_steps, 0)
+        return tf.cast(self.entropy_coefficient * left, tf.float32)
+
+    def _scaled_rewards(self, rollout: Arrays) -> np.ndarray:
+        returns, limit = rollout["reward"].astype(np.float64), self.normalization_clip
+        for row, ended in zip(returns, rollout["terminated"] | rollout["truncated"], strict=True):
+            row += self.gamma * self._discounted_return
+            self._discounted_return[:] = row * ~ended
+        normalizer = self.model.normalizers["return"]
+        normalizer.update(returns)
+        return (rollout["reward"] / normalizer.deviation()).clip(-limit, limit)
+
+    # Acting.
 
     def distribution(self, parameters: tf.Tensor) -> Distribution:
+        """Categorical or Gaussian, from the network's `policy`."""
         return make_distribution(self.actions, parameters)
+
+    def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
+        if not training:
+            return self.compiled_greedy(inputs)
+        outputs = self._sample(inputs, counter=self.steps)
+        return {**outputs, NEXT_MEMORY: outputs[MEMORY]} if MEMORY in outputs else outputs
+
+    def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
+        outputs = self.model(inputs)
+        return {"action": self.distribution(outputs.policy).mode(), **outputs.memory}
+
+    def state_values(self, inputs: Observation) -> tf.Tensor:
+        return self.model(inputs).value
+
+    def _sample_actions(self, inputs: Observation) -> dict[str, tf.Tensor]:
+        policy, value, memory = self.model(inputs)
+        # Not clipped: only the environment's copy is, so probabilities stay true.
+        action = self.distribution(policy).sample()
+        return {"action": action, "policy": policy, "value": value, **memory}
+
+    # Building.
 
     def create_core(self) -> RecurrentCore | None:
         return None
 
-    def build(self) -> None:
-        self.core = self.create_core()
-        super().build()
-        self._sample = self.compile_with_noise(self._sample_actions, "acting")
+    def memory_size(self) -> int:
+        trunks = 1 if self.value_network is None else 2
+        return 0 if self.core is None else trunks * self.core.memory_size
 
     def create_network(self, builder: Builder) -> keras.Layer:
         normalizers = {"return": Normalizer(1, "returns")} if self.normalize_rewards else {}
@@ -86,74 +148,33 @@ class PolicyGradientAgent(OnPolicyAgent):
             if "vector" not in self.inputs:
                 raise ConfigError(
                     "normalize_observations works on vectors, and this environment shows only "
-                    "pictures. Bind it to False."
+                    "images. Bind it to False."
                 )
-            normalizers["vector"] = Normalizer(self.inputs["vector"].shape[0], "observations")
+            width = self.inputs["vector"].shape[0]
+            normalizers["vector"] = Normalizer(width, "observations", self.normalization_clip)
         value_builder = builder.with_network(self.value_network) if self.value_network else None
-        return ActorCritic(builder, value_builder, self.actions, self.core, normalizers)
+        start = {"policy_gain": self.policy_gain, "initial_std": self.initial_std}
+        return ActorCritic(builder, value_builder, self.actions, self.core, normalizers, **start)
 
-    def memory_size(self) -> int:
-        trunks = 1 if self.value_network is None else 2
-        return 0 if self.core is None else trunks * self.core.memory_size
+    def build(self) -> None:
+        self.core = self.create_core()
+        super().build()
+        self._sample = self.compile(self._sample_actions, EXPLORING, "acting")
 
     def build_training(self, example: Arrays) -> None:
         super().build_training(example)
         self._entropy_steps = self.duration(self.entropy_decay_steps)
-        self._discounted_return = np.zeros(self.setup.num_envs)
-        self._learn = self.compile_with_noise(self.learn, "learning")
-        self.build_learners()
+        self._discounted_return: np.ndarray = np.zeros(self.setup.num_envs)
 
-    def build_learners(self) -> None:
-        self.learner = self.new_learner("learner", self.model)
-
-    def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
-        if not training:
-            return self.compiled_greedy(inputs)
-        outputs = self._sample(inputs, np.array(self.steps))
-        return {**outputs, NEXT_MEMORY: outputs[MEMORY]} if MEMORY in outputs else outputs
-
-    def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
-        outputs: Outputs = self.model(inputs)
-        return {"action": self.distribution(outputs.policy).mode(), **outputs.memory}
-
-    def state_values(self, inputs: Observation) -> tf.Tensor:
-        return self.model(inputs).value
-
-    def learn_rollout(self, rollout: Arrays) -> None:
-        if self.normalize_rewards:
-            rollout["reward"] = self._scaled_rewards(rollout)
-        self.improve(rollout)
-        # Only now, so that learning sees the inputs as acting did.
-        if self.normalize_observations:
-            self.model.normalizers["vector"].update(rollout["vector"])
-
-    def update(self, samples: Samples) -> None:
-        self.begin_update()
-        coefficient = linear(self.entropy_coefficient, 0, self.steps, self._entropy_steps)
-        self.report(self._learn(samples, np.array(coefficient, np.float32), np.array(self.updates)))
+    def unused(self) -> dict[str, str | None]:
+        idle: dict[str, str | None] = {"initial_std": None} if self.actions.discrete else {}
+        if not (self.normalize_observations or self.normalize_rewards):
+            idle["normalization_clip"] = "normalize_observations"
+        return {**super().unused(), **idle}
 
     def get_state(self) -> State:
-        return {**super().get_state(), "discounted_return": self._discounted_return}
+        return {**super().get_state(), "discounted_return": self._discounted_return.copy()}
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
         self._discounted_return = state["discounted_return"]
-
-    def _sample_actions(self, inputs: Observation) -> dict[str, tf.Tensor]:
-        outputs: Outputs = self.model(inputs)
-        return {
-            # Not clipped: only the environment's copy is, so probabilities stay true.
-            "action": self.distribution(outputs.policy).sample(),
-            "policy": outputs.policy,
-            "value": outputs.value,
-            **outputs.memory,
-        }
-
-    def _scaled_rewards(self, rollout: Arrays) -> np.ndarray:
-        returns = rollout["reward"].astype(np.float64)
-        for row, ended in zip(returns, rollout["terminated"] | rollout["truncated"], strict=True):
-            row += self.gamma * self._discounted_return
-            self._discounted_return = row * ~ended
-        normalizer = self.model.normalizers["return"]
-        normalizer.update(returns)
-        return (rollout["reward"] / normalizer.deviation()).clip(-LIMIT, LIMIT)

@@ -1,4 +1,4 @@
-"""The base of the agents that learn from replay, with a target network."""
+"""The base of the agents that learn from replay: observe, store, and update when it is due."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,49 +7,79 @@ import gin
 import numpy as np
 
 from dopa_ext.agents.bases.base import Agent
-from dopa_ext.agents.dormancy import Dormancy
-from dopa_ext.compute.backend import tf
+from dopa_ext.agents.bases.dormancy import Dormancy
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.hyperparameters import Count, Natural
 from dopa_ext.core.seeding import random_stream
 from dopa_ext.core.specs import Arrays, Transition
-from dopa_ext.core.state import State
-from dopa_ext.networks.layers import Link
-from dopa_ext.networks.weights import Variables, named_variables
+from dopa_ext.networks.network import EXPLORING, LEARNING, Observation
 from dopa_ext.replay.buffer import Batch, ReplayBuffer
 from dopa_ext.replay.storage import Layout
 
 
 @gin.configurable
 class ReplayAgent(Agent):
-    """Periods count agent steps over all environments, so `num_envs` changes no ratio."""
+    """Periods count agent steps over all environments, so `num_envs` changes no ratio.
 
-    update_horizon: Count = 1
-    min_replay_history: Natural = 20_000
-    update_period: Count = 4
-    updates_per_period: Count = 1
-    recycler: Callable[[], Any] | None = None
+    A subclass supplies `create_network`, `build_learners`, `choose`, `greedy` and `learn`.
+    """
+
+    update_horizon: Count = 1  # The n of the n-step return.
+    min_replay_history: Natural = 20_000  # Steps before the first update.
+    update_period: Count = 4  # Steps between two rounds of updates.
+    updates_per_period: Count = 1  # Updates in each round.
+    recycler: Callable[[], Any] | None = None  # @NeuronRecycler, @LayerReset or @DormancyMonitor.
+
+    def observe(self, transition: Transition) -> None:
+        self.store(transition)
+        for _ in range(self.setup.num_envs):  # One by one, so target copies fall between updates.
+            self.advance()
+
+    def store(self, transition: Transition) -> None:
+        """Adds one step of every environment to the replay."""
+        self.replay.storage.add(transition)
+
+    def advance(self) -> None:
+        """Counts one step, and makes the updates that are due. It needs no new transition."""
+        self.steps += 1
+        due = self.steps > self.min_replay_history and self.steps % self.update_period == 0
+        if due and len(self.replay):
+            for _ in range(self.updates_per_period):
+                self.update(self.sample())
+
+    def sample(self) -> Batch:
+        return self.batch_at(self.replay.draw_uniform(self.rng, self.replay.batch_size), self.rng)
+
+    def update(self, batch: Batch) -> np.ndarray:
+        """One call of `learn`, with what surrounds it in Python. Gives each sample's loss."""
+        for learner in self.learners:
+            learner.anneal(self.steps)
+        self.updates += 1
+        losses = self.compiled_learn(batch, counter=self.updates)
+        if self.dormancy is not None:
+            self.dormancy.after_update()
+        return losses
+
+    def learn(self, batch: Batch) -> tf.Tensor:
+        """The compiled part of an update. Gives each sample's loss, [batch]."""
+        raise NotImplementedError
+
+    # Building.
 
     def build(self) -> None:
         super().build()
-        self._acting = self.compile_with_noise(self.greedy, "acting")
-
-    def greedy_in_training(self, inputs: Arrays) -> Arrays:
-        return self._acting.reusing_weights(inputs, np.array(self.steps))
+        self.noisy_greedy = self.compile(self.greedy, EXPLORING, "acting")
 
     def build_training(self, example: Arrays) -> None:
         self.replay = ReplayBuffer(self.replay_layout(), self.update_horizon, self.gamma, example)
+        self.parts["replay"] = self.replay.storage
         self.rng = random_stream(self.setup.seed, "replay")
-        self.updates = 0
-        self.target = self.new_network()
+        self.compiled_learn: Callable[..., Any] = self.compile(self.learn, LEARNING, "learning")
         self.build_learners()
-        self.parts.update(
-            replay=self.replay.storage,
-            rng=self.rng,
-            target=Variables(named_variables(self.target)),
-        )
-        self._learn = self.compile_with_noise(self.learn, "learning")
-        recycler = self.create_recycler()
-        self.dormancy = None if recycler is None else Dormancy(self, recycler)
+        self.dormancy = None
+        if (recycler := self.create_recycler()) is not None:
+            networks = self.recycled_networks()
+            self.dormancy = Dormancy(self, recycler, networks, self.probe, self.probe_sample)
 
     def build_learners(self) -> None:
         self.learner = self.new_learner("learner", self.model)
@@ -57,69 +87,29 @@ class ReplayAgent(Agent):
     def replay_layout(self) -> Layout:
         return Layout(self.setup.spec, self.setup.num_envs, self.stack_size, {})
 
-    def create_recycler(self) -> Any:
-        return None if self.recycler is None else self.recycler()
-
-    def links(self) -> list[Link]:
-        """The hidden layers that a recycler watches."""
-        return self.model.links()
-
-    def probe(self, batch: Batch) -> None:
-        """Calls every layer that `links` names."""
-        self.model(batch.observation)
-
-    def observe(self, transition: Transition) -> None:
-        self.replay.storage.add(transition)
-        for _ in range(self.setup.num_envs):  # One by one, so target copies fall between updates.
-            self.steps += 1
-            if self.steps > self.min_replay_history:
-                if self.steps % self.update_period == 0 and len(self.replay):
-                    for _ in range(self.updates_per_period):
-                        self.update()
-                self.after_step()
-
-    def update(self) -> None:
-        self._acting.release_weights()
-        for learner in self.learners:
-            learner.anneal(self.steps)
-        self.updates += 1
-        self.sample_and_learn()
-        if self.dormancy is not None:
-            self.dormancy.after_update()
-
-    def sample_and_learn(self) -> None:
-        self.learn_from(self.sample(self.rng, self.replay.batch_size))
-
-    def sample(self, rng: np.random.Generator, count: int) -> Any:
-        """A uniform batch."""
-        return self.batch_at(self.replay.draw_uniform(rng, count), rng)
-
     def batch_at(self, positions: np.ndarray, rng: np.random.Generator) -> Any:
         return self.replay.batch(positions)
 
-    def learn_from(self, batch: Any) -> np.ndarray:
-        losses, scalars = self._learn(batch, np.array(self.updates))
-        self.report(scalars)
-        return losses
+    # Recycling.
 
-    def learn(self, batch: Batch) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        """One compiled update. Gives each sample's loss, and scalars to report."""
-        raise NotImplementedError
+    def create_recycler(self) -> Any:
+        return None if self.recycler is None else self.recycler()
 
-    def after_step(self) -> None:
-        """Runs for each step past the warm-up, after that step's updates."""
+    def recycled_networks(self) -> list[keras.Layer]:
+        return [self.model]
+
+    def probe(self, inputs: Observation, actions: tf.Tensor) -> Any:
+        """Calls each of `recycled_networks` once, and gives all their outputs."""
+        return self.model(inputs)
+
+    def probe_sample(self, rng: np.random.Generator, count: int) -> tuple[Arrays, np.ndarray]:
+        """Uniformly drawn inputs and actions."""
+        batch = self.batch_at(self.replay.draw_uniform(rng, count), rng)
+        return batch.observation, batch.action
 
     def truncate(self, which: np.ndarray) -> None:
         self.replay.storage.truncate(which)
 
     def diagnose(self) -> dict[str, Any]:
-        return {"updates": self.updates, **(self.dormancy.diagnose() if self.dormancy else {})}
-
-    def get_state(self) -> State:
-        self._acting.release_weights()  # As a resume does, in case `diagnose` has changed them.
-        return {**super().get_state(), "updates": self.updates}
-
-    def set_state(self, state: State) -> None:
-        self._acting.release_weights()
-        super().set_state(state)
-        self.updates = state["updates"]
+        dormancy = self.dormancy.diagnose(len(self.replay) > 0) if self.dormancy else {}
+        return {"updates": self.updates, **dormancy}

@@ -1,20 +1,24 @@
 """The base of the replay agents that act on action values. A subclass adds its loss."""
 
 import dataclasses
-from typing import Any, ClassVar, Literal
+import logging
+from typing import Any, Literal
 
 import gin
 import numpy as np
 
+from dopa_ext.agents.bases.action_spaces import check_joint_actions
+from dopa_ext.agents.bases.exploration import EpsilonGreedy, count_of
 from dopa_ext.agents.bases.replay_agent import ReplayAgent
-from dopa_ext.agents.bases.spaces import check_joint_actions, random_actions
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.hyperparameters import Count, Natural, NonNegative, Proportion
 from dopa_ext.core.schedules import linear
 from dopa_ext.core.specs import MEMORY, Arrays
+from dopa_ext.losses.shapes import one_for_each_sample
 from dopa_ext.losses.td import best_action
 from dopa_ext.networks.builder import Builder
-from dopa_ext.networks.torso import Observation
+from dopa_ext.networks.network import Observation, takes_noisy
+from dopa_ext.networks.target import TargetNetwork
 from dopa_ext.networks.value import QNetwork
 from dopa_ext.replay.buffer import Batch
 from dopa_ext.replay.priorities import Priorities
@@ -22,109 +26,136 @@ from dopa_ext.replay.priorities import Priorities
 
 @gin.configurable
 class ValueAgent(ReplayAgent):
-    target_update_period: Count = 8000
-    target_update_unit: Literal["steps", "updates"] = "steps"
-    epsilon_start: Proportion = 1.0  # Held through the warm-up.
-    epsilon_train: Proportion = 0.01
-    epsilon_eval: Proportion = 0.001
-    epsilon_decay_period: Natural = 250_000
-    double_dqn: bool = False
-    dueling: bool = False
-    noisy: bool = False
-    noise_sigma: NonNegative = 0.1
-    replay_scheme: Literal["uniform", "prioritized"] = "uniform"
+    """Q-learning with a target network. `model` and `target` give [batch, actions, atoms].
 
-    evaluation_parameters: ClassVar[tuple[str, ...]] = ("epsilon_eval",)
+    A subclass supplies `loss`, and may override `expectation`, `action_values` and `next_action`.
+    """
+
+    target_update_period: Count = 8000  # Between two copies into the target network.
+    target_update_unit: Literal["steps", "updates"] = "steps"  # What that period counts.
+    epsilon_start: Proportion = 1.0  # The share of random actions through the warm-up.
+    epsilon_train: Proportion = 0.01  # The share that it falls to.
+    epsilon_eval: Proportion = 0.001  # The share in evaluation.
+    epsilon_decay_period: Natural = 250_000  # Steps that the fall takes, after the warm-up.
+    double_dqn: bool = False  # The online network picks the action to bootstrap from.
+    dueling: bool = False  # Separate heads for the state's value and the actions' advantages.
+    noisy: bool = False  # Noisy dense layers explore, in place of epsilon.
+    noise_sigma: NonNegative = 0.1  # Their first deviation, times the root of their inputs.
+    replay_scheme: Literal["uniform", "prioritized"] = "uniform"  # How batches are drawn.
+
+    evaluation_parameters = ("epsilon_eval",)
+
+    # Learning.
 
     def loss(self, batch: Batch) -> tf.Tensor:
         """Each sample's loss, [batch], from `self.model` and `self.target`."""
         raise NotImplementedError
 
-    def create_network(self, builder: Builder) -> keras.Layer:
-        return QNetwork(builder, self.actions.count, 1, self.dueling)
-
     def expectation(self, outputs: tf.Tensor) -> tf.Tensor:
         """A network's outputs [batch, actions, atoms] as action values [batch, actions]."""
         return tf.reduce_mean(outputs, axis=-1)
 
-    def action_values(self, inputs: Observation) -> tf.Tensor:
-        return self.expectation(self.model(inputs))
+    def action_values(self, observation: Observation) -> tf.Tensor:
+        """The online network's, [batch, actions]."""
+        return self.expectation(self.model(observation))
 
     def next_action(self, batch: Batch, target_values: tf.Tensor) -> tf.Tensor:
-        """The action to bootstrap from. Double DQN is van Hasselt et al. (2016), eq. 4."""
-        values = self.action_values(batch.next_observation) if self.double_dqn else target_values
-        return best_action(values, batch.next_observation)
+        """The action to bootstrap from, [batch]. Double DQN is van Hasselt et al. (2016), eq. 4."""
+        if not self.double_dqn:
+            return best_action(target_values, batch.next_observation)
+        # Choosing an action is no learning: it needs no dropout, and moves no statistics.
+        with self._functions.in_mode(self._functions.mode._replace(training=False)):
+            return best_action(self.action_values(batch.next_observation), batch.next_observation)
 
-    def build(self) -> None:
-        check_joint_actions(self)
-        super().build()
+    def learn(self, batch: Batch) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            losses = self.loss(batch)
+            losses = one_for_each_sample(losses, batch.weight.shape[0], self.priorities is None)
+            loss = tf.reduce_mean(batch.weight * losses)
+        self.learner.minimize(tape, loss)
+        self.report({"loss": loss})
+        return losses
 
-    def builder(self) -> Builder:
-        sigma = self.noise_sigma if self.noisy else None
-        return dataclasses.replace(super().builder(), noise_sigma=sigma)
+    def sample(self) -> Batch:
+        if self.priorities is None:
+            return super().sample()
+        beta = linear(self.priorities.importance_exponent, 1, self.steps, self._anneal_steps)
+        self._drawn, weights = self.priorities.draw(self.rng, self.replay.batch_size, beta)
+        return self.batch_at(self._drawn, self.rng)._replace(weight=weights)
 
-    def build_training(self, example: Arrays) -> None:
-        super().build_training(example)
-        self.priorities = None
-        if self.replay_scheme == "prioritized":
-            self.priorities = self.parts["priorities"] = Priorities(self.replay)
-            self._anneal_steps = self.duration(self.priorities.anneal_steps)
+    def update(self, batch: Batch) -> np.ndarray:
+        losses = super().update(batch)
+        if self.priorities is not None:
+            self.priorities.update(self._drawn, losses)
+        if self.target_update_unit == "updates" and self.updates % self.target_update_period == 0:
+            self.target_network.copy()
+        return losses
 
-    def unused(self) -> dict[str, str | None]:
-        exploration = ("epsilon_start", "epsilon_train", "epsilon_decay_period")
-        idle = dict.fromkeys(exploration if self.noisy else ["noise_sigma"], "noisy")
-        return {**super().unused(), **idle, "Priorities": "replay_scheme"}
+    def advance(self) -> None:
+        super().advance()
+        due = self.steps % self.target_update_period == 0 and self.steps > self.min_replay_history
+        if due and self.target_update_unit == "steps":
+            self.target_network.copy()
+
+    # Acting.
 
     @property
     def epsilon(self) -> float:
-        if self.noisy:
-            return 0.0
-        elapsed = self.steps - self.min_replay_history
-        return linear(self.epsilon_start, self.epsilon_train, elapsed, self.epsilon_decay_period)
+        return 0.0 if self.noisy else self._exploration.epsilon(self.steps)
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
-        count = len(next(iter(inputs.values())))
-        explore = rng.random(count) < (self.epsilon if training else self.epsilon_eval)
+        explore = rng.random(count_of(inputs)) < (self.epsilon if training else self.epsilon_eval)
         explorers = np.count_nonzero(explore)
-        if explorers == count and MEMORY not in inputs:
-            return {"action": random_actions(self.actions, inputs, rng)}
-        outputs = self.greedy_in_training(inputs) if training else self.compiled_greedy(inputs)
+        if explorers == len(explore) and MEMORY not in inputs:  # The network has nothing to do.
+            return {"action": self._exploration.random_actions(inputs, rng)}
+        if training:
+            outputs = self.noisy_greedy(inputs, counter=self.steps)
+        else:
+            outputs = self.compiled_greedy(inputs)
         if explorers:
-            random = random_actions(self.actions, inputs, rng)
+            random = self._exploration.random_actions(inputs, rng)
             outputs["action"] = np.where(explore, random, outputs["action"])
         return outputs
 
     def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
         return {"action": best_action(self.action_values(inputs), inputs)}
 
-    def sample_and_learn(self) -> None:
-        if self.priorities is None:
-            super().sample_and_learn()
-        else:
-            beta = linear(self.priorities.importance_exponent, 1, self.steps, self._anneal_steps)
-            positions, weights = self.priorities.draw(self.rng, self.replay.batch_size, beta)
-            losses = self.learn_from(self.batch_at(positions, self.rng)._replace(weight=weights))
-            self.priorities.update(positions, losses)
+    # Building.
 
-    def learn(self, batch: Batch) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        with tf.GradientTape() as tape:
-            losses = self.loss(batch)
-            loss = tf.reduce_mean(batch.weight * losses)
-        self.learner.minimize(tape, loss)
-        return losses, {"loss": loss}
+    def create_network(self, builder: Builder) -> keras.Layer:
+        return QNetwork(builder, self.actions.count, 1, self.dueling)
 
-    def update(self) -> None:
-        super().update()
-        if self.target_update_unit == "updates" and self.updates % self.target_update_period == 0:
-            self.sync_target()
+    def builder(self) -> Builder:
+        sigma = self.noise_sigma if self.noisy else None
+        return dataclasses.replace(super().builder(), noise_sigma=sigma)
 
-    def after_step(self) -> None:
-        if self.target_update_unit == "steps" and self.steps % self.target_update_period == 0:
-            self.sync_target()
+    def build(self) -> None:
+        check_joint_actions(self)
+        super().build()
+        if self.noisy and not takes_noisy(self.model):
+            logging.warning(
+                "With noisy = True, only the network's noise explores, and your create_network "
+                "gives a layer whose call has no argument `noisy`. Add it, or bind noisy = False."
+            )
+        schedule = (self.epsilon_start, self.epsilon_train, self.min_replay_history)
+        self._exploration = EpsilonGreedy(self.actions.count, *schedule, self.epsilon_decay_period)
 
-    def sync_target(self) -> None:
-        for target, online in zip(self.target.weights, self.model.weights, strict=True):
-            target.value.assign(online.value)
+    def build_learners(self) -> None:
+        self.target = self.build_network(self.create_network, target=True)
+        self.target_network = TargetNetwork(self.model, self.target)
+        self.priorities = None
+        if self.replay_scheme == "prioritized":
+            self.priorities = self.parts["priorities"] = Priorities(self.replay)
+            self._anneal_steps = self.duration(self.priorities.anneal_steps)
+        self.learner = self.create_learner()
+
+    def create_learner(self) -> Any:
+        return self.new_learner("learner", self.model)
+
+    def unused(self) -> dict[str, str | None]:
+        exploration = ("epsilon_start", "epsilon_train", "epsilon_decay_period")
+        idle = dict.fromkeys(exploration if self.noisy else ["noise_sigma"], "noisy")
+        return {**super().unused(), **idle, "Priorities": "replay_scheme"}
 
     def diagnose(self) -> dict[str, Any]:
         return {**super().diagnose(), "epsilon": self.epsilon}

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from dopa_ext.compute import noise
+from dopa_ext.compute import shortcuts
 from dopa_ext.compute.backend import tf
-from dopa_ext.networks.products import product
 
 
 @pytest.mark.parametrize(("rows", "width"), [(32, 3136), (128, 3136), (32, 64)])
@@ -15,9 +14,9 @@ def test_a_product_and_its_gradients_are_the_closed_form(rows, width):
 
     @tf.function(autograph=False)
     def differentiate(x):
-        with noise.seeded(0, tf.constant(0)), tf.GradientTape() as tape:
+        with shortcuts.allowed(True), tf.GradientTape() as tape:
             tape.watch(x)
-            outputs = product(x, kernel)
+            outputs = shortcuts.product(x, kernel)
         return outputs, *tape.gradient(outputs, [x, kernel], tf.constant(upstream))
 
     expected = inputs @ weights, upstream @ weights.T, inputs.T @ upstream

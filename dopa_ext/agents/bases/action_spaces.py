@@ -1,10 +1,7 @@
-"""Which action spaces an agent serves, and random actions in them."""
-
-import numpy as np
+"""Which action spaces an agent serves."""
 
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.specs import LEGAL, ActionSpec, Arrays
 
 MAX_JOINT_ACTIONS = 4096  # Each needs an output of its own, or hundreds with a distribution.
 
@@ -36,10 +33,3 @@ def check_bounded_actions(agent: Agent) -> None:
             f"{actions.description} lacks one. Give the Box a real low and high, in the "
             "environment or with gymnasium.wrappers.TransformAction, or use the agent ppo."
         )
-
-
-def random_actions(actions: ActionSpec, inputs: Arrays, rng: np.random.Generator) -> np.ndarray:
-    """One for each environment, uniform over its legal actions."""
-    if LEGAL in inputs:
-        return (rng.random(inputs[LEGAL].shape) + inputs[LEGAL]).argmax(axis=1)
-    return rng.integers(actions.count, size=len(next(iter(inputs.values()))))

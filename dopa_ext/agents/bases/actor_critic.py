@@ -1,0 +1,144 @@
+"""The bases of the replay agents for continuous actions: an actor, and critics that judge it.
+
+Actions here lie in [-1, 1], so every noise scale is a share of each dimension's own half range.
+"""
+
+from typing import Any, ClassVar, Literal
+
+import gin
+import numpy as np
+
+from dopa_ext.agents.bases.action_spaces import check_bounded_actions
+from dopa_ext.agents.bases.exploration import DRIFT, ActionNoise, count_of
+from dopa_ext.agents.bases.replay_agent import ReplayAgent
+from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.dispatch import Workload
+from dopa_ext.core.hyperparameters import Count, NonNegative, Proportion
+from dopa_ext.core.specs import Arrays
+from dopa_ext.losses.shapes import one_for_each_sample
+from dopa_ext.losses.td import td_loss
+from dopa_ext.networks.builder import Builder
+from dopa_ext.networks.control import Actor, Critics
+from dopa_ext.networks.network import LEARNING, Observation
+from dopa_ext.networks.target import TargetNetwork
+from dopa_ext.replay.buffer import Batch
+
+
+@gin.configurable
+class ActorCriticAgent(ReplayAgent):
+    """`model` is the actor. `critics` and `target_critics` give a list of values, each [batch].
+
+    A subclass supplies the actor and its acting, `targets` and `actor_loss`.
+    """
+
+    initializer = "fan_in"
+    update_period = 1
+    actor_update_period: Count = 2  # Updates between two of the actor's. The targets move after it.
+    tau: Proportion = 0.005  # The online weights' share in each move of the targets.
+
+    num_critics: ClassVar[int] = 1
+
+    def targets(self, batch: Batch) -> tf.Tensor:
+        """What each critic should predict, [batch]."""
+        raise NotImplementedError
+
+    def actor_loss(self, batch: Batch) -> tf.Tensor:
+        """Each sample's loss for the actor, [batch]."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> tf.Tensor:
+        """Each sample's squared errors, summed over the critics: [batch]."""
+        targets = self.targets(batch)
+        return tf.add_n(
+            [td_loss(q, targets) for q in self.critics(batch.observation, batch.action)]
+        )
+
+    def learn(self, batch: Batch) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            losses = one_for_each_sample(self.loss(batch), batch.weight.shape[0])
+            loss = tf.reduce_mean(losses)
+        self.critic_learner.minimize(tape, loss)
+        self.report({"loss": loss})
+        return losses
+
+    def learn_with_actor(self, batch: Batch) -> tf.Tensor:
+        """In one call, so that the parts that do not depend on each other run side by side."""
+        losses = self.learn(batch)
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(
+                one_for_each_sample(self.actor_loss(batch), batch.weight.shape[0])
+            )
+        self.actor_learner.minimize(tape, loss)
+        self.report({"actor_loss": loss})
+        for target in self.target_networks:
+            target.average(self.tau)
+        return losses
+
+    def build(self) -> None:
+        check_bounded_actions(self)
+        super().build()
+
+    def build_learners(self) -> None:
+        actions = tf.zeros([1, self.actions.dimensions])
+        self.critics = self.build_network(self.create_critics, actions)
+        self.target_critics = self.build_network(self.create_critics, actions, target=True)
+        self.target_networks = [TargetNetwork(self.critics, self.target_critics)]
+        actor, critic = (self.new_rule(scope, self.optimizer) for scope in ("actor", "critic"))
+        self.actor_learner = self.add_learner("actor_learner", [self.model], actor)
+        self.critic_learner = self.add_learner("critic_learner", [self.critics], critic)
+        alone, both = self.compiled_learn, self.compile(self.learn_with_actor, LEARNING, "learning")
+        self.compiled_learn = lambda batch, counter: (
+            alone if self.updates % self.actor_update_period else both
+        )(batch, counter=counter)
+
+    def create_critics(self, builder: Builder) -> keras.Layer:
+        return Critics(builder, self.num_critics)
+
+    def workload(self) -> Workload:
+        return super().workload()._replace(actor_weights=self.parameter_count())
+
+    def recycled_networks(self) -> list[keras.Layer]:
+        return [self.model, self.critics]
+
+    def probe(self, inputs: Observation, actions: tf.Tensor) -> Any:
+        return self.model(inputs), self.critics(inputs, actions)
+
+
+@gin.configurable
+class DeterministicPolicyAgent(ActorCriticAgent):
+    """An actor that gives one action and explores by noise. `target` is its slow copy."""
+
+    exploration: Literal["gaussian", "ornstein_uhlenbeck"] = "gaussian"  # The kind of noise.
+    exploration_noise: NonNegative = 0.1  # Its deviation.
+    noise_reversion: Proportion = 0.15  # Ornstein-Uhlenbeck: x <- (1 - this) x + noise.
+
+    def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
+        if not training:
+            return self.compiled_greedy(inputs)
+        if self.steps < self.min_replay_history:
+            shape = (count_of(inputs), self.actions.dimensions)
+            return {"action": rng.uniform(-1, 1, shape).astype(np.float32)}
+        actions = self.noisy_greedy(inputs, counter=self.steps)["action"]
+        return self._exploration.perturbed(actions, inputs, rng)
+
+    def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
+        return {"action": self.model(inputs)}
+
+    def initial_state(self, num_envs: int) -> Arrays:
+        state = super().initial_state(num_envs)
+        if self.exploration == "ornstein_uhlenbeck":
+            state[DRIFT] = np.zeros((num_envs, self.actions.dimensions), np.float32)
+        return state
+
+    def create_network(self, builder: Builder) -> keras.Layer:
+        return Actor(builder, self.actions.dimensions)
+
+    def build_learners(self) -> None:
+        super().build_learners()
+        self.target = self.build_network(self.create_network, target=True)
+        self.target_networks.append(TargetNetwork(self.model, self.target))
+        self._exploration = ActionNoise(self.exploration_noise, self.noise_reversion)
+
+    def unused(self) -> dict[str, str | None]:
+        idle = {"noise_reversion": "exploration"} if self.exploration == "gaussian" else {}
+        return {**super().unused(), **idle}

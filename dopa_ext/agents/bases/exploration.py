@@ -1,0 +1,47 @@
+"""How agents depart from their greedy action. All draws come from the NumPy generator given."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dopa_ext.core.schedules import linear
+from dopa_ext.core.specs import LEGAL, Arrays
+
+DRIFT = "noise"  # The Ornstein-Uhlenbeck process's part of the acting state.
+
+
+class EpsilonGreedy(NamedTuple):
+    """Holds `start` for `delay` steps, and then falls linearly to `end` over `period`."""
+
+    actions: int
+    start: float
+    end: float
+    delay: int
+    period: int
+
+    def epsilon(self, steps: int) -> float:
+        return linear(self.start, self.end, steps - self.delay, self.period)
+
+    def random_actions(self, inputs: Arrays, rng: np.random.Generator) -> np.ndarray:
+        """One for each environment, uniform over its legal actions."""
+        if LEGAL in inputs:
+            return (rng.random(inputs[LEGAL].shape) + inputs[LEGAL]).argmax(axis=1)
+        return rng.integers(self.actions, size=count_of(inputs))
+
+
+class ActionNoise(NamedTuple):
+    """Gaussian noise on actions in [-1, 1]; with DRIFT in the acting state, Ornstein-Uhlenbeck."""
+
+    scale: float
+    reversion: float
+
+    def perturbed(self, actions: np.ndarray, inputs: Arrays, rng: np.random.Generator) -> Arrays:
+        noise, state = self.scale * rng.standard_normal(actions.shape, np.float32), {}
+        if DRIFT in inputs:
+            noise = state[DRIFT] = noise + (1 - self.reversion) * inputs[DRIFT]
+        return {"action": (actions + noise).clip(-1, 1), **state}
+
+
+def count_of(inputs: Arrays) -> int:
+    """The number of environments."""
+    return len(next(iter(inputs.values())))

@@ -1,0 +1,129 @@
+"""Compiles an agent's methods, so that inside them its counters, reports and draws all work."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dopa_ext.agents.bases.protocol import Player
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import tf
+from dopa_ext.compute.compiled import Compiled
+from dopa_ext.compute.dispatch import Workload
+from dopa_ext.compute.pitfalls import numbers_read
+from dopa_ext.core.hyperparameters import values_of
+from dopa_ext.core.seeding import derive_seed
+from dopa_ext.core.state import State
+from dopa_ext.networks.network import EVALUATING, Mode, collecting_penalties
+
+Reports = dict[str, list[tf.Tensor]]
+
+
+class Functions:
+    """What one agent's compiled functions share."""
+
+    def __init__(self, agent: Player) -> None:
+        self.agent, self.workload = agent, Workload()
+        self.mode = EVALUATING  # For a network's call that gives none.
+        self.evaluating = False
+        self.reports: Reports | None = None  # Only inside a compiled function.
+        # A user's agent may have a hyperparameter named `updates`, which counts nothing.
+        self.counts_updates = "updates" not in values_of(agent)
+        self._calls = [0, 0]  # In training and in evaluation, which must not affect each other.
+
+    @contextlib.contextmanager
+    def in_mode(self, mode: Mode) -> Iterator[None]:
+        outer, self.mode = self.mode, mode
+        try:
+            yield
+        finally:
+            self.mode = outer
+
+    def counts(self, counter: int | None) -> tuple[np.int64, np.int64, np.int64]:
+        """The steps, the updates, and the number that picks a call's draws."""
+        if counter is None:
+            self._calls[self.evaluating] += 1
+            counter = -self._calls[1] if self.evaluating else self._calls[0]
+        updates = self.agent.updates if self.counts_updates else 0  # type: ignore[attr-defined]
+        return np.int64(self.agent.steps), np.int64(updates), np.int64(counter)
+
+    @contextlib.contextmanager
+    def inside(self, counts: Sequence[tf.Tensor], mode: Mode, stream: str) -> Iterator[Reports]:
+        """The body of a compiled function."""
+        steps, updates, counter = counts
+        tensors = {"steps": steps, **({"updates": updates} if self.counts_updates else {})}
+        numbers = {name: getattr(self.agent, name) for name in tensors}
+        vars(self.agent).update(tensors)
+        self.reports = {}
+        seeds = noise.seeded(derive_seed(self.agent.setup.seed, stream), counter)
+        try:
+            with seeds, self.in_mode(mode), collecting_penalties():
+                yield self.reports
+        finally:
+            vars(self.agent).update(numbers)
+            self.reports = None
+
+    def collect(self, scalars: Mapping[str, Any]) -> None:
+        assert self.reports is not None
+        for name, value in scalars.items():
+            tensor = tf.cast(value, tf.float32)
+            if tensor.shape.num_elements() != 1:
+                raise ValueError(
+                    f"self.report takes one number for '{name}', and got the shape {tensor.shape}. "
+                    "Report its tf.reduce_mean."
+                )
+            self.reports.setdefault(name, []).append(tf.reshape(tensor, []))
+
+    def get_state(self) -> State:
+        return {"calls": list(self._calls)}
+
+    def set_state(self, state: State) -> None:
+        self._calls = list(state["calls"])
+
+
+class Function:
+    """A compiled method, from arrays to arrays.
+
+    Calls with one `counter` draw the same numbers from `stream`. Without one, each draws anew.
+    """
+
+    def __init__(self, shared: Functions, method: Callable[..., Any], mode: Mode, stream: str):
+        self._shared, self._method, self._mode, self._stream = shared, method, mode, stream
+        self._constants: dict[str, Any] = {}  # The agent's numbers that are part of the trace.
+        self.compiled = Compiled(self._body, shared.workload)
+
+    def __call__(self, *arguments: Any, counter: int | None = None) -> Any:
+        shared = self._shared
+        if not vars(shared.agent).items() >= self._constants.items():
+            self._warn_of_frozen_numbers()
+        results, reports = self.compiled(shared.counts(counter), *arguments)
+        if reports and not shared.evaluating:
+            shared.agent.report(reports)
+        return results
+
+    def trace(self, *arguments: Any) -> None:
+        """Runs the method's Python on symbolic tensors, and nothing more."""
+        self.compiled.trace((self._shared.counts(0), *arguments), xla=False)
+
+    def _body(
+        self, counts: Sequence[tf.Tensor], *arguments: Any
+    ) -> tuple[Any, dict[str, tf.Tensor]]:
+        with (
+            self._shared.inside(counts, self._mode, self._stream) as reports,
+            numbers_read(self._shared.agent) as numbers,
+        ):
+            results = self._method(*arguments)
+        if not tf.executing_eagerly():
+            self._constants.update(numbers)
+        return results, {name: tf.add_n(each) / len(each) for name, each in reports.items()}
+
+    def _warn_of_frozen_numbers(self) -> None:
+        for name, traced in list(self._constants.items()):
+            if getattr(self._shared.agent, name) != traced:
+                del self._constants[name]
+                logging.warning(
+                    f"self.{name} has changed, but a compiled function goes on with {traced}. "
+                    "Compute it there from self.steps, or keep it in a tf.Variable."
+                )

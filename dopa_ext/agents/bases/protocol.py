@@ -1,0 +1,106 @@
+"""All that the Runner asks of an agent. It knows nothing of networks."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from dopa_ext.core.averages import Averages
+from dopa_ext.core.errors import RunError
+from dopa_ext.core.hyperparameters import Hyperparameters, values_of
+from dopa_ext.core.specs import Arrays, EnvSpec, Transition
+from dopa_ext.core.state import State, gather_state, scatter_state
+from dopa_ext.envs.spaces import Adapters
+from dopa_ext.networks.weights import Variables
+
+
+class Setup(NamedTuple):
+    """What an agent is told about its run."""
+
+    spec: EnvSpec
+    seed: int = 0
+    num_envs: int = 1
+    precision: str = "float32"
+    run_steps: Callable[[], int] = lambda: 1  # The length of a schedule that lasts the 'run'.
+    adapters: Adapters | None = None  # The environment's own spaces. Only a Runner gives these.
+    base_dir: Path | None = None
+
+
+class Player(Hyperparameters):
+    """Acts, observes, and offers its state. `Agent` is the kind with a Keras network."""
+
+    setup: Setup = dataclasses.field(kw_only=False)
+
+    # The hyperparameters that `evaluate` may bind anew.
+    evaluation_parameters: ClassVar[tuple[str, ...]] = ()
+    # For an agent that cannot pause: phases finish their episode, and only iterations are saved.
+    whole_episodes: ClassVar[bool] = False
+
+    def build(self) -> None:
+        """Makes what acting needs. `create_agent` calls it."""
+        self.steps = 0
+        self.averages = Averages()  # Whatever is added here is reported as a metric.
+        self.parts: dict[str, Any] = {}  # Whatever is put here is checkpointed.
+        self.weights = Variables({})  # A checkpoint keeps these in its policy file.
+        self.optimizer_scopes: set[str] = set()  # The gin scopes that it made optimizers in.
+
+    def prepare_training(self, example: Arrays) -> None:
+        """Makes what only learning needs. A Runner calls it, with one real observation."""
+
+    def settings(self) -> dict[str, Any]:
+        """Each hyperparameter's value, as building has settled it."""
+        return values_of(self)
+
+    def parameter_count(self) -> int:
+        """Of the acting network's trainable weights."""
+        return 0
+
+    def unused(self) -> dict[str, str | None]:
+        """Hyperparameters and configurables without effect, each with the one that causes it."""
+        return {}
+
+    def initial_state(self, num_envs: int) -> Arrays:
+        """What acting carries from step to step. Zeroing an environment's rows starts anew."""
+        return {}
+
+    def act(
+        self, observation: Arrays, state: Arrays, rng: np.random.Generator, training: bool
+    ) -> tuple[np.ndarray, Arrays, Arrays]:
+        """Actions, the next acting state, and extras for the Transition. It learns nothing."""
+        raise NotImplementedError
+
+    def observe(self, transition: Transition) -> None:
+        """Takes one training step of every environment, and adds their number to `steps`."""
+        raise NotImplementedError
+
+    def watch(self, transition: Transition) -> None:
+        """Takes one step of an evaluation. It must not change training."""
+
+    def truncate(self, which: np.ndarray) -> None:
+        """These environments' episodes were lost in a resume, and end at their last step."""
+
+    def report(self, scalars: Mapping[str, Any]) -> None:
+        """Each number's mean reaches metrics.jsonl and TensorBoard."""
+        for name, value in scalars.items():
+            if not math.isfinite(value):
+                raise RunError(
+                    f"The {name.replace('_', ' ')} is {'NaN' if math.isnan(value) else 'infinite'} "
+                    f"at step {self.steps}. Lower the learning rate, set max_grad_norm, or scale "
+                    "the rewards and observations down."
+                )
+        self.averages.add(scalars)
+
+    def diagnose(self) -> dict[str, Any]:
+        """At each iteration's end: numbers for the metrics, and arrays for histograms."""
+        return {}
+
+    def get_state(self) -> State:
+        """Everything but `weights`."""
+        return {"steps": self.steps, **gather_state({"averages": self.averages, **self.parts})}
+
+    def set_state(self, state: State) -> None:
+        self.steps = state["steps"]
+        scatter_state({"averages": self.averages, **self.parts}, state)

@@ -1,0 +1,39 @@
+"""Finds the state that an agent holds, so that it resumes without a line about checkpoints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dopa_ext.agents.bases.protocol import Player
+from dopa_ext.compute.backend import keras, tf
+from dopa_ext.networks.layers import parts_of
+from dopa_ext.networks.weights import Variables, named_variables
+from dopa_ext.optim.learner import Learner
+
+
+def unsaved_parts(agent: Player, learners: Sequence[Learner]) -> dict[str, Any]:
+    """Its attributes' networks, Keras optimizers, variables and generators, by attribute name."""
+    saved = {*map(id, agent.weights.variables.values()), *map(id, agent.parts.values())}
+    trained = {f"learner_{i}_weights": learner.layers for i, learner in enumerate(learners)}
+    found: dict[str, Any] = {}
+    for name, value in {**vars(agent), **trained}.items():
+        if value is agent.parts:
+            continue
+        key = f"{name}_attribute" if name in agent.parts else name  # A learner may have the name.
+        variables = _variables(value)
+        if not saved.issuperset(map(id, variables.values())):
+            found[key] = Variables(variables)
+            saved.update(map(id, variables.values()))
+        elif isinstance(value, np.random.Generator) and id(value) not in saved:
+            found[key] = value
+    return found
+
+
+def _variables(value: Any) -> dict[str, tf.Variable]:
+    if isinstance(value, keras.Layer):
+        return named_variables(value)
+    optimizers = parts_of(value, keras.Optimizer)
+    found = parts_of([value, [o.variables for o in optimizers]], keras.Variable | tf.Variable)
+    plain = (v.value if isinstance(v, keras.Variable) else v for v in found)
+    return {str(i): variable for i, variable in enumerate(plain)}

@@ -1,0 +1,63 @@
+"""The one policy that picks how a function runs.
+
+| Where | How |
+|---|---|
+| `Runner.eager`, or `tf.config.run_functions_eagerly(True)` | Eagerly |
+| A small function that only reads variables on the CPU | NumPy |
+| A GPU, or a CPU with small images and small networks | XLA |
+| Otherwise, and wherever XLA cannot | TensorFlow's own kernels: oneDNN on a CPU |
+"""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from dopa_ext.compute.backend import tf
+from dopa_ext.core.specs import PartSpec
+
+Shapes = tuple[tuple[int, ...], ...]
+
+_MAX_PIXELS_FOR_XLA = 32 * 32  # On a CPU, oneDNN beats XLA on larger convolutions.
+_MAX_PRODUCTS_FOR_XLA = 10**7  # And on an actor and critics with this many in a forward pass.
+# XLA has no kernel for the first four, and drops the checks without a word.
+_NOT_FOR_XLA = {"PrintV2", "PyFunc", "PyFuncStateless", "EagerPyFunc", "Assert", "CheckNumerics"}
+
+
+class Workload(NamedTuple):
+    """What the policy knows of an agent's networks."""
+
+    pixels: int = 0  # Of the largest image.
+    on_gpu: bool = False
+    actor_weights: int = 0  # Where an update has critics too.
+
+    @staticmethod
+    def of(inputs: Iterable[PartSpec], variables: Iterable[tf.Variable]) -> "Workload":
+        return Workload(
+            max(math.prod(part.shape[:-1]) for part in inputs),
+            any("GPU" in variable.device for variable in variables),
+        )
+
+    def prefers_xla(self, shapes: Shapes) -> bool:
+        """Whether XLA is the faster way, for arguments of these shapes."""
+        # On AVX2 processors, oneDNN takes a hundred times longer for a batch of one image.
+        images = {math.prod(shape[:-3]) for shape in shapes if len(shape) > 3}
+        if self.on_gpu or images == {1}:
+            return True
+        rows = next((shape[0] for shape in shapes if len(shape) > 1), 1)
+        small = rows == 1 or rows * self.actor_weights <= _MAX_PRODUCTS_FOR_XLA
+        return small and self.pixels <= _MAX_PIXELS_FOR_XLA
+
+
+def xla_serves(operations: set[str]) -> bool:
+    return not operations & _NOT_FOR_XLA
+
+
+@contextlib.contextmanager
+def eagerly(eager: bool) -> Iterator[None]:
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(eager)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)

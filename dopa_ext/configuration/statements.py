@@ -1,0 +1,93 @@
+"""The statements of a gin file, and the references and macros in their values."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from dopa_ext.core.errors import ConfigError
+
+
+class Place(NamedTuple):
+    source: str  # A file, or one command-line binding.
+    line: int | None = None
+    translated: bool = False  # From Dopamine, whose files bind much that a run leaves idle.
+    restates: bool = False  # In the part of a shipped file that shows the defaults.
+
+    def __str__(self) -> str:
+        return f"{self.source}, line {self.line}" if self.line else self.source
+
+    def error(self, message: str) -> ConfigError:
+        return ConfigError(f"{self}: {message}")
+
+
+IMPLIED = Place("Dopamine's defaults", translated=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    name: str  # With its scope, if any.
+    called: bool = False
+
+    def __repr__(self) -> str:
+        return f"@{self.name}()" if self.called else f"@{self.name}"
+
+    def __call__(self) -> None:
+        """Lets a reference pass a range check as the function that it names."""
+        raise TypeError(f"{self} was never bound.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Macro:
+    name: str
+
+    def __repr__(self) -> str:
+        return f"%{self.name}"
+
+
+class Binding(NamedTuple):
+    """`scope/selector.parameter = value`. Without a parameter, it defines a macro."""
+
+    scope: str
+    selector: str
+    parameter: str
+    value: Any
+    place: Place
+
+    @property
+    def key(self) -> str:
+        name = f"{self.selector}.{self.parameter}" if self.parameter else self.selector
+        return f"{self.scope}/{name}" if self.scope else name
+
+
+class Import(NamedTuple):
+    module: str
+    place: Place
+
+
+class Include(NamedTuple):
+    path: str
+    place: Place
+
+
+Statement = Binding | Import | Include
+
+
+def binding(key: str, value: Any, place: Place) -> Binding:
+    scope, _, name = key.rpartition("/")
+    selector, _, parameter = name.rpartition(".") if "." in name else (name, "", "")
+    return Binding(scope, selector, parameter, value, place)
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {map_leaves(function, k): map_leaves(function, v) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        items = [map_leaves(function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return function(value)
+
+
+def leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, value)
+    return found

@@ -1,0 +1,48 @@
+"""Lets gin name what it could not: a third party's class, a redefined one, or a Keras layer."""
+
+import contextlib
+import inspect
+import pkgutil
+import sys
+from collections.abc import Iterator
+
+import gin
+from gin import config as _gin  # Its private state, which is why setup.py pins its version.
+
+EXTERNAL: set[str] = set()  # The dotted paths that `register_path` gave to gin.
+
+
+def register_path(path: str) -> str | None:
+    """The selector of the function or class at `path`, in a package that has been imported."""
+    module, _, name = path.rpartition(".")
+    if path.partition(".")[0] not in sys.modules or not module:
+        return None
+    try:
+        target = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError):
+        return None
+    if not callable(target):
+        return None
+    for selector, entry in _gin._REGISTRY.items():
+        if target is entry.wrapped or target is entry.wrapper:
+            return selector
+    with replacing_namesakes():
+        gin.register(name, module=module)(target)
+    EXTERNAL.add(path)
+    return path
+
+
+@contextlib.contextmanager
+def replacing_namesakes() -> Iterator[None]:
+    with contextlib.nullcontext() if _gin._INTERACTIVE_MODE else _gin.interactive_mode():
+        yield
+
+
+def restore_signatures() -> None:
+    """Gin's wrapper hides a class's arguments, and Keras fails on such a layer."""
+    for _, entry in _gin._REGISTRY.items():
+        constructor = (
+            vars(entry.wrapped).get("__init__") if inspect.isclass(entry.wrapped) else None
+        )
+        if hasattr(constructor, "__wrapped__") and not hasattr(constructor, "__signature__"):
+            constructor.__signature__ = inspect.signature(constructor)  # type: ignore[union-attr, arg-type]

@@ -1,0 +1,163 @@
+"""Finds, in the traced graph of any network, where each hidden unit's output goes.
+
+It follows only operations that it knows to keep units apart. So a layer's readers are either
+all found, or the layer is named as one that cannot be recycled.
+"""
+
+import collections
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dopa_ext.compute.backend import keras, tf
+from dopa_ext.networks.recording import Call, layer_names
+
+_ACTIVATIONS = {"Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Tanh", "Sigmoid", "Softplus"}
+_SUMS, _PRODUCTS = {"Add", "AddV2", "AddN", "BiasAdd", "Sub"}, {"Mul", "RealDiv"}
+_ELEMENTWISE = {*_ACTIVATIONS, *_SUMS, *_PRODUCTS, "Identity", "IdentityN", "StopGradient", "Cast"}
+_ELEMENTWISE |= {"Neg", "Abs", "Square", "Pow", "Erf", "Erfc", "Exp", "Maximum", "Minimum"}
+_SPATIAL = {"MaxPool", "AvgPool", "Pad"}
+_RESHAPES, _REDUCTIONS = {"Reshape", "Squeeze", "ExpandDims"}, {"Mean", "Max", "Sum"}
+_SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
+
+Units = np.ndarray  # For each entry of a tensor's last axis, the unit that it holds, or -1.
+
+
+class Link(NamedTuple):
+    """A hidden layer, and what takes its units as inputs."""
+
+    name: str
+    layer: keras.Layer
+    readers: list[tuple[keras.Layer, Units]]
+    norms: list[tuple[keras.Layer, Units]]  # Batch norms on the way to the readers.
+    obstacle: str | None  # Why the readers are not all known.
+
+
+class Wiring(NamedTuple):
+    links: list[Link]  # In the order of their calls.
+    outputs: dict[str, keras.Layer]
+
+
+class _Obstacle(Exception):
+    """Says why a layer's units cannot be followed."""
+
+
+class Graph:
+    """One recorded forward pass, from `inputs` to `outputs`, in the graph being traced."""
+
+    def __init__(self, calls: Sequence[Call], inputs: Any, outputs: Any) -> None:
+        graph = tf.nest.flatten(inputs)[0].graph
+        self._operations = graph.get_operations()  # Each follows the ones that it reads.
+        self._outputs = {tensor.ref() for tensor in tf.nest.flatten(outputs)}
+        self._norms = [c for c in calls if isinstance(c.layer, keras.layers.BatchNormalization)]
+        affine = [c for c in calls if not isinstance(c.layer, keras.layers.BatchNormalization)]
+        self._calls = [call for call in affine if call.outputs.graph is graph]
+        self._call_counts = collections.Counter(call.layer for call in affine)
+        self.names = layer_names(list(dict.fromkeys(call.layer for call in self._calls)))
+        # What each tensor is computed from: the nearest layers before it, and the inputs.
+        self._sources: dict[Any, set[Any]] = collections.defaultdict(set)
+        starts = {tensor.op: {"inputs"} for tensor in tf.nest.flatten(inputs)}
+        starts |= {call.outputs.op: {call.layer} for call in self._calls}
+        for op in self._operations:
+            before = () if op.type in _SHAPE_ONLY else (self._sources[x.op] for x in op.inputs)
+            self._sources[op] = starts.get(op) or set().union(*before)
+        read = set().union(*(self._sources[call.inputs.op] for call in self._calls))
+        self._roles = {
+            layer: getattr(layer, "role", "hidden" if layer in read else "output")
+            for layer in self.names
+        }
+
+    def wiring(self) -> Wiring:
+        roles = self._roles.items()
+        return Wiring(
+            [self._link(layer) for layer, role in roles if role == "hidden"],
+            {self.names[layer]: layer for layer, role in roles if role == "output"},
+        )
+
+    def activations(self) -> Iterator[tuple[str, tf.Tensor]]:
+        """Each hidden layer's outputs after its nonlinearity, which may be a layer of its own."""
+        for call in self._calls:
+            if self._roles[call.layer] == "hidden":
+                found = call.outputs
+                if call.layer.activation is keras.activations.linear:
+                    found = [found, *self._nonlinear_results(call)][-1]
+                yield self.names[call.layer], found
+
+    def _nonlinear_results(self, call: Call) -> Iterator[tf.Tensor]:
+        reached = {call.outputs.op}
+        for op in self._operations:
+            count = sum(tensor.op in reached for tensor in op.inputs)
+            if count and self._sources[op] == {call.layer}:
+                reached.add(op)
+                # Swish and GELU end in a product of two functions of the layer's output.
+                nonlinear = op.type in _ACTIVATIONS or (op.type == "Mul" and count == 2)
+                if nonlinear and op.outputs[0].shape == call.outputs.shape:
+                    yield op.outputs[0]
+
+    def _link(self, layer: keras.Layer) -> Link:
+        held = {
+            call.outputs.ref(): np.arange(call.outputs.shape[-1])
+            for call in self._calls
+            if call.layer is layer
+        }
+        entries = {call.inputs.op: call.layer for call in self._calls}
+        readers: list[tuple[keras.Layer, Any]] = []
+        try:
+            for op in self._operations:
+                given = [held.get(tensor.ref()) for tensor in op.inputs]
+                if op.type in _SHAPE_ONLY or all(units is None for units in given):
+                    continue
+                if op not in entries:
+                    held.update(self._through(op, given))
+                elif self._call_counts[entries[op]] > 1:
+                    raise _Obstacle("a layer that reads it is called more than once")
+                else:
+                    readers.append((entries[op], given[0]))
+            if held.keys() & self._outputs:
+                raise _Obstacle("it reaches the network's output directly")
+            if not all(w.trainable for x in (layer, *dict(readers)) for w in x.weights):
+                raise _Obstacle("it or a layer that reads it is frozen")
+        except _Obstacle as obstacle:
+            return Link(self.names[layer], layer, [], [], str(obstacle))
+        norms = [(c.layer, held[c.inputs.ref()]) for c in self._norms if c.inputs.ref() in held]
+        return Link(self.names[layer], layer, readers, norms, None)
+
+    def _through(self, op: tf.Operation, given: list[Any]) -> dict[Any, Units]:
+        """The units that the operation's results hold."""
+        if op.type == "IdentityN":
+            pairs = zip(op.outputs, given, strict=True)
+            return {result.ref(): units for result, units in pairs if units is not None}
+        units = next(each for each in given if each is not None)
+        others = [x for x, each in zip(op.inputs, given, strict=True) if each is None]
+        if op.type in _SUMS and any(self._sources[x.op] for x in others):
+            raise _Obstacle("it is on a residual path")
+        result = op.outputs[0] if op.outputs else None
+        width = result.shape[-1] if result is not None and result.shape.rank else None
+        if op.type == "ConcatV2" and width and _takes_last_axis(op, op.inputs[-1]):
+            pieces = zip(op.inputs[:-1], given, strict=False)
+            filled = [np.full(x.shape[-1], -1) if each is None else each for x, each in pieces]
+            return {op.outputs[0].ref(): np.concatenate(filled)}
+        if op.type in _RESHAPES and width and width % len(units) == 0:
+            # Flattening an image repeats its channels, once for each position.
+            return {op.outputs[0].ref(): np.tile(units, width // len(units))}
+        agree = all(each is None or np.array_equal(each, units) for each in given)
+        if width == len(units) and agree and _keeps_last_axis(op):
+            return {op.outputs[0].ref(): units}
+        raise _Obstacle(f"the operation {op.type} may mix its units")
+
+
+def _keeps_last_axis(op: tf.Operation) -> bool:
+    if op.type in _REDUCTIONS:
+        return not _takes_last_axis(op, op.inputs[1])
+    if op.type == "StridedSlice":
+        forwards = np.all(tf.get_static_value(op.inputs[3]) == 1)
+        return bool(forwards) and not op.get_attr("shrink_axis_mask")
+    return op.type in _ELEMENTWISE or op.type in _SPATIAL
+
+
+def _takes_last_axis(op: tf.Operation, axes: tf.Tensor) -> bool:
+    values, rank = tf.get_static_value(axes), op.inputs[0].shape.rank
+    if values is None:
+        raise _Obstacle(f"the axis of the operation {op.type} is not constant")
+    return bool(np.any(values % rank == rank - 1))

@@ -1,0 +1,31 @@
+"""What lets the runs of every release be read side by side."""
+
+import re
+from typing import Any
+
+# Hyperparameters that the first release lacked, each with the value that its runs had.
+ADDED_HYPERPARAMETERS = {
+    "Agent.fraction_decay": 0.95,
+    "Agent.fraction_epsilon": 1e-10,
+    "Agent.huber_threshold": 1.0,
+    "Agent.initial_std": 1.0,
+    "Agent.kl_tolerance": 2.0,
+    "Agent.munchausen_clip": -1.0,
+    "Agent.normalization_clip": 10.0,
+    "Agent.policy_gain": 0.01,
+    "Agent.proposal_gain": 0.01,
+    "Agent.rate_change": 1.5,
+    "PQNAgent.epsilon_start": 1.0,
+    "Priorities.least_loss": 1e-10,
+    "Runner.eager": False,
+}
+
+
+def comparable(values: dict[str, Any]) -> dict[str, Any]:
+    """Without the values that an older run had too, although its configuration lacks them."""
+
+    def is_implied(key: str, value: Any) -> bool:
+        names = (key, re.sub(r"^\w+Agent\.", "Agent.", key))
+        return any((name, value) in ADDED_HYPERPARAMETERS.items() for name in names)
+
+    return {key: value for key, value in values.items() if not is_implied(key, value)}

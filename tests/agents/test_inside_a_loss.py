@@ -1,0 +1,201 @@
+"""Counters, reports, draws and printing in a user's loss, for every agent."""
+
+import random
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import dopa_ext
+from dopa_ext.compute.backend import keras, tf
+from tests import support
+from tests.support import SHIPPED, build, each_agent, metrics, play, quick, train
+
+without_xla = pytest.mark.usefixtures("without_xla")
+
+
+def with_loss(name, change, **attributes):
+    """Bindings for the agent with `change(self, losses)` as its loss."""
+    cls = SHIPPED[name]
+
+    def loss(self, batch):
+        return change(self, cls.loss(self, batch))
+
+    return quick(name, type("Changed", (cls,), {"loss": loss, **attributes}))
+
+
+@each_agent()
+@without_xla
+def test_counts_reports_and_draws_are_current_and_survive_a_resume(name, tmp_path, caplog):
+    def change(self, losses):
+        self.report({"count": self.updates, "draw": dopa_ext.random.normal([])})
+        noise = dopa_ext.random.uniform(losses.shape)
+        return losses * noise - tf.stop_gradient(losses * noise) + tf.cast(self.steps, tf.float32)
+
+    length = ["Runner.num_iterations = 2", "Runner.training_steps = 16"]
+    unweighted = ["Priorities.importance_exponent = 0"] * (name == "rainbow")
+    bindings = [*with_loss(name, change), *length, *unweighted]
+    assert type(train(tmp_path / "whole", *bindings).agent.steps) is int
+    support.train_until_stopped(tmp_path / "stopped", *bindings, calls=22)
+    train(tmp_path / "stopped", *bindings)
+    support.assert_same_run(tmp_path / "whole", tmp_path / "stopped")
+    first, second = metrics(tmp_path / "whole")
+    # Updates 1 to 4 fall on steps 4, 8, 12 and 16, and updates 5 to 8 on steps 20 to 32.
+    assert [first["loss"], second["loss"], first["count"], second["count"]] == [10, 26, 2.5, 6.5]
+    assert first["draw"] != second["draw"]
+    assert EventAccumulator(str(tmp_path / "whole")).Reload().Scalars("Agent/count")[0].value == 2.5
+    assert "dopa_ext.random" not in caplog.text
+
+
+def test_counts_and_reports_work_under_xla():
+    def change(self, losses):
+        self.report({"at": self.steps})
+        self.report({"at": self.steps + 2})
+        return losses
+
+    runner = build(*with_loss("dqn", change))
+    play(runner, 8)
+    assert runner.agent.averages.drain()["at"] == np.mean([4, 6, 8, 10])
+
+
+@each_agent()
+def test_print_shows_and_tf_random_is_named(name, capfd, caplog):
+    def change(self, losses):
+        tf.print("printed at", self.steps)
+        return losses * tf.random.uniform(losses.shape)
+
+    runner = build(*with_loss(name, change))
+    play(runner, 4)
+    assert "printed at 4" in capfd.readouterr().err
+    assert "Draw with dopa_ext.random" in caplog.text
+
+
+@each_agent()
+@pytest.mark.parametrize("how", ["binding", "tensorflow"])
+def test_eagerly_a_loss_sees_values_at_every_update(name, how, tmp_path):
+    seen = []
+
+    def change(self, losses):
+        seen.append((int(self.steps), np.isfinite(losses.numpy()).all()))
+        return losses
+
+    bindings = [*with_loss(name, change), "Runner.training_steps = 8"]
+    tf.config.run_functions_eagerly(how == "tensorflow")
+    try:
+        train(tmp_path, *bindings, f"Runner.eager = {how == 'binding'}")
+        assert tf.config.functions_run_eagerly() == (how == "tensorflow")
+    finally:
+        tf.config.run_functions_eagerly(False)
+    assert seen == [(4, True), (8, True)]
+
+
+@without_xla
+def test_eager_updates_equal_compiled_ones_and_may_begin_on_resume(tmp_path):
+    bindings = [
+        *quick("iqn"),
+        "ReplayAgent.recycler = @NeuronRecycler",
+        "Runner.training_steps = 8",
+    ]
+    bindings += ["NeuronRecycler.reset_period = 1", "Runner.num_iterations = 2"]
+    train(tmp_path / "compiled", *bindings)
+    train(tmp_path / "eager", *bindings, "Runner.num_iterations = 1")
+    train(tmp_path / "eager", *bindings, "Runner.eager = True")
+    eager, compiled = (support.weights(tmp_path / name) for name in ("eager", "compiled"))
+    for name, values in compiled.items():
+        assert eager[name] == pytest.approx(values, abs=1e-5)
+
+
+def annealed(self, losses):
+    return losses * self.weight
+
+
+def annealing(self, transition):
+    self.weight *= 0.5
+    dopa_ext.DQNAgent.observe(self, transition)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda self, x: x * np.random.rand(), "draws from np.random"),
+        (lambda self, x: x * random.random(), "draws from np.random or random"),
+        (lambda self, x: x * keras.random.normal(x.shape), "tf.random or keras.random"),
+        (
+            lambda self, x: tf.cond(self.steps > 0, lambda: tf.random.normal([]), lambda: 0.0) * x,
+            "tf.random",
+        ),
+        (lambda self, x: self.late(x[:, None])[:, 0], "no checkpoint has it"),
+        (lambda self, x: tf.stop_gradient(x), "has no gradient"),
+        (annealed, "self.weight has changed"),
+    ],
+)
+@without_xla
+def test_what_tracing_would_get_wrong_in_silence_is_named(change, words, caplog):
+    own = {"__annotations__": {"weight": float}, "weight": 1.0, "observe": annealing}
+    play(build(*with_loss("dqn", change, late=keras.layers.Dense(1), **own)), 12)
+    assert sum(words in message for message in caplog.messages) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda self, x: x if self.steps > 5 else 0 * x, "Runner.eager"),
+        (lambda self, x: x * self.steps, "tf.cast"),
+        (lambda self, x: x.numpy(), "Runner.eager"),
+        (lambda self, x: x[:, None] - x, "one number for each sample"),
+        (lambda self, x: None, "one number for each sample"),
+        (lambda self, x: self.report({"all": x}), "Report its tf.reduce_mean"),
+    ],
+)
+@without_xla
+def test_what_cannot_be_traced_says_the_way_out(change, words):
+    with pytest.raises(Exception, match=words):
+        play(build(*with_loss("dqn", change)), 4)
+
+
+@without_xla
+def test_the_batchs_mean_serves_as_the_loss_unless_priorities_need_each_samples():
+    runners = [
+        build(*with_loss("dqn", lambda self, x, f=f: f(x))) for f in (tf.abs, tf.reduce_mean)
+    ]
+    for runner in runners:
+        play(runner, 8)
+    each, mean = (runner.agent.weights.get_state()["output/kernel"] for runner in runners)
+    assert mean == pytest.approx(each, abs=1e-6)
+    with pytest.raises(ValueError, match="one number for each sample"):
+        play(build(*with_loss("rainbow", lambda self, x: tf.reduce_mean(x))), 4)
+
+
+@without_xla
+def test_attributes_resume_and_an_evaluation_changes_no_draw_or_report(tmp_path):
+    class Stateful(dopa_ext.DQNAgent):
+        def build_training(self, example):
+            super().build_training(example)
+            self.total, self.own_rng = tf.Variable(0.0), np.random.default_rng(0)
+            self.heads = [keras.layers.Dense(1)]
+            self.heads[0].build((None, 1))
+            self.keras_optimizer = keras.optimizers.Adam(0.1)
+            self.keras_optimizer.build(self.heads[0].weights)
+            self.add = self.compile(self.add_noise)
+
+        def add_noise(self, number):
+            self.keras_optimizer.apply([tf.ones_like(w) * number for w in self.heads[0].weights])
+            self.total.assign_add(number * dopa_ext.random.normal([]))
+            self.report({"total": self.total + self.heads[0].kernel[0, 0]})
+
+        def action_values(self, observation):
+            self.report({"noise": (noise := dopa_ext.random.uniform([]))})
+            return super().action_values(observation) + 0 * noise
+
+        def observe(self, transition):
+            self.add(self.own_rng.random((), np.float32))
+            super().observe(transition)
+
+    bindings = [*quick("own", Stateful), "Runner.num_iterations = 2", "Runner.training_steps = 8"]
+    train(tmp_path / "plain", *bindings)
+    support.train_until_stopped(
+        tmp_path / "run", *bindings, "Runner.evaluation_steps = 3", calls=14
+    )
+    train(tmp_path / "run", *bindings, "Runner.evaluation_steps = 3")
+    rows = [{**row, "eval_return": None, "eval_episodes": 0} for row in metrics(tmp_path / "run")]
+    assert rows == metrics(tmp_path / "plain")
