@@ -1,5 +1,7 @@
 """From an observation to one vector of features, through a shipped network or the user's own."""
 
+from typing import Any
+
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.noise import seeded_building
 from dopa_ext.core.errors import ConfigError
@@ -25,13 +27,13 @@ class Torso(Composite):
         super().__init__()
         self._builder = builder
         with seeded_building(derive_seed(builder.seed, prefix)):
-            design = builder.network()
-            if not isinstance(design, Architecture | keras.Layer):
+            design: Any = builder.network()
+            self.is_users = isinstance(design, keras.Layer)
+            if not (self.is_users or isinstance(design, Architecture)):
                 raise ConfigError(
                     f"The agent's network gave a {type(design).__name__}. Bind @MLP, @SmallCNN, "
                     "@NatureCNN, or a function or class that makes a Keras layer."
                 )
-            self.is_users = isinstance(design, keras.Layer)
             self.encoder: keras.Layer = design if self.is_users else design.encoder(builder, prefix)
             self.width = self._encode(builder.example(), training=False).shape[1]
         architecture = Architecture() if self.is_users else design

@@ -39,7 +39,7 @@ def test_a_video_has_a_frame_for_each_step(factory, size, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "distribution", "words"),
-    [("a.mp4", False, "no picture"), ("a.mp4", True, "no distribution"), ("a.gif", False, "MP4")],
+    [("a.mp4", False, "no image"), ("a.mp4", True, "no distribution"), ("a.gif", False, "MP4")],
 )
 def test_what_cannot_be_filmed_is_refused(name, distribution, words, tmp_path):
     train(tmp_path / "run", *tiny(), "Runner.training_steps = 8")
