@@ -25,5 +25,7 @@ class DQNAgent(ValueAgent):
         return td_loss(values, targets, self.loss_type, self.huber_threshold)
 
     def unused(self) -> dict[str, str | None]:
-        idle = {"huber_threshold": "loss_type"} if self.loss_type == "mse" else {}
+        # A subclass that declares the name itself may use it in any way.
+        declared = sum("huber_threshold" in vars(cls) for cls in type(self).__mro__)
+        idle = {"huber_threshold": "loss_type"} if (self.loss_type, declared) == ("mse", 1) else {}
         return {**super().unused(), **idle}

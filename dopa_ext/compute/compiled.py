@@ -9,6 +9,8 @@ from dopa_ext.compute.backend import native_log_hidden, tf
 from dopa_ext.compute.calls import Call, fastest_calls
 from dopa_ext.compute.dispatch import Shapes, Workload, xla_serves
 
+_runs_eagerly = tf.config.functions_run_eagerly  # Looking it up costs more than calling it.
+
 
 class Compiled:
     """Traces `function` once for each set of argument shapes, and runs it as dispatch.py says.
@@ -21,8 +23,7 @@ class Compiled:
         self._traces: dict[Shapes, tuple[Call, Callable[[Any], Any], Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        if tf.config.functions_run_eagerly():
-            weight_cache.clear()
+        if _runs_eagerly():
             return _to_numpy(self._function(*tf.nest.map_structure(tf.constant, arguments)))
         arrays: list[Any] = []
         _flatten(arguments, arrays)

@@ -7,20 +7,25 @@ seed of the enclosing `seeded` block and on their order in it, so they need no c
 import contextlib
 import contextvars
 import itertools
+import logging
 import random
 from collections.abc import Iterator
 from typing import Any
 
 from dopa_ext.compute.backend import tf
 
-_SEEDS: contextvars.ContextVar[Iterator[tf.Tensor]] = contextvars.ContextVar("seeds")
+# The seeds, and the graph that they belong to.
+_SEEDS: contextvars.ContextVar[tuple[Iterator[tf.Tensor], tf.Graph]] = contextvars.ContextVar(
+    "seeds"
+)
 
 
 @contextlib.contextmanager
 def seeded(stream: int, counter: tf.Tensor | int) -> Iterator[None]:
     """Open this inside the traced function. `counter` must differ from call to call."""
     counter = tf.cast(counter, tf.int32)
-    token = _SEEDS.set(tf.stack([(stream + i) % 2**31, counter]) for i in itertools.count())
+    seeds = (tf.stack([(stream + i) % 2**31, counter]) for i in itertools.count())
+    token = _SEEDS.set((seeds, tf.compat.v1.get_default_graph()))
     try:
         yield
     finally:
@@ -50,10 +55,20 @@ def normal(shape: Any) -> tf.Tensor:
     return tf.random.stateless_normal(shape, next_seed())
 
 
+def is_seeded() -> bool:
+    return _SEEDS.get(None) is not None
+
+
 def next_seed() -> tf.Tensor:
-    if (seeds := _SEEDS.get(None)) is None:
+    if not is_seeded():
         raise RuntimeError(
             "dopa_ext.random draws inside a loss, a layer, or a function given to self.compile. "
             "Elsewhere, draw from a NumPy generator that is an attribute of the agent."
+        )
+    (seeds, outer), graph = _SEEDS.get(), tf.compat.v1.get_default_graph()
+    if graph is not outer and "cond" not in getattr(graph, "name", ""):
+        logging.warning(
+            "A draw inside a tf.function or a loop of your own gives the same numbers at each of "
+            "its calls. Draw them all before it, and pass them in."
         )
     return next(seeds)

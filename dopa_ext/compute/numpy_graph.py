@@ -1,6 +1,7 @@
 """Runs a small traced function in NumPy, where TensorFlow's cost per call would be most of it."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from dopa_ext.compute.backend import tf
 
 # Above this, BLAS starts threads of its own, which would compete with TensorFlow's.
 _MAX_MULTIPLICATIONS = 250_000
+
+_ZERO = np.zeros((), np.int8)  # NumPy would convert a Python 0 at every call.
 
 Kernel = Callable[..., Any]
 
@@ -56,7 +59,7 @@ _KERNELS: dict[str, Callable[[tf.Operation], Kernel]] = {
     "Mean": _reduction(np.mean),
     "Mul": lambda _: np.multiply,
     "RealDiv": lambda _: np.divide,
-    "Relu": lambda _: lambda x: np.maximum(x, 0),
+    "Relu": lambda _: lambda x: np.maximum(x, _ZERO),
     "Reshape": _reshape,
     "SelectV2": lambda _: np.where,
     "Sub": lambda _: np.subtract,
@@ -77,18 +80,20 @@ class NumpyGraph:
         first, self._steps = len(places), []
         for op in operations:
             sources = [places[tensor.op] for tensor in op.inputs]
-            if op.type in _ALIASES:
+            if op.type in _ALIASES or _changes_no_shape(op):
                 places[op] = sources[0]
             elif op.type in _KERNELS:
-                self._steps.append((_KERNELS[op.type](op), sources))
+                # A getter of several places gives a tuple, and so does one of a slice.
+                getter = sources if len(sources) > 1 else [slice(sources[0], sources[0] + 1)]
+                self._steps.append((_KERNELS[op.type](op), operator.itemgetter(*getter)))
                 places[op] = first + len(self._steps) - 1
         self._results = [places[tensor.op] for tensor in graph.outputs]
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         values = inputs + self._constants
         with np.errstate(all="ignore"):  # As in TensorFlow: the callers report a NaN.
-            for kernel, sources in self._steps:
-                values.append(kernel(*[values[place] for place in sources]))
+            for kernel, arguments in self._steps:
+                values.append(kernel(*arguments(values)))
         return [values[place].copy() for place in self._results]
 
 
@@ -106,6 +111,10 @@ def translate(graph: Any) -> NumpyGraph | None:
     products = [op for op in operations if op.type == "MatMul"]
     work = sum(math.prod([*op.inputs[0].shape, op.outputs[0].shape[1]]) for op in products)
     return NumpyGraph(graph, operations) if work <= _MAX_MULTIPLICATIONS else None
+
+
+def _changes_no_shape(op: tf.Operation) -> bool:
+    return op.type == "Reshape" and op.inputs[0].shape == op.outputs[0].shape
 
 
 def _is_served(op: tf.Operation) -> bool:

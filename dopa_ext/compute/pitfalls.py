@@ -42,7 +42,7 @@ def watching_a_trace() -> Iterator[None]:
     if created:
         logging.warning(
             f"A loss or layer makes '{created[0]}' at its first call, so no checkpoint has it. "
-            "Build it in build_training, as an attribute of the agent."
+            "In build_training, keep it as an attribute of the agent, and call its build()."
         )
 
 
@@ -66,8 +66,14 @@ def numbers_read(owner: Any) -> Iterator[dict[str, Any]]:
 
     def spy(instance: Any, name: str) -> Any:
         value = ordinary(instance, name)
-        if instance is owner and name in own and isinstance(value, int | float | np.number):
-            found[name] = value
+        if instance is owner and (name in own or getattr(cls, name, None) is value):
+            if isinstance(value, int | float | np.number):
+                found[name] = value
+            elif isinstance(value, np.random.Generator) and not tf.executing_eagerly():
+                logging.warning(
+                    f"A loss draws from self.{name}. It is compiled, so every call repeats the "
+                    f"first one's numbers. {_SEEDED_DRAWS}"
+                )
         return value
 
     overridden = "__getattribute__" in vars(cls)

@@ -49,11 +49,17 @@ def own_trace() -> Iterator[None]:
         _IN_OWN_TRACE.reset(token)
 
 
+def before_writing(variables: Iterable[tf.Variable]) -> None:
+    """For writes through a variable's handle, which `watch` cannot see."""
+    clear()
+    if not tf.executing_eagerly() and not _IN_OWN_TRACE.get():
+        for variable in variables:
+            variable.cacheable = False  # A user's own tf.function can write to it at any time.
+
+
 def _clearing(variable: tf.Variable, write: Callable[..., Any]) -> Callable[..., Any]:
     def clear_and_write(*arguments: Any, **keywords: Any) -> Any:
-        clear()
-        if not tf.executing_eagerly() and not _IN_OWN_TRACE.get():
-            variable.cacheable = False  # A user's own tf.function can write to it at any time.
+        before_writing([variable])
         return write(*arguments, **keywords)
 
     return clear_and_write

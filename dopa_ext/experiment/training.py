@@ -187,7 +187,7 @@ class Training:
         policy = {
             "config": plan.config.text(),
             "spaces": plan.training.env.adapters.describe(),
-            "steps": self._agent.steps,
+            **self._agent.get_counts(),
             "weights": self._agent.weights.get_state(),
         }
         evaluation = plan.evaluation if self._history.eval.steps else None

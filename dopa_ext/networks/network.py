@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ class Penalties:
     taken_over: set[int] = dataclasses.field(default_factory=set)  # Weights, by id.
 
 
+_READ_FOR_NEXT_STEP = "penalty_read"  # Marks a weight, in an update that the agent did not compile.
 PENALTIES: contextvars.ContextVar[Penalties] = contextvars.ContextVar("penalties")
 
 
@@ -42,6 +44,13 @@ def collecting_penalties() -> Iterator[None]:
         yield
     finally:
         PENALTIES.reset(token)
+
+
+def added_by_the_loss(weight: keras.Variable) -> bool:
+    """Whether this update's loss has read the weight's penalty from its network's `losses`."""
+    if penalties := PENALTIES.get(None):
+        return id(weight) in penalties.taken_over
+    return vars(weight).pop(_READ_FOR_NEXT_STEP, False)
 
 
 class Adopted(keras.Layer):
@@ -81,6 +90,9 @@ class Adopted(keras.Layer):
         if penalties := PENALTIES.get(None):
             penalties.activity.pop(id(self), None)
             penalties.taken_over.update(map(id, self.weights))
+        else:
+            for weight in self.weights:
+                vars(weight)[_READ_FOR_NEXT_STEP] = True
         return super().losses
 
     def _taken_over(self, penalties: Penalties) -> bool:
@@ -99,8 +111,12 @@ def adopt(layer: keras.Layer, default_mode: Callable[[], Mode]) -> keras.Layer:
         object.__setattr__(layer, "__class__", adopted)
     vars(layer)["default_mode"] = default_mode
     for generator in parts_of(layer, keras.random.SeedGenerator):  # Dropout's, for one.
-        generator.next = lambda ordered=True: noise.next_seed()
+        generator.next = functools.partial(_next_seed, generator)
     return layer
+
+
+def _next_seed(generator: keras.random.SeedGenerator, ordered: bool = True) -> tf.Tensor:
+    return noise.next_seed() if noise.is_seeded() else type(generator).next(generator, ordered)
 
 
 def takes_noisy(layer: keras.Layer) -> bool:

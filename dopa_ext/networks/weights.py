@@ -33,15 +33,15 @@ def named_variables(*layers: keras.Layer) -> dict[str, tf.Variable]:
 
 
 class Variables:
-    """Offers named variables as state."""
+    """Offers named variables as state. With `finite`, a NaN or an infinity is never saved."""
 
-    def __init__(self, variables: Mapping[str, tf.Variable]) -> None:
-        self.variables = variables
+    def __init__(self, variables: Mapping[str, tf.Variable], finite: bool = True) -> None:
+        self.variables, self._finite = variables, finite
 
     def get_state(self) -> State:
         state = {name: np.asarray(variable.numpy()) for name, variable in self.variables.items()}
         for name, values in state.items():
-            if not np.isfinite(values).all():
+            if self._finite and not np.isfinite(values).all():
                 raise RunError(
                     f"The weights '{name}' are NaN or infinite, and were not saved. "
                     "Lower the learning rate, or set max_grad_norm."

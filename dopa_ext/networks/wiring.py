@@ -17,6 +17,7 @@ _ACTIVATIONS = {"Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Tanh", "Sigmoid", 
 _SUMS, _PRODUCTS = {"Add", "AddV2", "AddN", "BiasAdd", "Sub"}, {"Mul", "RealDiv"}
 _ELEMENTWISE = {*_ACTIVATIONS, *_SUMS, *_PRODUCTS, "Identity", "IdentityN", "StopGradient", "Cast"}
 _ELEMENTWISE |= {"Neg", "Abs", "Square", "Pow", "Erf", "Erfc", "Exp", "Maximum", "Minimum"}
+_NONLINEAR = {*_ACTIVATIONS, "Erf", "Erfc", "Exp", "Maximum"}
 _SPATIAL = {"MaxPool", "AvgPool", "Pad"}
 _RESHAPES, _REDUCTIONS = {"Reshape", "Squeeze", "ExpandDims"}, {"Mean", "Max", "Sum"}
 _SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
@@ -79,21 +80,33 @@ class Graph:
         """Each hidden layer's outputs after its nonlinearity, which may be a layer of its own."""
         for call in self._calls:
             if self._roles[call.layer] == "hidden":
-                found = call.outputs
-                if call.layer.activation is keras.activations.linear:
-                    found = [found, *self._nonlinear_results(call)][-1]
-                yield self.names[call.layer], found
+                linear = call.layer.activation is keras.activations.linear
+                yield self.names[call.layer], self._activated(call) if linear else call.outputs
 
-    def _nonlinear_results(self, call: Call) -> Iterator[tf.Tensor]:
-        reached = {call.outputs.op}
+    def _activated(self, call: Call) -> tf.Tensor:
+        """The first tensor past a nonlinearity through which all of the layer's output passes.
+
+        So it is the end of a swish or a PReLU, and not one of their parts.
+        """
+        entries, width = {other.inputs.op for other in self._calls}, call.outputs.shape[-1]
+        unread, nonlinear = self._readers_of(call.outputs.op), set()
         for op in self._operations:
-            count = sum(tensor.op in reached for tensor in op.inputs)
-            if count and self._sources[op] == {call.layer}:
-                reached.add(op)
-                # Swish and GELU end in a product of two functions of the layer's output.
-                nonlinear = op.type in _ACTIVATIONS or (op.type == "Mul" and count == 2)
-                if nonlinear and op.outputs[0].shape == call.outputs.shape:
-                    yield op.outputs[0]
+            if op not in unread:
+                continue
+            unread.remove(op)
+            if op.type in _NONLINEAR or any(x.op in nonlinear for x in op.inputs):
+                nonlinear.add(op)
+            fits = op in nonlinear and op.outputs and op.outputs[0].shape[-1:] == [width]
+            if fits and (not unread or op in entries):
+                return op.outputs[0]
+            if op in entries:
+                break
+            unread |= self._readers_of(op)
+        return call.outputs
+
+    def _readers_of(self, op: tf.Operation) -> set[tf.Operation]:
+        readers = (reader for tensor in op.outputs for reader in tensor.consumers())
+        return {x for x in readers if x in self._sources and x.type not in _SHAPE_ONLY}
 
     def _link(self, layer: keras.Layer) -> Link:
         held = {

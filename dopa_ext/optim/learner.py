@@ -4,10 +4,11 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from dopa_ext.compute import weight_cache
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.schedules import linear
 from dopa_ext.core.state import State
-from dopa_ext.networks.network import PENALTIES, Penalties
+from dopa_ext.networks.network import PENALTIES, added_by_the_loss
 from dopa_ext.networks.weights import Variables, named_weights
 from dopa_ext.optim.optimizers import Step
 
@@ -62,14 +63,13 @@ class Learner:
             tf.zeros(variable.shape) if gradient is None else tf.convert_to_tensor(gradient)
             for variable, gradient in zip(variables, found, strict=True)
         ]
-        if penalties:
-            pairs = zip(self._weights, gradients, strict=True)
-            gradients = [_regularized(weight, gradient, penalties) for weight, gradient in pairs]
+        gradients = list(map(_regularized, self._weights, gradients))
         if self.max_grad_norm is not None:
             gradients, _ = tf.clip_by_global_norm(gradients, self.max_grad_norm)
         return gradients
 
     def apply(self, gradients: list[tf.Tensor]) -> None:
+        weight_cache.before_writing(self.variables.values())
         self.descend(gradients)
         for weight in self._weights:
             if weight.constraint is not None:
@@ -106,8 +106,8 @@ class Learner:
         Variables(self.state_variables()).set_state(state)
 
 
-def _regularized(weight: keras.Variable, gradient: tf.Tensor, penalties: Penalties) -> tf.Tensor:
-    if weight.regularizer is None or id(weight) in penalties.taken_over:
+def _regularized(weight: keras.Variable, gradient: tf.Tensor) -> tf.Tensor:
+    if weight.regularizer is None or added_by_the_loss(weight):
         return gradient
     with tf.GradientTape() as tape:
         penalty = weight.regularizer(weight.value)

@@ -108,7 +108,7 @@ def rebuild_agent(saved: State) -> tuple[Agent, Adapters]:
     # The class holds the default as a plain function, so this needs no Runner.
     agent = runner_setting("create_agent_fn")(Setup(adapters.spec))
     agent.weights.set_state(saved["weights"])
-    agent.steps = saved["steps"]
+    agent.set_counts(saved)
     return agent, adapters
 
 

@@ -111,6 +111,8 @@ def annealed(self, losses):
 
 def annealing(self, transition):
     self.weight *= 0.5
+    if self.steps > 5:  # Until here, it is the class's.
+        self.plain = 2.0
     dopa_ext.DQNAgent.observe(self, transition)
 
 
@@ -127,11 +129,14 @@ def annealing(self, transition):
         (lambda self, x: self.late(x[:, None])[:, 0], "no checkpoint has it"),
         (lambda self, x: tf.stop_gradient(x), "has no gradient"),
         (annealed, "self.weight has changed"),
+        (lambda self, x: x * self.plain, "self.plain has changed"),
+        (lambda self, x: x * self.rng.normal(), "draws from self.rng"),
+        (lambda self, x: x * tf.map_fn(lambda _: dopa_ext.random.normal([]), x), "same numbers"),
     ],
 )
 @without_xla
 def test_what_tracing_would_get_wrong_in_silence_is_named(change, words, caplog):
-    own = {"__annotations__": {"weight": float}, "weight": 1.0, "observe": annealing}
+    own = {"__annotations__": {"weight": float}, "weight": 1.0, "plain": 1.0, "observe": annealing}
     play(build(*with_loss("dqn", change, late=keras.layers.Dense(1), **own)), 12)
     assert sum(words in message for message in caplog.messages) == 1
 
@@ -199,3 +204,18 @@ def test_attributes_resume_and_an_evaluation_changes_no_draw_or_report(tmp_path)
     train(tmp_path / "run", *bindings, "Runner.evaluation_steps = 3")
     rows = [{**row, "eval_return": None, "eval_episodes": 0} for row in metrics(tmp_path / "run")]
     assert rows == metrics(tmp_path / "plain")
+
+
+def test_a_loaded_policy_knows_the_counts(tmp_path, without_xla):
+    class Counting(dopa_ext.DQNAgent):
+        def action_values(self, observation):
+            counts = tf.cast([self.steps, self.updates], tf.float32)
+            return 0 * super().action_values(observation) + counts
+
+    train(tmp_path, *quick("own", Counting), "Runner.training_steps = 8")
+    assert dopa_ext.load_policy(tmp_path).q_values([1.0, 0]).tolist() == [8, 2]
+
+
+def test_a_subclass_keeps_a_name_that_its_base_has_gained_since():
+    subclass = type("Own", (dopa_ext.DQNAgent,), {"huber_threshold": 2.0})
+    assert build(*quick("own", subclass), "Own.huber_threshold = 3").agent.huber_threshold == 3

@@ -283,6 +283,77 @@ def test_a_layer_whose_units_may_mix_is_left_out(between, words, caplog):
     assert f"not recycled: first (the operation {words}" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("after", "bias", "dormant"),
+    [
+        (lambda: [L.PReLU()], 9, 0),
+        (lambda: [L.PReLU()], -9, 1),
+        (lambda: [L.Lambda(tf.nn.crelu)], 9, 0),
+        (lambda: [L.MaxPool2D(), L.ReLU()], -9, 1),
+        (lambda: [L.ReLU(), L.BatchNormalization(beta_initializer="ones")], -9, 1),
+    ],
+)
+def test_a_unit_is_scored_after_its_whole_activation(after, bias, dormant):
+    def make():
+        conv = L.Conv2D(3, 1, bias_initializer=keras.initializers.Constant(bias))
+        return keras.Sequential([conv, *after()])
+
+    bindings = on("dqn", make, "ReplayAgent.recycler = @DormancyMonitor")
+    bindings = [binding for binding in bindings if "Matching" not in binding]
+    runner = build(*bindings, create_environment_fn=lambda: Spaces(IMAGES))
+    play(runner, 3)
+    assert runner.agent.diagnose()["dormant_fraction"] == dormant
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: tf.function(f, autograph=False)])
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_an_agent_may_learn_outside_compile(wrap, by_hand, tmp_path):
+    class Plain(dopa_ext.Agent):
+        def create_network(self, builder):
+            self.decaying = Silenced(kernel_regularizer=keras.regularizers.L2(0.5))
+            return Holder(self.decaying)
+
+        def build_training(self, example):
+            self.learner = self.new_learner("learner", self.model)
+            self.updates, self.best = tf.Variable(0), tf.Variable(-np.inf)
+            self.fit, self.values = wrap(self.learn), self.compile(self.model.head)
+
+        def learn(self, observation):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(self.model(observation, training=True))
+                loss += tf.add_n(self.model.losses) if by_hand else 0
+            self.learner.minimize(tape, loss)
+
+        def choose(self, inputs, rng, training):
+            assert self.values(inputs) == pytest.approx(self.model.head(inputs).numpy(), abs=1e-6)
+            return {"action": np.zeros(1, int)}
+
+        def observe(self, transition):
+            self.steps += 1
+            self.fit(transition.observation)
+
+    bindings = [b for b in quick("own", Plain) if "MLP" not in b] + ["Runner.training_steps = 10"]
+    train(tmp_path / "whole", *bindings)
+    support.train_until_stopped(tmp_path / "stopped", *bindings, calls=5)
+    train(tmp_path / "stopped", *bindings)
+    support.assert_same_run(tmp_path / "whole", tmp_path / "stopped")
+    agent = train(tmp_path / "sgd", *bindings, *SGD).agent
+    assert agent.decaying.inner.kernel.numpy().item() == pytest.approx(0.9**10, 1e-4)
+
+
+class Holder(keras.Layer):
+    def __init__(self, other):
+        super().__init__()
+        self.dropout, self.dense, self.other = L.Dropout(0.5), L.Dense(1), other
+
+    def head(self, inputs):
+        return self.dense(inputs["vector"])
+
+    def call(self, inputs):
+        self.other(inputs["vector"])
+        return self.dense(self.dropout(inputs["vector"]))
+
+
 def test_kfac_serves_the_plain_layers_of_any_network(caplog):
     runner = on_images("acktr", "KFAC.cold_updates = 1")
     before = runner.agent.weights.get_state()

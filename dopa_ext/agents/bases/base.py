@@ -23,7 +23,6 @@ from dopa_ext.core.hyperparameters import Count, Positive, Proportion
 from dopa_ext.core.schedules import Duration
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import LEGAL, MEMORY, Arrays, PartSpec, zeros
-from dopa_ext.core.state import State
 from dopa_ext.networks.architectures import fitting_architecture
 from dopa_ext.networks.builder import Builder, InitializerName
 from dopa_ext.networks.network import EVALUATING, Mode, Observation, adopt
@@ -74,6 +73,7 @@ class Agent(Player):
     def prepare_training(self, example: Arrays) -> None:
         with seeded_building(derive_seed(self.setup.seed, "training")):
             self.build_training(example)
+        self._functions.counts_updates &= isinstance(self.updates, int | np.integer)
         self.parts.update(unsaved_parts(self, self.learners))
 
     def build_training(self, example: Arrays) -> None:
@@ -222,12 +222,6 @@ class Agent(Player):
         """Taus [batch, n], and the return's quantiles at them [batch, actions, n]."""
         raise TypeError(f"{type(self).__name__} learns no distribution of returns.")
 
-    # Checkpoints.
-
-    def get_state(self) -> State:
-        counts = {"updates": self.updates} if self._functions.counts_updates else {}
-        return {**super().get_state(), **counts}
-
-    def set_state(self, state: State) -> None:
-        super().set_state(state)
-        self.updates = state.get("updates", self.updates)
+    def get_counts(self) -> dict[str, int]:
+        updates = {"updates": self.updates} if self._functions.counts_updates else {}
+        return {**super().get_counts(), **updates}

@@ -29,8 +29,7 @@ class Functions:
         self.mode = EVALUATING  # For a network's call that gives none.
         self.evaluating = False
         self.reports: Reports | None = None  # Only inside a compiled function.
-        # A user's agent may have a hyperparameter named `updates`, which counts nothing.
-        self.counts_updates = "updates" not in values_of(agent)
+        self.counts_updates = "updates" not in values_of(agent)  # A user may own that name.
         self._calls = [0, 0]  # In training and in evaluation, which must not affect each other.
 
     @contextlib.contextmanager

@@ -97,10 +97,17 @@ class Player(Hyperparameters):
         """At each iteration's end: numbers for the metrics, and arrays for histograms."""
         return {}
 
+    def get_counts(self) -> dict[str, int]:
+        """A saved policy has these too, since a network's outputs may depend on them."""
+        return {"steps": self.steps}
+
+    def set_counts(self, state: State) -> None:
+        vars(self).update({name: state[name] for name in self.get_counts() if name in state})
+
     def get_state(self) -> State:
         """Everything but `weights`."""
-        return {"steps": self.steps, **gather_state({"averages": self.averages, **self.parts})}
+        return {**self.get_counts(), **gather_state({"averages": self.averages, **self.parts})}
 
     def set_state(self, state: State) -> None:
-        self.steps = state["steps"]
+        self.set_counts(state)
         scatter_state({"averages": self.averages, **self.parts}, state)

@@ -1,5 +1,6 @@
 """Finds the state that an agent holds, so that it resumes without a line about checkpoints."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,10 +24,18 @@ def unsaved_parts(agent: Player, learners: Sequence[Learner]) -> dict[str, Any]:
         key = f"{name}_attribute" if name in agent.parts else name  # A learner may have the name.
         variables = _variables(value)
         if not saved.issuperset(map(id, variables.values())):
-            found[key] = Variables(variables)
+            found[key] = Variables(variables, finite=isinstance(value, keras.Layer))
             saved.update(map(id, variables.values()))
         elif isinstance(value, np.random.Generator) and id(value) not in saved:
             found[key] = value
+    # Dropout draws from these only outside the agent's compiled functions.
+    if generators := parts_of(vars(agent), keras.random.SeedGenerator):
+        found["keras_seeds"] = Variables(_variables([each.state for each in generators]))
+    if any(not optimizer.built for optimizer in parts_of(vars(agent), keras.Optimizer)):
+        logging.warning(
+            "The agent holds a Keras optimizer that is not built, so no checkpoint has its state. "
+            "Call its build(variables) in build_training, or use self.new_learner."
+        )
     return found
 
 
