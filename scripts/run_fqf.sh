@@ -5,7 +5,7 @@ set -euo pipefail
 source "$(dirname "$0")/sweep_settings.sh"
 
 # The rates and coefficients are those that microsoft/FQF's run-fqf.sh has in effect.
-sweep "$base_dir" --gin_files configs/fqf/atari.gin \
+sweep "$base_dir" --gin_files configs/fqf/atari_paper.gin \
   --grid "create_atari_environment.game_name = $(games Centipede)" \
   --grid "FQFAgent.fraction_learning_rate = [5e-10, 5e-11]" \
   --grid "FQFAgent.entropy_coefficient = [1e-7, 1e-8]" \

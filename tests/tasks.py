@@ -196,3 +196,29 @@ class Pictures(Task):
 
     def pay(self, action):
         return float(action)
+
+
+@gin.configurable
+class InsideTheBox(Task):
+    """One step. The best action is halfway to a corner, which pays -0.25."""
+
+    action_space = spaces.Box(-1, 1, (2,))
+
+    def pay(self, action):
+        return -float(np.mean(np.square(action - [0.5, -0.5])))
+
+
+@gin.configurable
+class Gamble(Task):
+    """One state, never terminal. Each action pays its mean, plus and minus 1 in turn."""
+
+    length, truncates = 10, True
+
+    def __init__(self, means=(0.0,), continuous=False):
+        self.means, self.signs = means, [1] * len(means)
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(len(means))
+
+    def pay(self, action):
+        index = 0 if np.ndim(action) else action
+        self.signs[index] *= -1
+        return self.means[index] + self.signs[index]

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal
 from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Decay, NonNegative, Positive, Range
 from dopa_ext.core.seeding import random_stream
-from dopa_ext.losses.fractions import fraction_loss, wasserstein_gradient
+from dopa_ext.losses.fractions import LEAST_PROBABILITY, fraction_loss, wasserstein_gradient
 from dopa_ext.losses.quantile import quantile_loss
 from dopa_ext.losses.shapes import one_for_each_sample
 from dopa_ext.losses.td import take
-from dopa_ext.networks.builder import Builder
+from dopa_ext.networks.builder import Builder, InitializerName
 from dopa_ext.networks.network import Observation
 from dopa_ext.networks.quantile import FQFNetwork
 from dopa_ext.optim.learner import Learner
@@ -35,10 +36,13 @@ class FQFAgent(ValueAgent):
     kappa: NonNegative = 1.0  # The quantile Huber loss's threshold. 0 gives unbiased quantiles.
     quantile_embedding_dim: Count = 64  # The number of cosines that embed a tau.
     num_fractions: FractionCount = 32  # N, the number of quantiles.
-    max_fraction: Tau = 0.98  # Bounds the interior fractions. The last one is always 1.
+    max_fraction: Tau = 0.98  # Clips the interior fractions. The last one is always 1.
     target_weighting: Literal["uniform", "width"] = "uniform"  # Of the N targets.
+    # 'target' reads the targets at the taus that the target network proposes for the next state.
+    target_fractions: Literal["online", "target"] = "online"
     fraction_loss: Literal["direct", "sqloss"] = "direct"  # W1 itself, or its gradient's square.
     entropy_coefficient: NonNegative = 0.0  # Weighs the entropy of the proposal's probabilities.
+    proposal_initializer: InitializerName = "glorot"  # How the proposal's first weights are drawn.
     proposal_gain: Positive = 0.01  # Scales its first weights, so that the fractions start even.
     fraction_learning_rate: NonNegative = 2.5e-9  # The rate of the proposal's optimizer.
     fraction_optimizer: Callable[..., Optimizer] | None = None  # None is the paper's RMSProp.
@@ -50,15 +54,18 @@ class FQFAgent(ValueAgent):
     def loss(self, batch: Batch) -> tf.Tensor:
         """The quantile loss of eq. 7. It trains all but the proposal."""
         outputs = self.model(batch.observation)  # [batch, actions, N]
-        taus, widths = outputs.fractions.midpoints, outputs.fractions.widths  # [batch, N]
-        targets = self.targets(batch, tf.stop_gradient(taus))
-        weights = widths if self.target_weighting == "width" else None
+        taus, of_targets = outputs.fractions.midpoints, outputs.fractions  # Each [batch, N].
+        if self.target_fractions == "target":
+            of_targets = self.target(batch.next_observation).fractions
+        targets = self.targets(batch, tf.stop_gradient(of_targets.midpoints))
+        weights = of_targets.widths if self.target_weighting == "width" else None
         return quantile_loss(take(outputs, batch.action), taus, targets, self.kappa, weights)
 
     def targets(self, batch: Batch, taus: tf.Tensor) -> tf.Tensor:
-        """The return's quantiles at `taus`, [batch, N]. The online proposal picks the action."""
+        """The return's quantiles at `taus`, [batch, N]."""
         features = self.target.features(batch.next_observation)
-        values = self.expectation(self.target.outputs(features, self.model.propose(features)))
+        proposer = self.target if self.target_fractions == "target" else self.model
+        values = self.expectation(self.target.outputs(features, proposer.propose(features)))
         best = take(self.target.quantile_values(features, taus), self.next_action(batch, values))
         return batch.reward[:, None] + batch.discount[:, None] * best
 
@@ -100,8 +107,14 @@ class FQFAgent(ValueAgent):
         return outputs.fractions.midpoints, outputs
 
     def create_network(self, builder: Builder) -> keras.Layer:
+        if self.max_fraction < self.num_fractions * LEAST_PROBABILITY:
+            raise ConfigError(
+                f"{self.num_fractions} fractions do not fit below max_fraction = "
+                f"{self.max_fraction}. Raise it, or lower num_fractions."
+            )
         shape = (self.actions.count, self.quantile_embedding_dim, self.dueling, self.num_fractions)
-        return FQFNetwork(builder, *shape, self.max_fraction, self.proposal_gain)
+        start = (self.proposal_initializer, self.proposal_gain)
+        return FQFNetwork(builder, *shape, self.max_fraction, *start)
 
     def create_learner(self) -> Learner:
         rule = self.new_rule("learner", self.optimizer)

@@ -208,6 +208,9 @@ def _fqf(source: Source) -> None:
         raise source.error(own, "num_tau_samples", message)
     source.put(f"{own}.num_fractions", counts[0], source.take(own, "num_tau_samples"))
     source.put(f"{own}.fraction_loss", "sqloss" if "sqloss" in runtype else "direct")
+    source.put(f"{own}.target_fractions", "target")
+    source.put(f"{own}.proposal_initializer", "variance_scaling")
+    source.put(f"{own}.proposal_gain", 1.0)
     for theirs, ours, default, factor in [
         ("fqf_factor", "fraction_learning_rate", 1e-6, 5e-5),
         ("fqf_ent", "entropy_coefficient", 1e-3, 1e-3),

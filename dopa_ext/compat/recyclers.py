@@ -57,7 +57,8 @@ def translate(source: Source, owner: str, target: str) -> None:
     if mode == "neurons":
         carry("dead_neurons_threshold", "NeuronRecycler.dead_neurons_threshold", 0.0)
         source.require(recycler, "init_method_outgoing", "zero", "random outgoing weights")
-        source.require(recycler, "weight_scaling", False, "weight scaling")
+        source.carry(recycler, "weight_scaling", "NeuronRecycler.weight_scaling", False)
+        source.require(recycler, "incoming_scale", 1.0, "another norm than the kept units'")
     for binding in source.untaken():  # Those of a recycler that is not running.
         name = binding.selector.rpartition(".")[2]
         if name in ("NeuronRecycler", "LayerReset") and name != recycler:

@@ -30,7 +30,8 @@ class WorkerPlan(NamedTuple):
     recipe: EnvironmentRecipe  # A string in place of a function is a gin reference.
 
     def follow(self) -> EnvironmentRecipe:
-        for module in ["dopa_ext.envs.atari", "dopa_ext.envs.factories", *self.modules]:
+        shipped = [f"dopa_ext.envs.{name}" for name in ("atari", "drifting", "factories")]
+        for module in [*shipped, *self.modules]:
             importlib.import_module(module)
         for path in self.third_party_paths:
             register_path(path)

@@ -14,7 +14,8 @@ from typing import Any, Literal
 import gin
 import gymnasium as gym
 
-import dopa_ext.envs.atari  # noqa: F401  Registers its gin names.
+import dopa_ext.envs.atari
+import dopa_ext.envs.drifting  # noqa: F401  These register their gin names.
 from dopa_ext.agents.bases.protocol import Player, Setup
 from dopa_ext.agents.registry import create_agent, registered_name
 from dopa_ext.compute import runtime

@@ -1,5 +1,6 @@
 """FQF's fractions: Yang et al. (2019), "Fully parameterized quantile function"."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from dopa_ext.compute.backend import tf
@@ -17,10 +18,14 @@ class Fractions(NamedTuple):
 
 @shapes(logits="batch N")
 def propose(logits: tf.Tensor, max_fraction: float) -> Fractions:
-    """From logits [batch, N]. tau_0 = 0, tau_N = 1, and the others are below `max_fraction`."""
-    floor = LEAST_PROBABILITY
-    probabilities = (1 - logits.shape[-1] * floor) * tf.nn.softmax(logits) + floor
-    interior = max_fraction * tf.cumsum(probabilities, axis=1)[:, :-1]
+    """From logits [batch, N]. tau_0 = 0, tau_N = 1, and the others are clipped to `max_fraction`.
+
+    Scaling them instead would move all taus down, and bias every value that is bootstrapped.
+    """
+    count, floor = logits.shape[-1], LEAST_PROBABILITY
+    probabilities = (1 - count * floor) * tf.nn.softmax(logits) + floor
+    limits = max_fraction - floor * tf.range(count - 2, -1, -1, dtype=tf.float32)  # Still apart.
+    interior = _clipped(tf.cumsum(probabilities, axis=1)[:, :-1], limits)
     lower = tf.pad(interior, [[0, 0], [1, 0]])
     upper = tf.pad(interior, [[0, 0], [0, 1]], constant_values=1.0)
     entropy = -tf.reduce_sum(probabilities * tf.math.log(probabilities), axis=1)
@@ -51,3 +56,13 @@ def fraction_loss(
     else:
         loss = tf.reduce_sum(tf.square(gradient), axis=1) / max(gradient.shape[1], 1)
     return loss - entropy_coefficient * fractions.entropy
+
+
+def _clipped(taus: tf.Tensor, limits: tf.Tensor) -> tf.Tensor:
+    """A clipped tau keeps the gradient that would bring it back, or it could never return."""
+
+    @tf.custom_gradient
+    def clip(taus: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        return tf.minimum(taus, limits), lambda up: tf.where(taus > limits, tf.nn.relu(up), up)
+
+    return clip(taus)

@@ -8,7 +8,7 @@ from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.shortcuts import without_silent_features
 from dopa_ext.losses.fractions import Fractions, propose
 from dopa_ext.losses.quantile import midpoint_taus
-from dopa_ext.networks.builder import Builder
+from dopa_ext.networks.builder import Builder, InitializerName
 from dopa_ext.networks.layers import Dense
 from dopa_ext.networks.network import Network, Observation
 from dopa_ext.networks.torso import Torso
@@ -89,12 +89,13 @@ class FQFNetwork(QuantileNetwork):
         dueling: bool,
         count: int,
         max_fraction: float,
+        initializer: InitializerName,
         gain: float,
     ) -> None:
         super().__init__(builder, actions, cosines, dueling)
         self._max_fraction = max_fraction
-        glorot = dataclasses.replace(builder.without_noise(), initializer="glorot")
-        self.proposal = glorot.output("proposal", count, gain)
+        plain = dataclasses.replace(builder.without_noise(), initializer=initializer)
+        self.proposal = plain.output("proposal", count, gain)
 
     def call(self, observation: Observation, training: bool, noisy: bool) -> tf.Tensor:
         features = self.features(observation, training, noisy)

@@ -45,11 +45,16 @@ class Adam(FirstOrder):
     beta2: Decay = 0.999  # The decay of their running mean square.
     epsilon: Positive = 1e-8  # Added to the root mean square.
     epsilon_hat: bool = False  # Adds epsilon before the bias correction, as Keras and TF1 do.
+    count_per_weight: bool = False  # A recycled weight then starts its bias correction anew.
 
     def initial_slots(self) -> dict[str, float]:
-        return {"mean": 0.0, "square": 0.0}
+        powers = {"beta1_power": 1.0, "beta2_power": 1.0} if self.count_per_weight else {}
+        return {"mean": 0.0, "square": 0.0, **powers}
 
     def apply(self, variable: tf.Variable, gradient: tf.Tensor, slots: Slots, step: Step) -> None:
+        if self.count_per_weight:
+            self._apply_with_own_counts(variable, gradient, slots, step)
+            return
         beta2_power = tf.pow(self.beta2, step.number)
         # The fused kernel uses epsilon-hat; this factor turns it into the paper's epsilon.
         factor = 1.0 if self.epsilon_hat else tf.sqrt(1 - beta2_power)
@@ -65,6 +70,16 @@ class Adam(FirstOrder):
             epsilon=self.epsilon * factor,
             grad=gradient,
         )
+
+    def _apply_with_own_counts(
+        self, variable: tf.Variable, gradient: tf.Tensor, slots: Slots, step: Step
+    ) -> None:
+        mean = _average(slots["mean"], gradient, self.beta1)
+        square = _average(slots["square"], tf.square(gradient), self.beta2)
+        first = 1 - _average(slots["beta1_power"], 0.0, self.beta1)
+        second = tf.sqrt(1 - _average(slots["beta2_power"], 0.0, self.beta2))
+        epsilon = self.epsilon if self.epsilon_hat else self.epsilon * second
+        variable.assign_sub(step.rate * second * mean / (first * (tf.sqrt(square) + epsilon)))
 
 
 @gin.configurable
@@ -83,25 +98,27 @@ class RMSProp(FirstOrder):
         return {"square": self.initial_square, **{name: 0.0 for name in kept if kept[name]}}
 
     def apply(self, variable: tf.Variable, gradient: tf.Tensor, slots: Slots, step: Step) -> None:
-        square = self._average(slots["square"], tf.square(gradient))
+        square = _average(slots["square"], tf.square(gradient), self.decay)
         if self.centered:
-            square = tf.maximum(square - tf.square(self._average(slots["mean"], gradient)), 0.0)
+            mean = _average(slots["mean"], gradient, self.decay)
+            square = tf.maximum(square - tf.square(mean), 0.0)
         change = step.rate * gradient * tf.math.rsqrt(square + self.epsilon)
         if self.momentum:
             change += self.momentum * slots["velocity"]
             slots["velocity"].assign(change)
         variable.assign_sub(change)
 
-    def _average(self, slot: tf.Variable, value: tf.Tensor) -> tf.Tensor:
-        average = self.decay * slot + (1 - self.decay) * value
-        slot.assign(average)
-        return average
-
 
 @gin.configurable
 class SGD(FirstOrder):
     def apply(self, variable: tf.Variable, gradient: tf.Tensor, slots: Slots, step: Step) -> None:
         variable.assign_sub(step.rate * gradient)
+
+
+def _average(slot: tf.Variable, value: tf.Tensor | float, decay: float) -> tf.Tensor:
+    average = decay * slot + (1 - decay) * value
+    slot.assign(average)
+    return average
 
 
 def defaults_of(optimizer: Any) -> dict[str, Any]:

@@ -76,6 +76,7 @@ class NeuronRecycler(Recycler):
     """
 
     dead_neurons_threshold: NonNegative = 0.1  # A unit with this score or less is recycled.
+    weight_scaling: bool = False  # Gives new incoming weights the mean norm of the kept units'.
 
     def select(self, scores: np.ndarray) -> np.ndarray:
         """Which of one layer's units to recycle. Their scores [units] to booleans [units]."""
@@ -96,6 +97,8 @@ class NeuronRecycler(Recycler):
         found = [(link, np.asarray(dormant)) for link, dormant in chosen if np.any(dormant)]
         for link, dormant in found:
             _redraw(link, dormant, learners, seed)
+            if self.weight_scaling and not dormant.all():
+                _match_norms(link.layer.kernel, dormant)
         # Only now: a weight between two dormant units must end at zero.
         for link, dormant in found:
             for reader, units in link.readers:
@@ -136,6 +139,12 @@ def _redraw(link: Link, chosen: np.ndarray, learners: Sequence[Learner], seed: i
             if (weight := getattr(norm, name)) is not None:
                 initial = getattr(norm, f"{name}_initializer")(weight.shape)
                 _overwrite(weight, chosen[units] & (units >= 0), initial, learners)
+
+
+def _match_norms(kernel: keras.Variable, new: np.ndarray) -> None:
+    norms = np.linalg.norm(kernel.numpy().reshape(-1, len(new)), axis=0)
+    scaled = new & (norms > 0)
+    kernel.assign(kernel * np.divide(norms[~new].mean(), norms, np.ones_like(norms), where=scaled))
 
 
 def _overwrite(

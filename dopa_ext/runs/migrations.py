@@ -5,6 +5,7 @@ from typing import Any
 
 # Hyperparameters that the first release lacked, each with the value that its runs had.
 ADDED_HYPERPARAMETERS = {
+    "Adam.count_per_weight": False,
     "Agent.fraction_decay": 0.95,
     "Agent.fraction_epsilon": 1e-10,
     "Agent.huber_threshold": 1.0,
@@ -14,7 +15,10 @@ ADDED_HYPERPARAMETERS = {
     "Agent.normalization_clip": 10.0,
     "Agent.policy_gain": 0.01,
     "Agent.proposal_gain": 0.01,
+    "Agent.proposal_initializer": "glorot",
     "Agent.rate_change": 1.5,
+    "Agent.target_fractions": "online",
+    "NeuronRecycler.weight_scaling": False,
     "PQNAgent.epsilon_start": 1.0,
     "Priorities.least_loss": 1e-10,
     "Runner.eager": False,
@@ -25,7 +29,7 @@ def comparable(values: dict[str, Any]) -> dict[str, Any]:
     """Without the values that an older run had too, although its configuration lacks them."""
 
     def is_implied(key: str, value: Any) -> bool:
-        names = (key, re.sub(r"^\w+Agent\.", "Agent.", key))
+        names = (key.rpartition("/")[2], re.sub(r"^\w+Agent\.", "Agent.", key))
         return any((name, value) in ADDED_HYPERPARAMETERS.items() for name in names)
 
     return {key: value for key, value in values.items() if not is_implied(key, value)}

@@ -160,20 +160,31 @@ def test_each_fqf_loss_moves_only_its_own_variables_in_one_step(form, silenced):
     assert [learner.count.numpy() for learner in agent.learners] == [1, 1]
 
 
-@pytest.mark.parametrize(("weighting", "share"), [("uniform", 0.5), ("width", 0.755)])
+@pytest.mark.parametrize(("weighting", "share"), [("uniform", 0.5), ("width", 0.75)])
 def test_fqfs_targets_and_values_by_hand(weighting, share):
     agent = fqf("num_fractions = 2", "kappa = 0", f"target_weighting = '{weighting}'")
-    fix_outputs(agent.model.proposal, np.log([0.25, 0.75]))  # Midpoints 0.1225 and 0.6225.
+    fix_outputs(agent.model.proposal, np.log([0.25, 0.75]))  # Midpoints 0.125 and 0.625.
     fix_outputs(agent.target.proposal, [9, -9])  # Never read.
     for network, scale in ((agent.model, 0.0), (agent.target, 1.0)):
         network.quantile_values = lambda _, tau, noisy=None, s=scale: (
             s * tf.stack([-tau, tau], axis=1)
         )
-    mean_target = 1 + 0.5 * ((1 - share) * 0.1225 + share * 0.6225)
+    mean_target = 1 + 0.5 * ((1 - share) * 0.125 + share * 0.625)
     loss = agent.loss(batch(reward=1, discount=0.5)).numpy()
-    assert loss == pytest.approx([(0.1225 + 0.6225) * mean_target], abs=1e-4)
+    assert loss == pytest.approx([(0.125 + 0.625) * mean_target], abs=1e-4)
     agent.model.quantile_values = agent.target.quantile_values
     assert agent.action_values(batch().observation).numpy()[0] == pytest.approx([-0.5, 0.5])
+
+
+def test_fqfs_targets_at_the_target_networks_own_fractions():
+    own = ["target_fractions = 'target'", "target_weighting = 'width'"]
+    agent = fqf("num_fractions = 2", "kappa = 0", *own)
+    fix_outputs(agent.model.proposal, [0, 0])
+    fix_outputs(agent.target.proposal, np.log([0.2, 0.8]))  # Midpoints 0.1 and 0.6.
+    for network, scale in ((agent.model, 0.0), (agent.target, 1.0)):
+        network.quantile_values = lambda _, tau, noisy=None, s=scale: s * tf.stack([tau**2] * 2, 1)
+    loss = agent.loss(batch(reward=1, discount=0.5)).numpy()
+    assert loss == pytest.approx([(0.25 + 0.75) * (1 + 0.5 * (0.2 * 0.01 + 0.8 * 0.36))], abs=1e-4)
 
 
 def test_the_proposal_starts_small_and_has_an_optimizer_of_its_own():

@@ -137,3 +137,28 @@ def test_acktr_stays_finite_with_a_dead_feature_and_huge_rewards(name, actions, 
     )
     assert metrics(tmp_path)[0]["updates"] == 15
     assert all(np.isfinite(w).all() for w in dopa_ext.load_policy(tmp_path).weights.values())
+
+
+def test_the_share_of_clipped_actions_is_logged_and_a_mean_outside_is_named(caplog):
+    box = spaces.Box(np.float32([-np.inf, 0]), np.float32([np.inf, 4]))
+    still = ["RMSProp.learning_rate = 0", "A2CAgent.initial_std = 0.5", "Runner.num_envs = 100"]
+    still.append("A2CAgent.rollout_steps = 5000")
+    runner = build(*tiny("a2c", None), *still, create_environment_fn=lambda: Spaces(None, box))
+    # Outside [-1, 1] lie these shares of normal draws with a deviation of 0.5.
+    for means, share in (([9, 0], 0.0455), ([9, 1.5], 0.8413)):
+        assert "outside" not in caplog.text
+        fix_outputs(runner.agent.model.policy, means)
+        play(runner, 100)
+        assert runner.agent.averages.drain()["clipped_actions"] == pytest.approx(share, abs=0.01)
+    assert "outside the bounds of action dimension 1" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_pendulum_files_find_a_best_action_inside_the_box(agent, tmp_path):
+    task = ["import tests.tasks", "Runner.create_environment_fn = @InsideTheBox", "Runner.seed = 0"]
+    length = ["num_iterations = 1", "training_steps = 60_000", "evaluation_steps = 1"]
+    train(
+        tmp_path, *task, *(f"Runner.{b}" for b in length), files=[f"configs/{agent}/pendulum.gin"]
+    )
+    assert metrics(tmp_path)[0]["eval_return"] > -0.05

@@ -108,6 +108,17 @@ def test_the_fqf_references_settings():
 
 
 @needs_samples
+def test_the_shipped_paper_file_is_the_fqf_references_experiment():
+    theirs = build(*FQF, files=[SAMPLES / "fqf/dopamine/agents/fqf/configs/fqf.gin"])
+    game = "create_atari_environment.game_name = 'Centipede'"
+    ours = build(game, f"Runner.seed = {theirs.seed}", files=["configs/fqf/atari_paper.gin"])
+    expected = {
+        k: pytest.approx(v) if type(v) is float else v for k, v in theirs.config.values.items()
+    }
+    assert ours.config.values == expected
+
+
+@needs_samples
 def test_dopamines_redo_file_measures_and_with_four_lines_recycles(written, tmp_path):
     path = SAMPLES / "dopamine/dopamine/labs/redo/configs/dqn_dense.gin"
     assert build(files=[path]).agent.reset_mode is None

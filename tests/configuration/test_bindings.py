@@ -10,7 +10,9 @@ from tests.tasks import Counter
 SHIPPED = [str(p.relative_to(ROOT)) for p in sorted(ROOT.glob("configs/*/*.gin"))]
 PROTOCOLS = {"atari", "flickering", "minatar", "cartpole", "pendulum", "mujoco", "memory"}
 NOT_THE_ALGORITHM = {"Runner", "AtariPreprocessing"}
-NOT_THE_ALGORITHM |= {f"create_{kind}_environment" for kind in ("atari", "gym", "minatar")}
+NOT_THE_ALGORITHM |= {
+    f"create_{kind}_environment" for kind in ("atari", "gym", "minatar", "drifting")
+}
 
 
 @pytest.mark.parametrize("name", [name for name in SHIPPED if "/common/" not in name])

@@ -11,8 +11,8 @@ def wasserstein(quantile_function, interior):
     """The area between a quantile function and its staircase, by the midpoint rule."""
     edges, area = [0, *interior, 1], 0
     for low, high in itertools.pairwise(edges):
-        levels = low + (np.arange(20_000) + 0.5) / 20_000 * (high - low)
-        gaps = quantile_function(levels) - quantile_function((low + high) / 2)
+        taus = low + (np.arange(20_000) + 0.5) / 20_000 * (high - low)
+        gaps = quantile_function(taus) - quantile_function((low + high) / 2)
         area += np.abs(gaps).mean() * (high - low)
     return area
 
@@ -29,14 +29,27 @@ def loss_and_gradient(logits, function, form, coefficient=0.0, largest=0.98):
 
 def interior(logits):
     p = np.exp(logits) / np.exp(logits).sum()
-    return 0.98 * np.cumsum((1 - len(p) * 1e-5) * p + 1e-5)[:-1]
+    return np.cumsum((1 - len(p) * 1e-5) * p + 1e-5)[:-1]
 
 
 def test_equal_logits():
     fractions = propose(tf.zeros([1, 4]), 0.98)
-    assert fractions.interior[0].numpy() == pytest.approx([0.245, 0.49, 0.735])
-    assert fractions.midpoints[0].numpy() == pytest.approx([0.1225, 0.3675, 0.6125, 0.8675])
+    assert fractions.interior[0].numpy() == pytest.approx([0.25, 0.5, 0.75])
+    assert fractions.midpoints[0].numpy() == pytest.approx([0.125, 0.375, 0.625, 0.875])
     assert fractions.entropy.numpy() == pytest.approx([np.log(4)])
+
+
+def test_the_bound_clips_and_leaves_the_fractions_below_it_alone():
+    assert propose(tf.zeros([1, 4]), 0.6).interior[0].numpy() == pytest.approx([0.25, 0.5, 0.6])
+
+
+@pytest.mark.parametrize(("pull", "slope"), [(1.0, 0.9 * 0.1), (-1.0, 0)])
+def test_a_clipped_fraction_keeps_only_the_gradient_that_brings_it_back(pull, slope):
+    logits = tf.math.log([[0.9, 0.1]])
+    with tf.GradientTape() as tape:
+        tape.watch(logits)
+        loss = pull * propose(logits, 0.6).interior
+    assert tape.gradient(loss, logits).numpy()[0] == pytest.approx([slope, -slope], abs=1e-5)
 
 
 @pytest.mark.parametrize("count", [1, 2, 32])
@@ -45,8 +58,8 @@ def test_extreme_logits_keep_every_bound(count):
     fractions = tf.nest.map_structure(np.array, propose(logits, 0.98))
     assert (fractions.widths > 0.97e-5).all()
     assert fractions.widths.sum(axis=1) == pytest.approx(1, abs=1e-6)
-    assert (fractions.interior < 0.98).all()
-    assert (fractions.midpoints < 0.99).all()
+    assert (fractions.interior <= np.float32(0.98)).all()
+    assert (fractions.midpoints <= np.float32(0.99)).all()
     assert np.isfinite(fractions.entropy).all()
 
 
@@ -57,8 +70,8 @@ def test_the_gradient_by_hand():
 
 
 def test_the_logits_gradient_equals_finite_differences_of_the_wasserstein_distance():
-    def skewed(levels):
-        return levels**3 + levels / 2
+    def skewed(taus):
+        return taus**3 + taus / 2
 
     logits = np.random.default_rng(0).normal(size=6)
     differences = [

@@ -60,3 +60,17 @@ def test_the_rate_falls_linearly_to_zero():
     for steps, rate in [(0, 2), (25, 1.5), (100, 0), (200, 0)]:
         learner.anneal(steps)
         assert learner.rate.numpy() == rate
+
+
+@pytest.mark.parametrize("epsilon_hat", [False, True])
+def test_with_a_count_for_each_weight_a_forgotten_one_steps_as_a_new_one_does(epsilon_hat):
+    settings, gradients = {"epsilon": 0.1, "epsilon_hat": epsilon_hat}, [1.0, -2.0, 0.5, 3.0, 1.0]
+    layer, variable = with_weights([2])
+    learner = Learner([layer], Adam(count_per_weight=True, **settings))
+    for number, gradient in enumerate(gradients):
+        if number == 3:
+            variable.assign(variable * [1, 0])
+            learner.forget(variable, np.array([False, True]))
+        learner.apply([tf.fill([2], gradient)])
+    expected = [descend(Adam(**settings), *gradients[start:]) for start in (0, 3)]
+    assert -variable.numpy() == pytest.approx(expected, 1e-3)

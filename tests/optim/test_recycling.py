@@ -97,6 +97,19 @@ def test_exactly_the_recycled_weights_and_their_moments_change():
     np.testing.assert_equal([weight.numpy() for weight in agent.target.weights], target)
 
 
+def test_weight_scaling_gives_new_units_the_kept_ones_mean_norm():
+    agent = trained("dqn", PICTURE)
+    wiring = agent.dormancy.wiring
+    kernel = wiring.links[0].layer.kernel
+    kernel.assign(np.ones(kernel.shape) * [1, 9, 2, 6])  # Each unit has 18 weights.
+    scores = {link.name: np.ones(link.layer.bias.shape) for link in wiring.links}
+    scores["conv_0"][1] = 0
+    NeuronRecycler(weight_scaling=True).recycle(wiring, scores, agent.learners, 0)
+    units = kernel.numpy().reshape(18, 4)
+    assert np.linalg.norm(units, axis=0) / 18**0.5 == pytest.approx([1, 3, 2, 6], 1e-5)
+    assert len(set(units[:, 1])) == 18
+
+
 def test_each_recycling_draws_new_values():
     runner = build(*tiny("redo"), "NeuronRecycler.reset_period = 1", "Adam.learning_rate = 0")
     layer, columns = runner.agent.model.torso.hidden[0], []

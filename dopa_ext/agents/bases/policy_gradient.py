@@ -6,6 +6,7 @@ from typing import Any
 import gin
 import numpy as np
 
+from dopa_ext.agents.bases.clipping import ClippingWatch
 from dopa_ext.agents.bases.on_policy import OnPolicyAgent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
@@ -74,6 +75,7 @@ class PolicyGradientAgent(OnPolicyAgent):
         self.report({"step_size": self.learner.step_size})
 
     def batches(self, rollout: Arrays) -> Iterator[RolloutBatch]:
+        self.report(self._clipping.measure(rollout["action"], rollout["policy"]))
         if self.normalize_rewards:
             rollout = {**rollout, "reward": self._scaled_rewards(rollout)}
         yield from self.split(rollout)
@@ -163,6 +165,7 @@ class PolicyGradientAgent(OnPolicyAgent):
 
     def build_training(self, example: Arrays) -> None:
         super().build_training(example)
+        self._clipping = ClippingWatch(self.actions)
         self._entropy_steps = self.duration(self.entropy_decay_steps)
         self._discounted_return: np.ndarray = np.zeros(self.setup.num_envs)
 
