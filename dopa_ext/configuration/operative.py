@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dopa_ext.agents.bases.protocol import Player
+from dopa_ext.agents.bases.protocol import ENVIRONMENT, Player
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Loaded, resolve
 from dopa_ext.configuration.gin_state import Configurable
@@ -62,9 +62,8 @@ class OperativeConfig:
                 # An optimizer's scope shows only on what is bound in it, so that an unscoped
                 # binding still overrides the saved file.
                 outer, _, inner = scope.rpartition("/")
-                shared = inner in agent.optimizer_scopes and name not in bound.get(
-                    (scope, selector), {}
-                )
+                in_scope = bound.get((scope, selector), {})
+                shared = inner in agent.optimizer_scopes and name not in in_scope
                 key = Binding(outer if shared else scope, owner.name, name, None, _PYTHON).key
                 values[key] = map_leaves(_plain, gin_state.from_gin(value))
         return OperativeConfig(loaded.imports, dict(sorted(values.items())))
@@ -195,6 +194,10 @@ def _causes(idle: Binding, bindings: Sequence[Binding], agent: Player) -> set[st
             owner.selector in users
             or (other.target is type(agent) and binding.parameter == switch)
             or _short(binding) == switch
+            or (
+                switch == ENVIRONMENT
+                and ("environment" in binding.key or "wrappers" in binding.key)
+            )
             or (other.selector == owner.selector and binding.parameter == idle.parameter)
             or (chosen and (binding.parameter == "network" or "environment" in binding.key))
             or (owner.name == "AtariPreprocessing" and binding.parameter == "create_environment_fn")
@@ -213,6 +216,8 @@ def _later_cause(idle: Binding, causes: set[str], bindings: list[Binding]) -> Bi
 def _reason(binding: Binding, agent: Player) -> str:
     owner = _owner(binding)
     if switch := _switch(binding, agent):
+        if switch == ENVIRONMENT:
+            return "this environment has no use for it"
         if "/" in switch:
             return f"{switch} is bound"
         return f"{type(agent).__name__}.{switch} is {getattr(agent, switch)!r}"

@@ -87,7 +87,10 @@ class Runner(Hyperparameters):
             audit(loading.loaded(), self.agent, arguments=arguments)
             self._resources = self._resources.pop_all()
         # Gin has not seen the values that were chosen here, or passed from Python.
-        settled = {type(self): values_of(self), type(self.agent): self.agent.settings()}
+        settled = {
+            type(self): values_of(self),
+            type(self.agent): self.agent.settled_hyperparameters(),
+        }
         self.config = OperativeConfig.collect(loading.loaded(), self.agent, settled)
 
     def run_experiment(self, allow_changed_config: bool = False) -> None:

@@ -111,6 +111,7 @@ def test_a_cue_is_recalled_after_ten_steps(file, bindings, steps, remembers, tmp
         ("ppo/atari_recurrent", ["Runner.num_envs = 2", "PPOAgent.rollout_steps = 16"]),
     ],
 )
+@pytest.mark.slow
 def test_training_on_flickering_pong(file, bindings):
     runner = build(*bindings, "Runner.evaluation_steps = 0", files=[f"configs/{file}.gin"])
     before = runner.agent.weights.get_state()

@@ -49,6 +49,7 @@ def test_each_step_bootstraps_from_its_true_next_observation(recurrent):
 
 @pytest.mark.parametrize("agent", AGENTS)
 @pytest.mark.parametrize(("truncates", "value"), [(True, 2), (False, 1)])
+@pytest.mark.slow
 def test_only_termination_stops_bootstrapping(agent, truncates, value):
     task = ["Constant.length = 1", f"Constant.truncates = {truncates}", "Runner.num_envs = 10"]
     runner = build(*tiny(agent, "Constant"), *task)
@@ -127,6 +128,7 @@ class HugeRewards(Spaces):
 
 
 @pytest.mark.parametrize(("name", "actions"), [("cartpole", None), ("mujoco", spaces.Box(-1, 1))])
+@pytest.mark.slow
 def test_acktr_stays_finite_with_a_dead_feature_and_huge_rewards(name, actions, tmp_path):
     train(
         tmp_path,

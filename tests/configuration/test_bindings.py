@@ -132,6 +132,14 @@ def test_a_binding_that_a_later_one_made_idle_is_only_a_notice(caplog):
     assert "DQNAgent.epsilon_train is idle, because of DQNAgent.noisy = True." in caplog.messages
 
 
+def test_a_continuous_file_still_runs_on_a_discrete_environment(caplog):
+    build(
+        "create_gym_environment.environment_name = CartPole-v1", files=["configs/a2c/pendulum.gin"]
+    )
+    assert "A2CAgent.initial_std is idle, because of create_gym_environment" in caplog.text
+    assert "no use for it" in refusal(*tiny("a2c"), "A2CAgent.initial_std = 0.5")
+
+
 def test_dopamines_module_prefixes():
     binding = "atari_lib.create_atari_environment.game_name = 'Breakout'"
     runner = build(binding, "Runner.evaluation_steps = 0", files=["configs/dqn/atari.gin"])

@@ -80,6 +80,7 @@ def test_a_value_is_what_gins_own_parser_reads(value):
     assert read_statements([], [f"a.b = {value}"])[0].value == gin.config.parse_value(value)
 
 
+@pytest.mark.slow
 def test_a_third_partys_class_is_named_without_glue_also_in_workers_and_evaluate(tmp_path):
     path = "gymnasium.wrappers.TimeLimit"
     limit = [f"Runner.wrappers = [@{path}]", f"{path}.max_episode_steps = 2"]

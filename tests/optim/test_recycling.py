@@ -50,9 +50,9 @@ def test_scores_by_hand():
         ("dqn", []),
         ("rainbow", ["RainbowAgent.dueling = True", "RainbowAgent.noisy = True"]),
         ("iqn", ["DQNAgent.dueling = True"]),
-        ("fqf", []),
-        ("td3", []),
-        ("drqn", []),
+        pytest.param("fqf", [], marks=pytest.mark.slow),
+        pytest.param("td3", [], marks=pytest.mark.slow),
+        pytest.param("drqn", [], marks=pytest.mark.slow),
     ],
 )
 def test_recycling_dead_units_leaves_every_output_unchanged(agent, options):

@@ -145,8 +145,8 @@ class Agent(Player):
         self.learners.append(learner)
         return learner
 
-    def settings(self) -> dict[str, Any]:
-        return {**super().settings(), "network": self.architecture}
+    def settled_hyperparameters(self) -> dict[str, Any]:
+        return {**super().settled_hyperparameters(), "network": self.architecture}
 
     def parameter_count(self) -> int:
         return sum(math.prod(weight.shape) for weight in self.model.trainable_weights)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dopa_ext.agents.bases.clipping import ClippingWatch
 from dopa_ext.agents.bases.on_policy import OnPolicyAgent
+from dopa_ext.agents.bases.protocol import ENVIRONMENT
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import NonNegative, Positive
@@ -170,7 +171,7 @@ class PolicyGradientAgent(OnPolicyAgent):
         self._discounted_return: np.ndarray = np.zeros(self.setup.num_envs)
 
     def unused(self) -> dict[str, str | None]:
-        idle: dict[str, str | None] = {"initial_std": None} if self.actions.discrete else {}
+        idle: dict[str, str | None] = {"initial_std": ENVIRONMENT} if self.actions.discrete else {}
         if not (self.normalize_observations or self.normalize_rewards):
             idle["normalization_clip"] = "normalize_observations"
         return {**super().unused(), **idle}

@@ -16,6 +16,8 @@ from dopa_ext.core.state import State, gather_state, scatter_state
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.networks.weights import Variables
 
+ENVIRONMENT = "environment"  # In `unused`: no hyperparameter, but the environment, is the cause.
+
 
 class Setup(NamedTuple):
     """What an agent is told about its run."""
@@ -50,7 +52,7 @@ class Player(Hyperparameters):
     def prepare_training(self, example: Arrays) -> None:
         """Makes what only learning needs. A Runner calls it, with one real observation."""
 
-    def settings(self) -> dict[str, Any]:
+    def settled_hyperparameters(self) -> dict[str, Any]:
         """Each hyperparameter's value, as building has settled it."""
         return values_of(self)
 
