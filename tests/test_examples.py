@@ -6,7 +6,7 @@ import pytest
 
 import dopa_ext
 from dopa_ext.policies.evaluation import evaluate
-from tests.support import ROOT, assert_same_run, metrics, train, train_until_stopped
+from tests.support import ROOT, assert_same_run, metrics, run, train, train_until_stopped
 
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 SHORT = ["seed = 0", "num_iterations = 2", "training_steps = 64", "evaluation_steps = 10"]
@@ -44,6 +44,13 @@ def test_it_uses_public_names_alone(path):
     used = {node.attr for node in attributes if getattr(node.value, "id", "") == "dopa_ext"}
     assert used <= set(dopa_ext.__all__)
     assert {node.attr for node in attributes if node.attr[0] == "_"} <= {"_replace", "__init__"}
+
+
+def test_a_new_process_finds_the_module_that_lay_beside_the_gin_file(tmp_path, without_xla):
+    short = [f"Runner.{b}" for b in [*SHORT, "training_steps = 4"]]
+    train(tmp_path, *short, files=[ROOT / "examples/curiosity.gin"])
+    result = run("evaluate", "--base_dir", ".", "--episodes", 1, cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_patience_stops_after_that_many_iterations_without_a_best(monkeypatch):

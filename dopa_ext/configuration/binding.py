@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from dopa_ext.agents.bases.base import Agent
@@ -50,13 +51,13 @@ class Loaded:
 
     imports: list[str] = dataclasses.field(default_factory=list)
     bindings: list[Binding] = dataclasses.field(default_factory=list)  # With whole selectors.
+    folders: dict[str, str] = dataclasses.field(default_factory=dict)  # By module.
 
 
 def bind_all(statements: Sequence[Binding | Import]) -> Loaded:
     """Replaces gin's configuration. Of several bindings of one setting, the last wins."""
     imports = [statement for statement in statements if isinstance(statement, Import)]
-    for statement in imports:
-        import_module(statement)
+    folders = {s.module: folder for s in imports if (folder := import_module(s))}
     written = expand_macros([s for s in statements if isinstance(s, Binding)])
     bindings = [b._replace(selector=resolve(b.selector, b.place).selector) for b in written]
     bindings = [binding for binding in bindings if not _only_shows_a_default(binding)]
@@ -74,12 +75,16 @@ def bind_all(statements: Sequence[Binding | Import]) -> Loaded:
     paths = [name.rpartition("/")[2] for name in named]
     packages = [path.partition(".")[0] for path in paths if path in EXTERNAL]
     modules = [*(statement.module for statement in imports), *packages]
-    return Loaded(list(dict.fromkeys(modules)), bindings)
+    return Loaded(list(dict.fromkeys(modules)), bindings, folders)
 
 
-def import_module(statement: Import) -> None:
-    """Looks on Python's path, then in the working folder and beside the gin file."""
+def import_module(statement: Import) -> str | None:
+    """Looks on Python's path, in the working folder, beside the gin file, and where a run found it.
+
+    Gives the folder where it is one of the last two, since a later command would not look there.
+    """
     folders = [os.getcwd(), os.path.dirname(os.path.abspath(statement.place.source))]
+    folders += [statement.folder] if statement.folder else []
     sys.path += [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
     importlib.invalidate_caches()
     try:
@@ -89,6 +94,10 @@ def import_module(statement: Import) -> None:
             f"cannot import {statement.module}: {error}. Install or correct it, or add its "
             "folder to PYTHONPATH."
         ) from None
+    top = statement.module.partition(".")[0]
+    homes = (f for f in folders if any(Path(f, name).exists() for name in (top, f"{top}.py")))
+    home = next(homes, folders[0])
+    return home if home != folders[0] and home.isprintable() else None
 
 
 def resolve(selector: str, place: Place) -> Configurable:

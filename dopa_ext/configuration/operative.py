@@ -20,7 +20,7 @@ from dopa_ext.configuration.statements import (
     leaves,
     map_leaves,
 )
-from dopa_ext.configuration.syntax import parse
+from dopa_ext.configuration.syntax import FOUND_IN, parse
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.networks.architectures import Architecture
 
@@ -32,6 +32,7 @@ _WRITABLE = (bool, int, float, str, bytes, type(None), Reference, Macro)
 class OperativeConfig:
     imports: list[str]
     values: dict[str, Any]  # By key, as in 'DQNAgent.gamma'.
+    folders: dict[str, str] = dataclasses.field(default_factory=dict)  # Of the imports, by module.
 
     @staticmethod
     def collect(
@@ -66,7 +67,7 @@ class OperativeConfig:
                 shared = inner in agent.optimizer_scopes and name not in in_scope
                 key = Binding(outer if shared else scope, owner.name, name, None, _PYTHON).key
                 values[key] = map_leaves(_plain, gin_state.from_gin(value))
-        return OperativeConfig(loaded.imports, dict(sorted(values.items())))
+        return OperativeConfig(loaded.imports, dict(sorted(values.items())), loaded.folders)
 
     @staticmethod
     def from_text(text: str) -> "OperativeConfig":
@@ -78,7 +79,8 @@ class OperativeConfig:
 
     def text(self) -> str:
         lines = ["# Every value in force. Training from this file alone repeats the run."]
-        lines += [f"import {module}" for module in self.imports]
+        found = {module: FOUND_IN + folder for module, folder in self.folders.items()}
+        lines += [f"import {module}{found.get(module, '')}" for module in self.imports]
         owner = ""
         for key, value in self.values.items():
             if owner != (owner := key.rpartition(".")[0]):

@@ -62,6 +62,7 @@ class Binding(NamedTuple):
 class Import(NamedTuple):
     module: str
     place: Place
+    folder: str | None = None  # In a saved configuration: where the run found the module.
 
 
 class Include(NamedTuple):
