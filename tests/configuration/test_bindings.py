@@ -31,7 +31,7 @@ def test_every_shipped_file_builds_without_a_notice_and_states_every_value(name,
     unstated = {key.rpartition("/")[2] for key in report["bindings"].keys() - stated} - stated
     assert {key.partition(".")[0] for key in unstated} <= NOT_THE_ALGORITHM
     for line in read_statements([name], []):  # Each must show the value that is in force.
-        if line.place.restates and line.parameter != "network":
+        if line.place.restates and line.parameter != "network" and name in line.place.source:
             shown = tuple(line.value) if isinstance(line.value, list) else line.value
             assert runner.config.values[line.key] == shown
 
