@@ -34,7 +34,6 @@ setup(
         "absl-py>=2.5,<3",
         "ale-py>=0.12.1,<0.13",
         "cloudpickle>=3.1,<4",
-        "filelock>=4.7,<5",
         "gin-config==0.5.0",  # gin_state.py and gin_names.py read its private state.
         "gymnasium>=1.4,<2",
         "keras>=3.16,<4",

@@ -10,13 +10,14 @@ from absl import flags
 
 from dopa_ext.core.errors import ConfigError, Interrupted, ReportedError, suggest
 from dopa_ext.core.log import log_to_stderr
+from dopa_ext.core.signals import ALWAYS
 
 
 def define_gin_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("gin_files", [], "A gin file.", flag_values=values)
     define_gin_bindings(values)
     flags.DEFINE_bool(
-        "dry_run", False, "Check and print the configuration; write nothing.", flag_values=values
+        "dry_run", False, "Check it all, and print the configuration.", flag_values=values
     )
     flags.DEFINE_bool(
         "allow_changed_config", False, "Resume with other hyperparameters.", flag_values=values
@@ -40,15 +41,26 @@ def require(values: flags.FlagValues, name: str, meaning: str) -> Any:
     return values[name].value
 
 
+def show(result: object) -> None:
+    """Prints a command's result, to a reader that may have left, as `head` does."""
+    try:
+        print(result, flush=True)
+    except BrokenPipeError:
+        _exit_at_once(signal.SIGPIPE, None)
+    except OSError as error:
+        print(f"error: cannot print the result: {error.strerror}.", file=sys.stderr, flush=True)
+        os._exit(1)  # At a plain exit, Python would try again.
+
+
 def run(
     main: Callable[..., None], values: flags.FlagValues, usage: str, arguments: bool = False
 ) -> NoReturn:
     """Parses the flags, and calls `main`: with the other `arguments`, if it takes any."""
     if {"-h", "--help", "-help", "--helpfull"} & set(sys.argv[1:]):
-        print(f"{usage}\nFlags:\n{values.get_help(include_special_flags=False).split(':', 1)[1]}")
+        show(f"{usage}\nFlags:\n{values.get_help(include_special_flags=False).split(':', 1)[1]}")
         sys.exit(0)
     log_to_stderr()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in ALWAYS:
         signal.signal(number, _exit_at_once)
     try:
         rest = _parse(values)

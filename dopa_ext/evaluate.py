@@ -33,7 +33,7 @@ def _main() -> None:
         _FLAGS.video,
         _FLAGS.show_distribution,
     )
-    print(json.dumps(result))
+    cli.show(json.dumps(result))
 
 
 if __name__ == "__main__":

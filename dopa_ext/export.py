@@ -3,11 +3,10 @@
 python -m dopa_ext.export --base_dir runs/cartpole --out cartpole.onnx
 """
 
-from pathlib import Path
-
 from absl import flags
 
 from dopa_ext import cli
+from dopa_ext.core.ownership import user_path
 
 _FLAGS = flags.FlagValues()
 cli.define_policy_flags(_FLAGS)
@@ -17,12 +16,12 @@ flags.DEFINE_enum("format", None, ["saved_model", "onnx"], "By default, as --out
 
 def _main() -> None:
     base_dir = cli.require(_FLAGS, "base_dir", "the folder of a training run")
-    out = Path(cli.require(_FLAGS, "out", "the path to write")).expanduser()
+    out = user_path(cli.require(_FLAGS, "out", "the path to write"))
     from dopa_ext.policies.exporting import export
 
     onnx = _FLAGS.format == "onnx" if _FLAGS.format else out.suffix == ".onnx"
     export(base_dir, _FLAGS.checkpoint, out, onnx)
-    print(out)
+    cli.show(out)
 
 
 if __name__ == "__main__":

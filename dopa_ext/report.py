@@ -3,12 +3,11 @@
 python -m dopa_ext.report runs/rates --out runs/rates/report
 """
 
-from pathlib import Path
-
 from absl import flags
 
 from dopa_ext import cli
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.ownership import user_path
 
 _FLAGS = flags.FlagValues()
 flags.DEFINE_string("out", "report", "Gets index.html, curves.png and scores.csv.", _FLAGS)
@@ -19,7 +18,7 @@ def _main(*folders: str) -> None:
         raise ConfigError("Name one or more run or sweep folders.")
     from dopa_ext.analysis.page import write_report
 
-    print(write_report([Path(folder).expanduser() for folder in folders], Path(_FLAGS.out)))
+    cli.show(write_report([user_path(folder) for folder in folders], user_path(_FLAGS.out)))
 
 
 if __name__ == "__main__":

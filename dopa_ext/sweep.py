@@ -7,13 +7,13 @@ python -m dopa_ext.sweep --base_dir runs/rates --gin_files configs/dqn/cartpole.
 import json
 import shlex
 import sys
-from pathlib import Path
 
 from absl import flags
 
 from dopa_ext import cli
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.sweeps.checking import check
+from dopa_ext.core.ownership import claim_folder, user_path
+from dopa_ext.sweeps.checking import check, check_axes
 from dopa_ext.sweeps.local import LocalBackend, threads_for
 from dopa_ext.sweeps.plan import make_plan
 from dopa_ext.sweeps.ray_backend import RayBackend
@@ -38,7 +38,7 @@ def _main() -> None:
     if not _FLAGS.gin_bindings:
         cli.require(_FLAGS, "gin_files", "a file such as configs/dqn/cartpole.gin")
     _check_backend_flags()
-    base_dir = Path(_FLAGS.base_dir or ".").expanduser().absolute()
+    base_dir = user_path(_FLAGS.base_dir or ".").absolute()
     bindings = list(_FLAGS.gin_bindings)
     if _FLAGS.print and _FLAGS.jobs:
         bindings.insert(0, f"Runner.num_threads = {threads_for(_FLAGS.jobs)}")
@@ -46,11 +46,14 @@ def _main() -> None:
         base_dir, _FLAGS.gin_files, bindings, _FLAGS.grid, _FLAGS.seeds, _FLAGS.allow_changed_config
     )
     if _FLAGS.print:
-        print("\n".join(shlex.join([sys.executable, *run.arguments()]) for run in runs))
+        check_axes(runs[0])
+        cli.show("\n".join(shlex.join([sys.executable, *run.arguments()]) for run in runs))
         return
+    if _FLAGS.base_dir:
+        claim_folder(base_dir, "--base_dir")
     runs = check(runs, _FLAGS.gpus[:1])
     if _FLAGS.dry_run:
-        print(json.dumps({"runs": [run.folder.name for run in runs]}))
+        cli.show(json.dumps({"runs": [run.folder.name for run in runs]}))
         return
     backend: Backend
     if _FLAGS.backend == "ray":
@@ -58,6 +61,7 @@ def _main() -> None:
     else:
         backend = LocalBackend(min(_FLAGS.jobs or len(_FLAGS.gpus) or 1, len(runs)), _FLAGS.gpus)
     run_all(base_dir, runs, backend)
+    cli.show(f"All {len(runs)} runs are finished, in {base_dir}")
 
 
 def _check_backend_flags() -> None:

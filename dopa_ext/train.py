@@ -13,6 +13,7 @@ from dopa_ext import cli
 _FLAGS = flags.FlagValues()
 flags.DEFINE_string("base_dir", None, "The run's folder.", _FLAGS)
 cli.define_gin_flags(_FLAGS)
+flags.DEFINE_bool("skip_damaged_replay", False, "Resume without damaged replay files.", _FLAGS)
 
 
 def _main() -> None:
@@ -22,10 +23,11 @@ def _main() -> None:
         cli.require(_FLAGS, "gin_files", "a file such as configs/dqn/cartpole.gin")
     dopa_ext.load_gin_configs(_FLAGS.gin_files, _FLAGS.gin_bindings)
     runner = dopa_ext.Runner(_FLAGS.base_dir)
+    consents = (_FLAGS.allow_changed_config, _FLAGS.skip_damaged_replay)
     if _FLAGS.dry_run:
-        print(json.dumps(runner.dry_run(_FLAGS.allow_changed_config)))
+        cli.show(json.dumps(runner.dry_run(*consents)))
     else:
-        runner.run_experiment(_FLAGS.allow_changed_config)
+        runner.run_experiment(*consents)
 
 
 if __name__ == "__main__":

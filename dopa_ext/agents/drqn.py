@@ -9,7 +9,8 @@ import numpy as np
 from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
-from dopa_ext.core.hyperparameters import Count, Natural, Positive
+from dopa_ext.core.hyperparameters import Positive
+from dopa_ext.core.limits import Delay, Span
 from dopa_ext.core.specs import ENDED, LEGAL, MEMORY, Arrays, PartSpec
 from dopa_ext.losses.td import best_action, take, td_loss
 from dopa_ext.networks.builder import Builder
@@ -31,8 +32,8 @@ class RecurrentDQNAgent(ValueAgent):
     """
 
     double_dqn = True
-    sequence_length: Count = 16  # L, the trained steps of a window. batch_size counts windows.
-    burn_in: Natural = 4  # Steps before them, which only bring the memory up to date.
+    sequence_length: Span = 16  # L, the trained steps of a window. batch_size counts windows.
+    burn_in: Delay = 4  # Steps before them, which only bring the memory up to date.
     loss_type: Literal["mse", "huber"] = "mse"  # The loss of a TD error.
     huber_threshold: Positive = 1.0  # The error beyond which the Huber loss is linear.
 

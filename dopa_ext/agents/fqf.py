@@ -7,7 +7,8 @@ from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import Count, Decay, NonNegative, Positive, Range
+from dopa_ext.core.hyperparameters import Decay, NonNegative, Positive, Range
+from dopa_ext.core.limits import Atoms, Width
 from dopa_ext.core.seeding import random_stream
 from dopa_ext.losses.fractions import LEAST_PROBABILITY, fraction_loss, wasserstein_gradient
 from dopa_ext.losses.quantile import quantile_loss
@@ -20,7 +21,6 @@ from dopa_ext.optim.learner import Learner
 from dopa_ext.optim.optimizers import Optimizer, RMSProp, bound_in_scope, defaults_of
 from dopa_ext.replay.buffer import Batch
 
-FractionCount = Annotated[int, Range("a whole number from 1 to 99,999", lambda x: 0 < x < 1e5)]
 Tau = Annotated[float, Range("a number above 0, up to 1", lambda x: 0 < x <= 1)]
 
 
@@ -34,8 +34,8 @@ class FQFAgent(ValueAgent):
 
     initializer = "variance_scaling"
     kappa: NonNegative = 1.0  # The quantile Huber loss's threshold. 0 gives unbiased quantiles.
-    quantile_embedding_dim: Count = 64  # The number of cosines that embed a tau.
-    num_fractions: FractionCount = 32  # N, the number of quantiles.
+    quantile_embedding_dim: Width = 64  # The number of cosines that embed a tau.
+    num_fractions: Atoms = 32  # N, the number of quantiles.
     max_fraction: Tau = 0.98  # Clips the interior fractions. The last one is always 1.
     target_weighting: Literal["uniform", "width"] = "uniform"  # Of the N targets.
     # 'target' reads the targets at the taus that the target network proposes for the next state.

@@ -6,7 +6,8 @@ from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import Count, NonNegative, Positive, Proportion, Range
+from dopa_ext.core.hyperparameters import NonNegative, Positive, Proportion, Range
+from dopa_ext.core.limits import Atoms, Width
 from dopa_ext.losses.quantile import munchausen_bonus, quantile_loss, soft_quantiles
 from dopa_ext.losses.td import only_legal, take
 from dopa_ext.networks.builder import Builder
@@ -27,10 +28,10 @@ class ImplicitQuantileAgent(ValueAgent):
 
     initializer = "variance_scaling"
     kappa: NonNegative = 1.0  # The quantile Huber loss's threshold. 0 gives unbiased quantiles.
-    num_tau_samples: Count = 64  # N, the taus drawn for the predictions.
-    num_tau_prime_samples: Count = 64  # N', the taus drawn for the targets.
-    num_quantile_samples: Count = 32  # K, the taus drawn for action values.
-    quantile_embedding_dim: Count = 64  # The number of cosines that embed a tau.
+    num_tau_samples: Atoms = 64  # N, the taus drawn for the predictions.
+    num_tau_prime_samples: Atoms = 64  # N', the taus drawn for the targets.
+    num_quantile_samples: Atoms = 32  # K, the taus drawn for action values.
+    quantile_embedding_dim: Width = 64  # The number of cosines that embed a tau.
     munchausen: bool = False  # Bootstraps from a softmax policy: Vieillard et al. (2020).
     munchausen_temperature: Positive = 0.03  # That softmax's temperature.
     munchausen_alpha: Proportion = 0.9  # Weighs the log-policy that is added to the reward.

@@ -3,7 +3,8 @@
 from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
-from dopa_ext.core.hyperparameters import Count, NonNegative
+from dopa_ext.core.hyperparameters import NonNegative
+from dopa_ext.core.limits import Atoms
 from dopa_ext.losses.quantile import midpoint_taus, quantile_loss
 from dopa_ext.losses.td import take
 from dopa_ext.networks.builder import Builder
@@ -20,7 +21,7 @@ class QuantileAgent(ValueAgent):
     """
 
     initializer = "variance_scaling"
-    num_atoms: Count = 200  # N, the number of quantiles.
+    num_atoms: Atoms = 200  # N, the number of quantiles.
     kappa: NonNegative = 1.0  # The quantile Huber loss's threshold. 0 gives unbiased quantiles.
 
     also_bound_as = ("DQNAgent",)

@@ -11,7 +11,8 @@ from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import Count, Positive
+from dopa_ext.core.hyperparameters import Positive
+from dopa_ext.core.limits import Atoms
 from dopa_ext.losses.categorical import cross_entropy, inverse_cdf, project
 from dopa_ext.losses.quantile import midpoint_taus
 from dopa_ext.losses.td import take, td_loss
@@ -30,7 +31,7 @@ class RainbowAgent(ValueAgent):
 
     initializer = "variance_scaling"
     replay_scheme = "prioritized"
-    num_atoms: Count = 51  # How many returns the support has.
+    num_atoms: Atoms = 51  # How many returns the support has.
     vmax: float = 10.0  # The largest of them.
     vmin: float | None = None  # The smallest. None is -vmax.
     distributional: bool = True  # False is the paper's ablation, which learns expected values.

@@ -4,15 +4,18 @@ import base64
 import csv
 import html
 import io
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from dopa_ext.analysis.plots import draw_curves
+from dopa_ext.analysis.plots import MAKER, draw_curves
 from dopa_ext.analysis.runs import Group, group_runs, read_runs
-from dopa_ext.analysis.statistics import Score, atari_aggregates, final_scores
+from dopa_ext.analysis.statistics import Score, atari_aggregates, final_scores, unequal_lengths
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.ownership import begins, claim, claim_folder
+from dopa_ext.runs.state_files import replace_durably
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>dopa_ext report</title>
@@ -28,8 +31,8 @@ _CURVES = (
     "have got that far. Time counts training and evaluation."
 )
 _FINALS = (
-    "The last iteration's return. Unfinished runs count only where none is finished, each with "
-    "its latest return."
+    "The return at the last step that all of a group's runs reached. Unfinished runs count only "
+    "where none is finished."
 )
 _AGGREGATES = (
     "The interquartile mean of human-normalised scores (0 is random, 1 is human), with a 95% "
@@ -40,9 +43,13 @@ _COLUMNS = ("group", "environment", "score", "95% interval", "seeds", "unfinishe
 
 
 def write_report(folders: Sequence[Path], out: Path) -> Path:
+    _claim(out)
     runs, notes = read_runs(folders)
     groups = group_runs(runs)
     finals, aggregates, png = final_scores(groups), atari_aggregates(groups), draw_curves(groups)
+    notes += unequal_lengths(groups, finals)
+    for note in notes:
+        logging.warning(note)
     files = {
         "curves.png": png,
         "scores.csv": _csv([*finals, *aggregates]).encode(),
@@ -51,12 +58,26 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
     try:
         out.mkdir(parents=True, exist_ok=True)
         for name, data in files.items():
-            (out / name).write_bytes(data)
+            replace_durably(out / name, data)
     except OSError as error:
         raise ConfigError(
             f"cannot write to {out}: {error.strerror}. Choose another --out."
         ) from None
     return out / "index.html"
+
+
+def _claim(out: Path) -> None:
+    page = out / "index.html"
+
+    def is_our_picture(path: Path) -> bool:
+        """Released reports did not sign it, but their page holds it."""
+        signed = begins(rb"\x89PNG.*tEXtSoftware\0" + MAKER.encode())(path)
+        return signed or b'base64,%b"' % base64.b64encode(path.read_bytes()) in page.read_bytes()
+
+    claim_folder(out, "--out")
+    claim(page, begins(rb"<!doctype html>\s+<html[^\n]*<title>dopa_ext report</title>"), "--out")
+    claim(out / "scores.csv", begins(",".join(Score._fields).encode() + rb"\r?\n"), "--out")
+    claim(out / "curves.png", is_our_picture, "--out")
 
 
 def _page(
@@ -75,7 +96,7 @@ def _page(
         rows = ([group.label, *group.settings.values()] for group in groups)
         parts += ["<h2>How the groups differ</h2>", _table(["group", *keys], rows)]
     if notes:
-        parts += ["<h2>Left out</h2>", *(f"<p>{html.escape(note)}</p>" for note in notes)]
+        parts += ["<h2>Notes</h2>", *(f"<p>{html.escape(note)}</p>" for note in notes)]
     return "\n".join([*parts, "</html>\n"])
 
 

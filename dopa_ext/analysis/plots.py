@@ -16,6 +16,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from dopa_ext.analysis.runs import Group
 from dopa_ext.analysis.statistics import Curve, curve
 
+MAKER = "dopa_ext report"  # In the file, by which a later report knows it.
 # Users' names stay text: a dollar sign starts no formula.
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 _PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_LINE = 5.0, 3.4, 0.22  # Inches.
@@ -50,8 +51,8 @@ def draw_curves(groups: Sequence[Group]) -> bytes:
             _draw_environment(panels, environment, groups, styles)
         handles = [Line2D([], [], **style) for style in styles]
         figure.legend(handles, labels, loc="lower center", frameon=False)
-        png = io.BytesIO()
-        figure.savefig(png, format="png", dpi=100 if columns < 3 else 60)
+        png, dpi = io.BytesIO(), 100 if columns < 3 else 60
+        figure.savefig(png, format="png", dpi=dpi, metadata={"Software": MAKER})
     return png.getvalue()
 
 

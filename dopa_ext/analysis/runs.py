@@ -2,10 +2,10 @@
 
 import dataclasses
 import json
-import logging
+import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +15,60 @@ from dopa_ext.configuration.statements import Binding
 from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.runs.migrations import comparable
+from dopa_ext.runs.run_folder import CONFIG
 
-_CONFIG = "operative_config.gin"
 _AGENT = "create_agent.agent_name"
 # Runs that differ only in these are repeats of one setting.
 _INCIDENTAL = re.compile(
-    r"Runner\.(seed|num_threads|device|num_workers|num_iterations|checkpoint_seconds"
-    r"|summary_period|hooks|eager)|StopAtReturn\..*|create_\w+_environment\.(game|environment)_name"
+    r"Runner\.(seed|num_threads|device|num_workers|checkpoint_seconds|summary_period|hooks|eager"
+    r"|num_iterations|training_steps|evaluation_steps)"
+    r"|StopAtReturn\..*|create_\w+_environment\.(game|environment)_name"
 )
+_SCHEDULE = "Runner.schedule_steps"
+_SIGNS_OF_A_RUN = {CONFIG, "metrics.jsonl", "run.json"}
 _ABSENT = "-"
 
 
 @dataclasses.dataclass
 class Run:
-    folder: Path
+    name: str
     environment: str
-    settings: dict[str, str]
-    phase: str  # Whose returns these are: 'eval' or, without evaluation, 'train'.
-    steps: np.ndarray
-    seconds: np.ndarray
-    returns: np.ndarray
-    finished: bool
+    values: dict[str, Any]  # Its whole configuration.
+    rows: list[dict[str, Any]]
+
+    def __post_init__(self) -> None:
+        self.settings = {
+            # So that different agents' shared parameters compare.
+            re.sub(r"^\w+Agent\.", "Agent.", key): value if isinstance(value, str) else repr(value)
+            for key, value in comparable(self.values).items()
+            if not _INCIDENTAL.fullmatch(key)
+        }
+        self.score_by("eval" if any(r["eval_return"] is not None for r in self.rows) else "train")
+        target = self.values.get("StopAtReturn.target_return", np.inf)
+        reached = bool(len(self.returns) and self.returns[-1] >= target)
+        self.finished = reached or len(self.rows) >= self.values["Runner.num_iterations"]
+
+    def score_by(self, phase: str) -> None:
+        self.phase = phase  # Whose returns these are: 'eval' or 'train'.
+        scored = [row for row in self.rows if row[f"{phase}_return"] is not None]
+        self.steps, self.seconds, self.returns = (
+            np.array([row[name] for row in scored], float)
+            for name in ("steps", "elapsed_seconds", f"{phase}_return")
+        )
+
+    def repeats(self, other: "Run") -> bool:
+        """Of two with one setting and seed: whether they are one training, as a copy is."""
+        measuring = ("Runner.training_steps", "Runner.evaluation_steps", _SCHEDULE)
+        if any(self.values.get(key) != other.values.get(key) for key in measuring):
+            return True
+        pairs = zip(self.rows, other.rows, strict=False)
+        return all(a[key] == b[key] for a, b in pairs for key in ("train_return", "eval_return"))
+
+    def is_scheduled_over_its_length(self) -> bool:
+        envs = self.values.get("Runner.num_envs", 1)
+        iteration = math.ceil(self.values.get("Runner.training_steps", 0) / envs) * envs
+        length = self.values["Runner.num_iterations"] * iteration
+        return self.values.get(_SCHEDULE) in (None, length)
 
 
 @dataclasses.dataclass
@@ -46,24 +79,67 @@ class Group:
 
 
 def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
-    """The runs that have a return, and a sentence on each other one."""
+    """The runs that count, and a sentence on each other one."""
     found = dict.fromkeys(run.resolve() for folder in folders for run in _find(folder))
+    top = os.path.commonpath([folder.parent for folder in found])
     runs, notes = [], []
     for folder in found:
+        name = str(folder.relative_to(top))
         try:
-            run = _read(folder)
+            runs.append(_read(folder, name))
         except (OSError, ValueError, KeyError, TypeError, ConfigError) as error:
-            notes.append(f"{folder.name} is left out, since it cannot be read: {error}")
-            continue
-        if len(run.returns):
-            runs.append(run)
+            notes.append(f"{name} is left out, since it cannot be read: {error}")
+    runs = _with_returns(runs, notes)
+    if all(run.is_scheduled_over_its_length() for run in runs):
+        for run in runs:
+            run.settings.pop(_SCHEDULE, None)
+    counted = [run for same in _by_setting(runs) for run in _comparable_seeds(same, notes)]
+    if not counted:
+        lines = "".join(f"\n  {note}" for note in notes)
+        raise ConfigError(
+            f"None of these runs has a return yet. Let them finish an iteration.{lines}"
+        )
+    return counted, notes
+
+
+def _with_returns(runs: list[Run], notes: list[str]) -> list[Run]:
+    notes += [
+        f"{r.name} is left out, since it has no return yet." for r in runs if not r.returns.size
+    ]
+    return [run for run in runs if run.returns.size]
+
+
+def _by_setting(runs: list[Run]) -> Iterable[list[Run]]:
+    same: dict[tuple, list[Run]] = {}
+    for run in runs:
+        same.setdefault((run.environment, *sorted(run.settings.items())), []).append(run)
+    return same.values()
+
+
+def _comparable_seeds(runs: list[Run], notes: list[str]) -> list[Run]:
+    """Of one setting: each training once, and all by one kind of return."""
+    by_seed: dict[str, list[Run]] = {}
+    for run in sorted(runs, key=lambda r: (-r.rows[-1]["steps"], r.phase, len(r.name))):
+        others = by_seed.setdefault(repr(run.values.get("Runner.seed", run.name)), [])
+        if original := next(filter(run.repeats, others), None):
+            notes.append(
+                f"{run.name} is left out, since it has the settings and seed of {original.name}."
+            )
         else:
-            notes.append(f"{folder.name} is left out, since it has no return yet.")
-    for note in notes:
-        logging.warning(note)
-    if not runs:
-        raise ConfigError("None of these runs has a return yet. Let them finish an iteration.")
-    return runs, notes
+            others.append(run)
+    kept = {run.name for others in by_seed.values() for run in others}
+    runs = [run for run in runs if run.name in kept]
+    if len({run.phase for run in runs}) > 1:
+        name = next(run.name for run in runs if run.phase == "train")
+        notes.append(f"{name} has no evaluation, so its whole group shows training returns.")
+        for run in runs:
+            run.score_by("train")
+    if len({run.values.get(_SCHEDULE) for run in runs}) > 1:
+        notes.append(
+            f"The runs of {runs[0].name}'s group differ in length, and so in the pace of their "
+            f"schedules. Bind one {_SCHEDULE} for them to be true repeats."
+        )
+    return _with_returns(runs, notes)
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
@@ -106,8 +182,7 @@ def _find(folder: Path) -> Iterator[Path]:
         children.sort()
         if (real := os.path.realpath(parent)) in seen:
             children.clear()
-        elif _CONFIG in files:
-            children.clear()
+        elif _SIGNS_OF_A_RUN.intersection(files):
             count += 1
             yield Path(parent)
         seen.add(real)
@@ -115,24 +190,11 @@ def _find(folder: Path) -> Iterator[Path]:
         raise ConfigError(f"{folder} holds no run. Name the --base_dir of a run or a sweep.")
 
 
-def _read(folder: Path) -> Run:
-    statements = parse(_text(folder / _CONFIG), str(folder / _CONFIG))
+def _read(folder: Path, name: str) -> Run:
+    statements = parse(_text(folder / CONFIG), str(folder / CONFIG))
     values = {s.key: s.value for s in statements if isinstance(s, Binding)}
-    rows = _rows(folder / "metrics.jsonl")
-    phase = "eval" if any(row["eval_return"] is not None for row in rows) else "train"
-    scored = [row for row in rows if row[f"{phase}_return"] is not None]
-    columns = ("steps", "elapsed_seconds", f"{phase}_return")
-    steps, seconds, returns = (np.array([row[name] for row in scored], float) for name in columns)
-    reached = len(returns) and returns[-1] >= values.get("StopAtReturn.target_return", np.inf)
-    settings = {
-        # So that different agents' shared parameters compare.
-        re.sub(r"^\w+Agent\.", "Agent.", key): value if isinstance(value, str) else repr(value)
-        for key, value in comparable(values).items()
-        if not _INCIDENTAL.fullmatch(key)
-    }
     environment = str(json.loads(_text(folder / "run.json"))["environment"])
-    finished = bool(reached) or len(rows) >= values["Runner.num_iterations"]
-    return Run(folder, environment, settings, phase, steps, seconds, returns, finished)
+    return Run(name, environment, values, _rows(folder / "metrics.jsonl"))
 
 
 def _rows(path: Path) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """Means over seeds, and aggregates over games, each with a 95% interval."""
 
+import collections
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ class Score(NamedTuple):
     high: float
     seeds: int  # Behind the score.
     unfinished: int  # They count only where no run is finished.
-    steps: int  # The fewest among the runs that count.
+    steps: int  # Where the shortest of the runs that count ends.
     measure: str
 
 
@@ -72,10 +73,11 @@ def final_scores(groups: Sequence[Group]) -> list[Score]:
     for environment in sorted({name for group in groups for name in group.runs}):
         for group in groups:
             if runs := group.runs.get(environment):
-                counted = _counted(runs)
-                mean, margin = mean_and_margin(np.array([run.returns[-1] for run in counted]))
+                unfinished, steps = _progress([runs])
+                returns = _returns_at(steps, runs)
+                mean, margin = mean_and_margin(returns)
                 interval = map(float, (mean, mean - margin, mean + margin))
-                facts = (len(counted), *_progress([runs]), f"{runs[0].phase}_return")
+                facts = (len(returns), unfinished, steps, f"{runs[0].phase}_return")
                 scores.append(Score._make([group.label, environment, *interval, *facts]))
     return scores
 
@@ -87,16 +89,46 @@ def atari_aggregates(groups: Sequence[Group]) -> list[Score]:
     games = sorted(set.intersection(*(names for _, names in played))) if played else []
     scores = []
     for group, _ in played if len(games) > 1 else ():
-        counted = [_counted(group.runs[game]) for game in games]
-        seeds = min(map(len, counted))
-        returns = np.array([[run.returns[-1] for run in runs[:seeds]] for runs in counted])
+        unfinished, steps = _progress([group.runs[game] for game in games])
+        by_game = [_returns_at(steps, group.runs[game]) for game in games]
+        if not (seeds := min(map(len, by_game))):
+            continue
+        returns = np.array([each[:seeds] for each in by_game])
         random, human = np.array([reference_scores(game) for game in games]).T[..., None]
         normalised = (returns - random) / (human - random)
         interval = stratified_interval(normalised) if seeds > 1 else [np.nan] * 2
         figures = map(float, (interquartile_mean(normalised.ravel()), *interval))
-        facts = (seeds, *_progress([group.runs[game] for game in games]), "human_normalised_iqm")
+        facts = (seeds, unfinished, steps, "human_normalised_iqm")
         scores.append(Score._make([group.label, f"{len(games)} Atari games", *figures, *facts]))
     return scores
+
+
+def unequal_lengths(groups: Sequence[Group], finals: Sequence[Score]) -> list[str]:
+    """A sentence wherever a final score leaves steps out, or stands beside one of other steps."""
+    notes, steps = [], collections.defaultdict(set)
+    for group in groups:
+        for environment, runs in group.runs.items():
+            ends = sorted(_counted(runs), key=lambda run: run.steps[-1])
+            if ends[0].steps[-1] < ends[-1].steps[-1]:
+                notes.append(
+                    f"The score of {group.label} on {environment} is at step "
+                    f"{ends[0].steps[-1]:,.0f}, where {ends[0].name} ends. {ends[-1].name} goes on "
+                    f"to {ends[-1].steps[-1]:,.0f}."
+                )
+    for score in finals:
+        steps[score.environment].add(score.steps)
+    return notes + [
+        f"The groups' scores on {environment} are at different steps, from {min(counts):,} to "
+        f"{max(counts):,}. Compare their curves."
+        for environment, counts in steps.items()
+        if len(counts) > 1
+    ]
+
+
+def _returns_at(steps: int, runs: Sequence[Run]) -> np.ndarray:
+    """Of those that count, and have a return by then."""
+    begun = [run for run in _counted(runs) if run.steps[0] <= steps]
+    return np.array([np.interp(steps, run.steps, run.returns) for run in begun])
 
 
 def _counted(runs: Sequence[Run]) -> Sequence[Run]:

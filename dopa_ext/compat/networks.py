@@ -6,7 +6,7 @@ import re
 from dopa_ext.compat.source import CONSTANTS, Source, named
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.statements import Binding, Reference
-from dopa_ext.core.hyperparameters import Count, Natural
+from dopa_ext.core.limits import Layers, Width
 from dopa_ext.networks.architectures import NatureCNN
 
 # Names are compared in lower case and without underscores, which also covers the older ones.
@@ -56,9 +56,9 @@ def use(
         source.put("SmallCNN.hidden_sizes", [])
     elif match := _CLASSIC.fullmatch(kind):
         architecture, initializer = "MLP", "glorot"
-        layers_of = source.value(name, "num_layers", 2, Natural)
+        layers_of = source.value(name, "num_layers", 2, Layers)
         source.carry(
-            name, "hidden_units", "MLP.hidden_sizes", 512, Count, lambda n: [n] * layers_of
+            name, "hidden_units", "MLP.hidden_sizes", 512, Width, lambda n: [n] * layers_of
         )
         for bound in ("min_vals", "max_vals"):
             source.carry(name, bound, f"MLP.{bound}", CONSTANTS.get(f"{match[1]}_{bound}".upper()))

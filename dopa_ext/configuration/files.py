@@ -30,7 +30,7 @@ def read_statements(
     statements = [s for name in gin_files for s in reader.file(os.fspath(name), None, ())]
     aliases: dict[str, str] = {}
     for text in gin_bindings:
-        parsed = parse(text, f"--gin_bindings {text!r}", command_line=True, aliases=aliases)
+        parsed = parse(text, command_line_source(text), command_line=True, aliases=aliases)
         statements += reader.expand(parsed, ())
     return statements
 
@@ -100,3 +100,7 @@ def _read_text(path: Path) -> str:
         raise ConfigError(f"cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is damaged, or no text. Save it again as UTF-8.") from None
+
+
+def command_line_source(binding: str) -> str:
+    return f"--gin_bindings {binding!r}"

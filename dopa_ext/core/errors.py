@@ -25,8 +25,12 @@ class RunError(ReportedError):
     """The run failed. Its last good checkpoint is intact."""
 
 
+class MisfitError(RunError):
+    """The environment gave what its spaces, or Gymnasium's protocol, do not allow."""
+
+
 class Interrupted(SystemExit):
-    """A signal stopped the run, after it was saved."""
+    """A signal stopped the run. The log says what was saved."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(128 + signal_number)

@@ -111,6 +111,9 @@ def _convert(value: Any, annotation: Any) -> Any:
     elif kind is collections.abc.Sequence:
         _require(isinstance(value, list | tuple))
         return tuple(_convert(item, arguments[0]) for item in value)
+    elif kind is dict and arguments:
+        _require(isinstance(value, dict))
+        return {_convert(k, arguments[0]): _convert(v, arguments[1]) for k, v in value.items()}
     elif kind in (int, float):
         _require(isinstance(value, numbers.Real) and not isinstance(value, bool))
         _require(math.isfinite(value) and (kind is float or value == int(value)))
@@ -138,6 +141,8 @@ def _describe(annotation: Any) -> str:
         return " or ".join(map(repr, arguments))
     if kind is collections.abc.Sequence:
         return f"a list in which each item is {_describe(arguments[0])}"
+    if kind is dict and arguments and arguments[1] is not Any:
+        return "a dictionary of such values"
     return _DESCRIPTIONS.get(kind, str(kind))
 
 

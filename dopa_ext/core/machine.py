@@ -1,21 +1,34 @@
 """What this process may use of the machine."""
 
+import math
 import os
 import platform
+import resource
+from collections.abc import Iterator
 from pathlib import Path
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_PROCESSOR = Path("/proc/cpuinfo")
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that it may run on, or a cgroup's quota if that is lower."""
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    limits = [len(os.sched_getaffinity(0))]
+    for group in _cgroups("cpu"):
+        files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        match " ".join(_read(group / name) for name in files).split():
+            case [quota, period] if quota.isdigit():
+                limits.append(math.ceil(int(quota) / int(period)))
+    return min(limits)
 
 
 def usable_memory() -> int:
-    """Bytes of memory: the machine's, or the container's limit if that is lower."""
-    limits = [_read(path).strip() for path in _CONTAINER_LIMITS]
+    """Bytes of memory: the machine's, or a cgroup's limit or `ulimit -v` if that is lower."""
+    files = ("memory.max", "memory.limit_in_bytes")
+    limits = [_read(group / name).strip() for group in _cgroups("memory") for name in files]
+    limits.append(str(resource.getrlimit(resource.RLIMIT_AS)[0]))
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
 
@@ -29,12 +42,21 @@ def processor_has_bfloat16() -> bool:
 
 
 def _processor_field(name: str) -> str:
-    lines = (line for line in _read("/proc/cpuinfo").splitlines() if line.startswith(name))
+    lines = (line for line in _read(_PROCESSOR).splitlines() if line.startswith(name))
     return next(lines, "").partition(":")[2].strip()
 
 
-def _read(path: str) -> str:
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's group and those above it, since Slurm sets a job's limit higher up."""
+    for line in _read(_MEMBERSHIP).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):  # Version 2 names none.
+            root, inner = _CGROUPS / (controllers and controller), Path(group.lstrip("/"))
+            yield from (root / folder for folder in (inner, *inner.parents))
+
+
+def _read(path: Path) -> str:
     try:
-        return Path(path).read_text()
+        return path.read_text()
     except OSError:
         return ""

@@ -13,7 +13,8 @@ class Segment(NamedTuple):
     """State that never changes once it is offered, so a run writes it only once."""
 
     key: str
-    read: Callable[[], State]
+    read: Callable[[], State]  # After a load, it gives {} for a damaged one that was skipped.
+    essential: bool = False  # A run cannot go on without it, so it is written twice.
 
 
 class Stateful(Protocol):

@@ -10,7 +10,8 @@ import gymnasium as gym
 import numpy as np
 
 from dopa_ext.core.errors import ConfigError, suggest
-from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, Proportion
+from dopa_ext.core.hyperparameters import Count, Hyperparameters, Proportion
+from dopa_ext.core.limits import Delay, ScreenSize
 from dopa_ext.envs.tracked import LIFE_LOST
 
 _STICKY_PROBABILITY = 0.25
@@ -22,10 +23,10 @@ _MULTIPLAYER_ROMS = {"combat", "joust", "maze_craze", "warlords"}
 @gin.configurable
 class AtariPreprocessing(Hyperparameters):
     frame_skip: Count = 4  # Frames for which a step repeats its action.
-    screen_size: Count = 84  # The side of the resized grey frame.
+    screen_size: ScreenSize = 84  # The side of the resized grey frame.
     terminal_on_life_loss: bool = False  # A lost life stops bootstrapping, but not the game.
     max_frames_per_episode: Count = 108_000  # The emulator truncates a game there.
-    max_noop_starts: Natural = 0  # A game begins with up to this many idle frames.
+    max_noop_starts: Delay = 0  # A game begins with up to this many idle frames.
     fire_on_reset: bool = False  # Presses FIRE at the start, in games that wait for it.
 
 

@@ -1,6 +1,8 @@
 """Gymnasium and MinAtar environments by name."""
 
 import importlib
+import re
+import traceback
 import warnings
 from typing import Any
 
@@ -19,7 +21,10 @@ _PACKAGES = {
     "ale_py": "ale-py",
     "minatar": "minatar",
     "popgym": "popgym",
+    "minigrid": "minigrid",
 }
+# How an id begins, and the package that registers it.
+_FAMILIES = {"minigrid": "minigrid", "babyai": "minigrid", "popgym": "popgym"}
 
 
 @gin.configurable
@@ -36,12 +41,18 @@ def create_gym_environment(
         hint = suggest(environment_name.rpartition(":")[2], gym.registry, otherwise=str(error))
         if isinstance(error, gym.error.DeprecatedEnv):
             hint = str(error)
+        elif not isinstance(error, gym.error.UnregisteredEnv) and _raised_by_environment(error):
+            raise
+        elif ":" not in environment_name:
+            package = re.split(r"[-/]", environment_name)[0].lower()
+            package = _FAMILIES.get(package, "package")
+            hint += f" If a package registers it, write '{package}:{environment_name}'."
         raise ConfigError(
             f"create_gym_environment.environment_name = '{environment_name}' is not "
             f"an available environment. {hint}"
         ) from None
     except TypeError as error:
-        if not kwargs:
+        if not kwargs or "keyword argument" not in str(error):
             raise
         raise ConfigError(f"Correct create_gym_environment.kwargs: {error}") from None
     return _ForgetStickyAction(env) if environment_name.startswith("MinAtar/") else env
@@ -68,6 +79,10 @@ def _register_family(name: str) -> None:
         importlib.import_module("minatar.gym").register_envs()
     elif name.startswith("ALE/") or "NoFrameskip" in name:
         importlib.import_module("ale_py")
+
+
+def _raised_by_environment(error: BaseException) -> bool:
+    return traceback.extract_tb(error.__traceback__)[-1].filename != gym.make.__code__.co_filename
 
 
 def _install_hint(error: BaseException) -> str:

@@ -1,7 +1,6 @@
 """Turns any supported observation into the named arrays that agents see."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -10,23 +9,30 @@ from gymnasium import spaces
 
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.specs import LEGAL, Arrays, PartSpec
+from dopa_ext.envs.reading import ACTION_MASK, Path, Reading, has_mask, indexed, leaves, part_name
 
-ACTION_MASK = "action_mask"  # The key of a legal-action mask, in a Dict observation or in `info`.
 _MAX_ONE_HOT = 100_000
-_MIN_GREY_IMAGE_SIDE = 8  # Smaller matrices are tables of features.
-
-Path = tuple[str | int, ...]
+_READABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class Leaf:
     """One Box, Discrete, MultiDiscrete or MultiBinary inside the observation space."""
 
-    def __init__(self, path: Path, space: Any) -> None:
-        self.path, self.space = path, space
-        self.image_axes = _image_axes(space) if isinstance(space, spaces.Box) else None
+    def __init__(self, path: Path, space: Any, reading: Reading) -> None:
+        if not isinstance(space, _READABLE):
+            leave_out = f"Bind Runner.ignored_parts = {[part_name(path)]} to leave it out, or wrap"
+            raise ConfigError(
+                f"The {indexed(path)} has the space {space}, which no agent can read. "
+                f"{leave_out if path else 'Wrap'} the environment so that it gives Box, Discrete, "
+                "MultiDiscrete or MultiBinary values, or a Dict or Tuple of them."
+            )
+        self.path = path
+        self.space: Any = space
+        self.image_axes = reading.image_axes(path, space)
         self.one_hot_sizes: np.ndarray | None = None
-        is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
-        self.scale = 1 / max(int(space.high.max()), 1) if is_bytes else 1.0
+        self.scale = 1.0
+        if isinstance(space, spaces.Box) and space.dtype == np.uint8:
+            self.scale /= max(int(space.high.max()), 1)
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
             self.one_hot_sizes = np.ravel(sizes).astype(np.int64)
@@ -38,7 +44,23 @@ class Leaf:
         else:
             height, width, *channels = (space.shape[axis] for axis in self.image_axes)
             dtype = "uint8" if space.dtype in (np.uint8, np.bool_) else "float32"
+            self.scale = reading.scale(path) or self.scale
             self.part = PartSpec((height, width, math.prod(channels)), dtype, self.scale)
+
+    def explain(self) -> str:
+        if self.image_axes is not None:
+            height, width, channels = self.part.shape
+            reading = f"a {height}x{width} image with {_counted(channels, 'channel')}"
+        else:
+            kind = "feature" if self.one_hot_sizes is None else "one-hot feature"
+            reading = _counted(self.part.shape[0], kind)
+        scale = "" if self.scale == 1 else f", divided by {1 / self.scale:g}"
+        # Only with several axes is there a choice.
+        hint = " Runner.observation_layout changes that." if len(self.space.shape) > 1 else ""
+        return (
+            f"The {indexed(self.path)}, {self.space.dtype} of shape {self.space.shape}, is read as "
+            f"{reading}{scale}.{hint}"
+        )
 
     def select(self, observation: Any) -> Any:
         for key in self.path:
@@ -74,19 +96,20 @@ class Leaf:
 class ObservationAdapter:
     """Images become channel-last parts of their own; all the rest becomes one vector."""
 
-    def __init__(self, space: gym.Space, mask_size: int = 0) -> None:
+    def __init__(self, space: gym.Space, mask_size: int, reading: Reading) -> None:
         self.space, self.mask_size = space, mask_size
         self.mask_in_observation = has_mask(space)
-        leaves = [Leaf(path, leaf) for path, leaf in _leaves(space, ()) if path != (ACTION_MASK,)]
-        self.features = [leaf for leaf in leaves if leaf.image_axes is None]
-        images = [leaf for leaf in leaves if leaf.image_axes is not None]
+        self.leaves = [Leaf(path, leaf, reading) for path, leaf in leaves(space)]
+        self.features = [leaf for leaf in self.leaves if leaf.image_axes is None]
+        images = [leaf for leaf in self.leaves if leaf.image_axes is not None]
         self.images = {f"picture_{i}": leaf for i, leaf in enumerate(images)}
         self.parts = {name: leaf.part for name, leaf in self.images.items()}
         if width := sum(leaf.part.shape[0] for leaf in self.features):
             self.parts["vector"] = PartSpec((width,), "float32")
         if not self.parts:
             raise ConfigError(f"The observation space {space} is empty. Give it a part to observe.")
-        if any(f.one_hot_sizes is not None and f.part.shape[0] > _MAX_ONE_HOT for f in leaves):
+        one_hot = [leaf for leaf in self.features if leaf.one_hot_sizes is not None]
+        if any(leaf.part.shape[0] > _MAX_ONE_HOT for leaf in one_hot):
             raise ConfigError(
                 f"The observation space {space} needs more than {_MAX_ONE_HOT:,} one-hot "
                 "features. Wrap the environment so that it gives a Box."
@@ -95,7 +118,7 @@ class ObservationAdapter:
             self.parts[LEGAL] = PartSpec((mask_size,), "bool")
 
     def encode(self, observation: Any, mask: Any = None) -> Arrays:
-        """One observation's parts, without a batch axis. No `mask` makes every action legal."""
+        """A checked observation's parts, without a batch axis. No `mask` allows every action."""
         parts = {name: leaf.encode(observation) for name, leaf in self.images.items()}
         if "vector" in self.parts:
             vectors = [leaf.encode(observation) for leaf in self.features]
@@ -114,40 +137,5 @@ class ObservationAdapter:
         return self.features[0].decode(parts["vector"])
 
 
-def has_mask(space: gym.Space) -> bool:
-    return isinstance(space, spaces.Dict) and ACTION_MASK in space.spaces
-
-
-def _leaves(space: gym.Space, path: Path) -> Iterator[tuple[Path, gym.Space]]:
-    if isinstance(space, spaces.Dict):
-        for key in sorted(space.spaces, key=str):
-            yield from _leaves(space[key], (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for index, child in enumerate(space.spaces):
-            yield from _leaves(child, (*path, index))
-    elif isinstance(
-        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    ):
-        yield path, space
-    else:
-        where = "".join(f"[{key!r}]" for key in path)
-        raise ConfigError(
-            f"The observation{where} has the space {space}, which no agent can read. Wrap the "
-            "environment so that it gives Box, Discrete, MultiDiscrete or MultiBinary values, "
-            "or a Dict or Tuple of them."
-        )
-
-
-def _image_axes(box: spaces.Box) -> tuple[int, ...] | None:
-    """The order (height, width, channels...) of an image's axes, or None for other arrays."""
-    shape = box.shape
-    axes: tuple[int, ...]
-    if len(shape) == 2:
-        return (0, 1) if min(shape) >= _MIN_GREY_IMAGE_SIDE else None
-    if len(shape) == 3:
-        axes = (1, 2, 0) if shape[0] < min(shape[1:]) else (0, 1, 2)
-    elif len(shape) == 4:
-        axes = (1, 2, 0, 3)  # A stack of colour images.
-    else:
-        return None
-    return axes if min(shape[axes[0]], shape[axes[1]]) >= 3 else None
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

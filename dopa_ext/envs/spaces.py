@@ -10,13 +10,20 @@ from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.specs import EnvSpec
 from dopa_ext.core.state import State
 from dopa_ext.envs.actions import adapt_actions
-from dopa_ext.envs.observations import ObservationAdapter, has_mask
+from dopa_ext.envs.observations import ObservationAdapter
+from dopa_ext.envs.reading import Reading, has_mask
 
 
 class Adapters:
     def __init__(
-        self, observation_space: gym.Space, action_space: gym.Space, mask_in_info: bool
+        self,
+        observation_space: gym.Space,
+        action_space: gym.Space,
+        mask_in_info: bool,
+        reading: Reading,
     ) -> None:
+        """`observation_space` is without the ignored parts."""
+        self.reading = reading
         self.actions = adapt_actions(action_space)
         masked = mask_in_info or has_mask(observation_space)
         if masked and not isinstance(action_space, spaces.Discrete):
@@ -25,7 +32,8 @@ class Adapters:
                 "masks need a Discrete space. Wrap it to take a joint action, or drop the mask."
             )
         mask_size = self.actions.spec.count if masked else 0
-        self.observations = ObservationAdapter(observation_space, mask_size)
+        self.observations = ObservationAdapter(observation_space, mask_size, reading)
+        reading.refuse_idle(observation_space)
         self.spec = EnvSpec(self.observations.parts, self.actions.spec)
 
     def check_same(self, other: "Adapters") -> None:
@@ -35,19 +43,35 @@ class Adapters:
             raise ConfigError(
                 f"The saved policy observes {self.observations.space} and acts in "
                 f"{self.actions.space}, but this environment has {other.observations.space} and "
-                f"{other.actions.space}. Bind an environment with the saved spaces."
+                f"{other.actions.space}. Bind an environment with the saved spaces, read as before."
             )
+
+    def explain(self) -> list[str]:
+        """How each part is read, in sentences."""
+        lines = [leaf.explain() for leaf in self.observations.leaves]
+        lines += [f"The part '{name}' is left out." for name in self.reading.ignored_parts]
+        if self.observations.mask_size:
+            place = "observation" if self.observations.mask_in_observation else "info"
+            lines.append(f"The legal actions are read from {place}['action_mask'].")
+        return lines
 
     def describe(self) -> State:
         return {
             "observation": _describe(self.observations.space),
             "action": _describe(self.actions.space),
             "masked": bool(self.observations.mask_size),
+            "reading": self.reading._asdict(),
         }
 
     @staticmethod
     def from_description(state: State) -> "Adapters":
-        return Adapters(_rebuild(state["observation"]), _rebuild(state["action"]), state["masked"])
+        observed, acted_in = _rebuild(state["observation"]), _rebuild(state["action"])
+        return Adapters(observed, acted_in, state["masked"], saved_reading(state))
+
+
+def saved_reading(description: State) -> Reading:
+    """Format 1 has none."""
+    return Reading(**description.get("reading", {"fixed_stack_layout": True}))
 
 
 def _describe(space: Any) -> State:

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from dopa_ext.core.errors import ConfigError, RunError
+from dopa_ext.core.errors import ConfigError, MisfitError
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import Arrays
 from dopa_ext.core.state import State
-from dopa_ext.envs.observations import ACTION_MASK
+from dopa_ext.envs.contract import Contract, Misfit, read_reset
+from dopa_ext.envs.global_random import seed_globals
+from dopa_ext.envs.lasting import LastingState
+from dopa_ext.envs.reading import ACTION_MASK, Reading
 from dopa_ext.envs.spaces import Adapters
 
 # A true `info[LIFE_LOST]` ends the agent's episode, but not the game or its reported return.
@@ -23,6 +26,7 @@ class EnvironmentRecipe(NamedTuple):
     create: Callable[[], gym.Env]
     wrappers: Sequence[Callable[[gym.Env], gym.Env]] = ()
     max_steps: int | None = None
+    reading: Reading = Reading()
 
     def make(self) -> gym.Env:
         env = _checked(self.create(), "Runner.create_environment_fn")
@@ -49,26 +53,38 @@ class Outcome(NamedTuple):
     truncated: bool
     observation: Arrays  # What to act on next: after a reset, the new episode's first.
     episode: Episode | None
+    notices: dict[str, str] | None  # Warnings, by their kind.
+
+
+class Restored(NamedTuple):
+    exact: bool  # Whether the episode in flight goes on.
+    lost_number: str | None  # An attribute that did not come back, with its two values.
 
 
 class TrackedEnv:
     """Wraps one environment so that a resume can rebuild it, by replaying its seed and actions.
 
-    An emulator's snapshot would not be exact.
+    An emulator's snapshot would not be exact. What outlives a reset is noted before each seed.
     """
 
     def __init__(self, recipe: EnvironmentRecipe, seed: int) -> None:
+        seed_globals(derive_seed(seed, "making"))
         self.env, self._max_steps = recipe.make(), recipe.max_steps
+        self._lasting = LastingState(self.env)
+        self._before_seed: State | None = None  # None until the second seed.
         self._seed = seed
         self._actions: list[Any] = []
-        observation, info = self._reset(seed)
-        self.adapters = Adapters(
-            self.env.observation_space, self.env.action_space, ACTION_MASK in info
-        )
+        self._total_reward, self._length = 0.0, 0
         try:
-            self._observation = self._encode(observation, info)
-        except RunError as error:
-            raise ConfigError(error.message) from None
+            observation, info = self._reset(seed)
+            space = recipe.reading.without_ignored(self.env.observation_space)
+            self.adapters = Adapters(
+                space, self.env.action_space, ACTION_MASK in info, recipe.reading
+            )
+            self._contract = Contract(space, self.adapters.observations.mask_size)
+            self._begin(observation, info)
+        except Misfit as misfit:
+            raise ConfigError(f"At the environment's first reset, {misfit}.") from None
 
     def describe(self) -> tuple[str, State]:
         """The environment's name and spaces."""
@@ -79,45 +95,69 @@ class TrackedEnv:
         return self._observation
 
     def restart(self, seed: int) -> None:
-        self._seed, self._actions = seed, []
-        self._observation = self._encode(*self._reset(seed))
+        self._seed, self._actions, self._before_seed = seed, [], self._lasting_state()
+        self._next_episode(seed)
 
     def step(self, action: Any) -> Outcome:
         self._actions.append(action)
-        raw, reward, terminated, truncated, info = self.env.step(
-            self.adapters.actions.decode(action)
-        )
-        if type(reward) is not float:
-            reward = np.asarray(reward, float).item()
-        self._total_reward += reward
+        result = self.env.step(self.adapters.actions.decode(action))
         self._length += 1
-        last = self._observation = self._encode(raw, info)
-        episode = None
+        try:
+            raw, reward, terminated, truncated, info = self._contract.read_step(result)
+        except Misfit as misfit:
+            raise MisfitError(f"At step {self._length:,} of an episode, {misfit}.") from None
+        tap = self._lasting.game_rewards
+        self._total_reward = self._total_reward + reward if tap is None else tap.total
+        last = self._observation = self.adapters.observations.encode(raw, info.get(ACTION_MASK))
+        episode = notices = None
         truncated = truncated or self._length == self._max_steps
         if terminated or truncated:
             episode = Episode(self._total_reward, self._length)
             if len(self._actions) >= _STEPS_BETWEEN_SEEDS:
                 self.restart(derive_seed(self._seed, "next"))
             else:
-                self._observation = self._encode(*self._reset(None))
+                self._next_episode(None)
         terminated = bool(terminated or info.get(LIFE_LOST))
-        truncated = bool(truncated) and not terminated
-        return Outcome(last, reward, terminated, truncated, self._observation, episode)
+        truncated = truncated and not terminated
+        if self._contract.notices:
+            notices, self._contract.notices = self._contract.notices, {}
+        return Outcome(last, reward, terminated, truncated, self._observation, episode, notices)
+
+    def statistics(self) -> State:
+        return self._lasting.statistics()
+
+    def freeze(self, statistics: State) -> None:
+        self._lasting.freeze(statistics)
+
+    def get_lasting_state(self) -> State:
+        """All that a `restart` does not replace."""
+        return {"lasting": self._lasting_state()}
+
+    def set_lasting_state(self, state: State) -> None:
+        self._lasting.set_state(state.get("lasting", {}))
 
     def get_state(self) -> State:
         return {
             "seed": self._seed,
+            "before_seed": self._before_seed,
             "actions": np.array(self._actions),
             "observation": self._observation,
             "episode": [self._total_reward, self._length],
+            "numbers": self._lasting.unsaved_numbers(),
+            **self.get_lasting_state(),
         }
 
-    def restore(self, state: State) -> bool:
-        """Replays the saved actions. If they lead elsewhere, starts anew and returns False."""
-        self.restart(state["seed"])
+    def restore(self, state: State) -> Restored:
+        """Replays the saved actions. If they lead elsewhere, it starts a new episode."""
+        before_seed = state.get("before_seed")
+        # A new environment with this seed is at the start already. A reset more could count.
+        if before_seed is not None or self._seed != state["seed"] or self._actions:
+            self._lasting.set_state(before_seed or {})
+            self.restart(state["seed"])
+        notices: dict[str, str] = {}
         try:
             for action in state["actions"]:
-                self.step(action)
+                notices |= self.step(action).notices or {}
         except Exception:  # Off the saved path, a saved action may be illegal.
             exact = False
         else:
@@ -125,27 +165,55 @@ class TrackedEnv:
                 np.array_equal(part, state["observation"][name])
                 for name, part in self._observation.items()
             )
+        self._contract.notices |= notices
+        now = self._lasting.unsaved_numbers()
+        lost = (
+            f"{name} was {saved:g}, and is {now[name]:g}"
+            for name, saved in state.get("numbers", {}).items()
+            if now.get(name, saved) != saved
+        )
+        restored = Restored(exact, next(lost, None))
+        self.set_lasting_state(state)
         if not exact:
             self.restart(derive_seed(state["seed"], "after", len(state["actions"])))
-        return exact
+        return restored
 
     def close(self) -> None:
         self.env.close()
 
-    def _reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
-        self._total_reward, self._length = 0.0, 0
-        result = self.env.reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise ConfigError(
-                "The environment's reset() must return (observation, info), as Gymnasium's do."
+    def _lasting_state(self) -> State:
+        state = self._lasting.get_state()
+        for name, kind in self._lasting.unsaved.items():
+            self._contract.notice(
+                f"state of {name}",
+                f"{name}.get_state() holds a {kind}, which a checkpoint cannot, so a resume loses "
+                "it. Give numbers, text and NumPy arrays, in lists, tuples or dictionaries.",
             )
-        return result
+        return state
 
-    def _encode(self, observation: Any, info: dict[str, Any]) -> Arrays:
+    def _next_episode(self, seed: int | None) -> None:
         try:
-            return self.adapters.observations.encode(observation, info.get(ACTION_MASK))
-        except (ValueError, TypeError, LookupError) as error:
-            raise RunError(
-                f"The environment gave an observation or action mask that does not fit its "
-                f"space {self.env.observation_space} ({error}). Correct the one or the other."
-            ) from None
+            self._begin(*self._reset(seed))
+        except Misfit as misfit:
+            raise MisfitError(f"At an episode's start, {misfit}.") from None
+
+    def _reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            seed_globals(seed)
+        return read_reset(self.env.reset(seed=seed))
+
+    def _begin(self, observation: Any, info: dict[str, Any]) -> None:
+        self._contract.check_reset(observation, info)
+        self._observation = self.adapters.observations.encode(observation, info.get(ACTION_MASK))
+        self._total_reward, self._length = 0.0, 0
+        if self._lasting.game_rewards is not None:
+            self._lasting.game_rewards.total = 0.0
+
+
+def refuse_shared(envs: Sequence[TrackedEnv]) -> None:
+    if len({id(each.env.unwrapped) for each in envs}) < len(envs):
+        raise ConfigError(
+            "Runner.create_environment_fn gave the same environment twice, so two episodes would "
+            "play in one game. Make a new one at each call: evaluation and each of Runner.num_envs "
+            "need their own."
+        )

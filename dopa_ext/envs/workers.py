@@ -2,8 +2,13 @@
 
 import contextlib
 import importlib
+import itertools
+import logging
 import multiprocessing
+import os
 import signal
+import subprocess
+import time
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
@@ -12,11 +17,16 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gin
 
-from dopa_ext.core.errors import ConfigError, ReportedError, RunError
+from dopa_ext.core.errors import ConfigError, MisfitError, ReportedError, RunError
 from dopa_ext.core.gin_names import register_path
-from dopa_ext.envs.tracked import EnvironmentRecipe, TrackedEnv
+from dopa_ext.core.signals import ALWAYS, UNLESS_TAKEN
+from dopa_ext.envs.tracked import EnvironmentRecipe, TrackedEnv, refuse_shared
 
 _SECONDS_TO_CLOSE = 5
+_SECONDS_BEFORE_WARNING = 60
+# It leads a worker's process group, and kills it soon after its input ends, as when we are killed.
+# A thread in the worker could not: a simulator that hangs may hold the interpreter's lock.
+_GUARD = "trap '' HUP INT TERM USR1 USR2; read _; sleep 2; kill -s KILL 0"
 Arguments = Sequence[tuple[Any, ...]]  # One tuple for each environment.
 
 
@@ -44,6 +54,7 @@ class WorkerPlan(NamedTuple):
 class LocalGroup:
     def __init__(self, recipe: EnvironmentRecipe, seeds: Sequence[int]) -> None:
         self.envs = [TrackedEnv(recipe, seed) for seed in seeds]
+        refuse_shared(self.envs)
 
     def call(self, method: str, arguments: Arguments) -> list[Any]:
         return [getattr(env, method)(*own) for env, own in zip(self.envs, arguments, strict=True)]
@@ -58,10 +69,15 @@ class WorkerGroup:
     def __init__(self, plan: WorkerPlan, seeds: Sequence[int]) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        arguments = (theirs, cloudpickle.dumps(plan), seeds)
+        pickled = cloudpickle.dumps(plan)
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD], stdin=subprocess.PIPE, process_group=0
+        )
+        arguments = (theirs, pickled, seeds, self._guard.pid)
         self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
+        self.name = f"the environments' worker process {self._process.pid}"
 
     def send(self, method: str, arguments: Arguments) -> None:
         with contextlib.suppress(OSError):  # `receive` reports a dead worker.
@@ -70,8 +86,14 @@ class WorkerGroup:
     def receive(self) -> list[Any]:
         try:
             # A process that the environment started may hold the pipe open after the worker died.
-            while not self._pipe.poll(1) and self._process.is_alive():
-                pass
+            for seconds in itertools.count(1):
+                if self._pipe.poll(1) or not self._process.is_alive():
+                    break
+                if seconds == _SECONDS_BEFORE_WARNING:
+                    logging.warning(
+                        f"Still waiting for {self.name}, after {seconds} s. If it hangs, stop the "
+                        "run, and bind Runner.num_workers = 0 to see where."
+                    )
             if not self._pipe.poll():
                 raise EOFError
             answer = self._pipe.recv()
@@ -86,16 +108,32 @@ class WorkerGroup:
             raise answer
         return answer
 
-    def close(self) -> None:
+    def ask_to_end(self) -> None:
         self._pipe.close()
-        self._process.join(_SECONDS_TO_CLOSE)
+
+    def end(self, deadline: float) -> None:
+        """Leaves no process, not even one that an environment started."""
+        self._process.join(max(0, deadline - time.monotonic()))
         self._process.kill()
+        self._process.join()
+        with self._guard:
+            os.killpg(self._guard.pid, signal.SIGKILL)
 
 
-def _serve(pipe: Connection, plan: bytes, seeds: Sequence[int]) -> None:
-    # Ctrl-C reaches the whole process group, and the parent needs us for its last checkpoint.
-    for number in (signal.SIGINT, signal.SIGTERM):
+def close_all(workers: Sequence[WorkerGroup]) -> None:
+    for worker in workers:
+        worker.ask_to_end()
+    deadline = time.monotonic() + _SECONDS_TO_CLOSE
+    for worker in workers:
+        worker.end(deadline)
+
+
+def _serve(pipe: Connection, plan: bytes, seeds: Sequence[int], process_group: int) -> None:
+    # Slurm signals every process of a job, and the parent needs us for its last checkpoint.
+    # Outside the terminal's process group, printing could raise SIGTTOU.
+    for number in (*ALWAYS, *UNLESS_TAKEN, signal.SIGTTOU):
         signal.signal(number, signal.SIG_IGN)
+    os.setpgid(0, process_group)
     group = None
     with contextlib.suppress(EOFError, OSError):  # The parent has closed the pipe, or died.
         while True:
@@ -105,9 +143,15 @@ def _serve(pipe: Connection, plan: bytes, seeds: Sequence[int]) -> None:
                 group = group or LocalGroup(cloudpickle.loads(plan).follow(), seeds)
                 answer = group.call(method, arguments)
             except ReportedError as error:
-                answer = (ConfigError if error.exit_status == 2 else RunError)(error.message)
+                answer = _plain(error)
             except Exception:
                 answer = RunError(f"An environment failed in a worker:\n{traceback.format_exc()}")
             pipe.send(answer)
     if group is not None:
         group.close()
+
+
+def _plain(error: ReportedError) -> ReportedError:
+    """Gin raises a subclass of its own making, which cannot be pickled."""
+    kinds = (ConfigError, MisfitError, RunError)
+    return next((kind for kind in kinds if isinstance(error, kind)), RunError)(error.message)

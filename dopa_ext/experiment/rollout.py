@@ -1,14 +1,19 @@
 """An agent acting in environments: the one loop under training and evaluation."""
 
+import logging
+
 import numpy as np
 
 from dopa_ext.agents.bases.protocol import Player
-from dopa_ext.core.errors import RunError
+from dopa_ext.core.errors import MisfitError
 from dopa_ext.core.seeding import derive_seed, random_stream
 from dopa_ext.core.specs import LEGAL, Arrays, Transition
 from dopa_ext.core.state import State, gather_state, scatter_state
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.tracked import Episode
+
+_ENDLESS_STEPS = 30_000  # Above the default max_steps_per_episode.
+_STEPS_TO_REHEARSE = 20
 
 
 class Rollout:
@@ -18,30 +23,40 @@ class Rollout:
         self.agent, self.env, self.training = agent, env, training
         self.rng = random_stream(seed, "acting")
         self.state = agent.initial_state(env.size)
+        self._steps_since_an_episode = 0
 
     def restart(self, seed: int) -> None:
         """Begins fresh episodes that depend on `seed` alone."""
         self.env.restart(derive_seed(seed, "environment"))
         self.rng = random_stream(seed, "acting")
         self.state = self.agent.initial_state(self.env.size)
+        self._steps_since_an_episode = 0
 
     def step(self) -> tuple[Transition, list[Episode]]:
-        observation = self.env.observation
-        if LEGAL in observation and not (any_legal := observation[LEGAL].any(axis=1)).all():
-            raise RunError(
-                f"The action mask allows no action {self._when(int(any_legal.argmin()))}. "
-                "The environment must end the episode there, or offer an action that passes."
-            )
         actions, self.state, extras = self.agent.act(
-            observation, self.state, self.rng, self.training
+            self._observation(), self.state, self.rng, self.training
         )
-        transition, episodes = self.env.step(actions, extras)
-        self._check({"reward": transition.reward, **transition.next_observation})
-        if episodes:
-            self._check(self.env.observation)
+        transition, episodes = self._step(actions, extras)
         if self.state:
             self._forget(transition.terminated | transition.truncated)
+        if self._steps_since_an_episode == _ENDLESS_STEPS and self._waits_for_the_end():
+            logging.warning(
+                f"An episode has lasted {_ENDLESS_STEPS:,} steps, and the run waits for its end. "
+                "If it may never end, bind Runner.max_steps_per_episode."
+            )
         return transition, episodes
+
+    def rehearse(self) -> None:
+        """A few steps of random legal actions, without the agent."""
+        spec, size = self.env.adapters.spec.action, self.env.size
+        for _ in range(_STEPS_TO_REHEARSE):
+            if (legal := self._observation().get(LEGAL)) is not None:
+                actions = (legal + self.rng.random(legal.shape)).argmax(axis=1)
+            elif spec.discrete:
+                actions = self.rng.integers(spec.count, size=size)
+            else:
+                actions = self.rng.uniform(-1, 1, (size, spec.dimensions)).astype(np.float32)
+            self._step(actions, {})
 
     def get_state(self) -> State:
         return {
@@ -59,6 +74,28 @@ class Rollout:
             if self.training:
                 self.agent.truncate(lost)
 
+    def _observation(self) -> Arrays:
+        observation = self.env.observation
+        if self._steps_since_an_episode == 0:  # The first of all has had no check yet.
+            self._check(observation)
+        if LEGAL in observation and not (any_legal := observation[LEGAL].any(axis=1)).all():
+            raise MisfitError(
+                f"The action mask allows no action {self._when(int(any_legal.argmin()))}. "
+                "The environment must end the episode there, or offer an action that passes."
+            )
+        return observation
+
+    def _step(self, actions: np.ndarray, extras: Arrays) -> tuple[Transition, list[Episode]]:
+        transition, episodes = self.env.step(actions, extras)
+        self._check({"reward": transition.reward, **transition.next_observation})
+        if episodes:
+            self._check(self.env.observation)
+        self._steps_since_an_episode = 0 if episodes else self._steps_since_an_episode + 1
+        return transition, episodes
+
+    def _waits_for_the_end(self) -> bool:
+        return not self.training or self.agent.whole_episodes
+
     def _forget(self, ended: np.ndarray) -> None:
         if ended.any():
             # Copies, since the last transition shares these arrays.
@@ -70,7 +107,7 @@ class Rollout:
         for name, values in arrays.items():
             if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
                 env = int(np.argwhere(~np.isfinite(values))[0, 0])
-                raise RunError(
+                raise MisfitError(
                     f"The environment gave {'a NaN' if np.isnan(values).any() else 'an infinite'} "
                     f"{'reward' if name == 'reward' else 'observation'} {self._when(env)}. "
                     "Correct the environment, and run the same command again."

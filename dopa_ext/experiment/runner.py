@@ -2,13 +2,11 @@
 
 import contextlib
 import dataclasses
-import errno
 import logging
 import math
 import os
 import secrets
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import gin
@@ -19,14 +17,21 @@ import dopa_ext.envs.drifting  # noqa: F401  These register their gin names.
 from dopa_ext.agents.bases.protocol import Player, Setup
 from dopa_ext.agents.registry import create_agent, registered_name
 from dopa_ext.compute import runtime
+from dopa_ext.compute.backend import tf
 from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.operative import OperativeConfig, audit, python_arguments
-from dopa_ext.core.errors import ConfigError, RunError
+from dopa_ext.core.errors import ConfigError, MisfitError, RunError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, Positive, values_of
+from dopa_ext.core.limits import Environments, Threads, Workers
+from dopa_ext.core.ownership import user_path
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.factories import create_gym_environment
-from dopa_ext.envs.tracked import EnvironmentRecipe
+from dopa_ext.envs.global_random import OwnGlobals
+from dopa_ext.envs.lasting import NORMALIZED_OUTSIDE, observation_statistics
+from dopa_ext.envs.reading import ObservationLayout, Reading
+from dopa_ext.envs.spaces import saved_reading
+from dopa_ext.envs.tracked import EnvironmentRecipe, refuse_shared
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.training import Plan, Training
@@ -43,7 +48,6 @@ _OPEN_VALUES = {
 }
 # These change no maths, so they may differ between two starts.
 _FREE_TO_CHANGE = {"num_iterations", "checkpoint_seconds", "hooks", "num_workers", "eager"}
-_STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 
 
 @gin.configurable
@@ -54,25 +58,30 @@ class Runner(Hyperparameters):
     create_agent_fn: Callable[[Setup], Player] = create_agent  # Builds the agent.
     create_environment_fn: Callable[[], gym.Env] = create_gym_environment  # Makes one environment.
     wrappers: Sequence[Callable[[gym.Env], gym.Env]] = ()  # Applied to each environment, in order.
+    ignored_parts: Sequence[str] = ()  # Parts of the observation that the agent does not see.
+    # Whether a Box of several axes is an image, and which axis has its channels. Also by part.
+    observation_layout: ObservationLayout | dict[str, ObservationLayout] = "auto"
+    # Multiplies an image's values. None is 1 / high for bytes, and else 1. Also by part.
+    image_scale: Positive | dict[str, Positive] | None = None
     seed: Natural | None = None  # Every random stream derives from it. None draws one.
     num_iterations: Count = 200  # Each trains, evaluates and saves. Raising it extends a run.
     training_steps: Count = 250_000  # An iteration's, over all environments.
     evaluation_steps: Natural = 125_000  # An evaluation's, before its last episode ends. 0 is none.
     max_steps_per_episode: Count | None = 27_000  # Truncates episodes that last longer.
     clip_rewards: bool = False  # Learns from rewards clipped to [-1, 1].
-    num_envs: Count = 1  # Training environments stepped together.
-    num_workers: Natural = 0  # Processes that step environments beside the main one.
+    num_envs: Environments = 1  # Training environments stepped together.
+    num_workers: Workers = 0  # Processes that step environments beside the main one.
     schedule_steps: Count | None = None  # A 'run' schedule's length. None is the first start's.
     device: runtime.Device = "auto"  # Where the networks run.
     precision: runtime.Precision = "float32"  # Of the hidden layers' arithmetic.
-    num_threads: Count | Literal["auto"] = "auto"  # TensorFlow's. 'auto' is all usable cores.
+    num_threads: Threads | Literal["auto"] = "auto"  # TensorFlow's. 'auto' is all usable cores.
     eager: bool = False  # Runs losses and networks uncompiled, for print and pdb.
     checkpoint_seconds: Positive = 900  # The longest time between two saves.
     summary_period: Count = 1000  # Steps between two points in TensorBoard.
     hooks: Sequence[Callable[[], Hook]] = ()  # They watch the run, and may end it early.
 
     def __post_init__(self) -> None:
-        self._folder = None if self.base_dir is None else RunFolder(Path(self.base_dir))
+        self._folder = None if self.base_dir is None else RunFolder(user_path(self.base_dir))
         arguments = python_arguments(self)
         super().__post_init__()
         gin_state.forget_calls(keep=Runner)
@@ -81,10 +90,11 @@ class Runner(Hyperparameters):
         self.runtime = runtime.configure(self.device, self.precision, self.num_threads)
         self.device, self.precision, self.num_threads, _ = self.runtime
         self.iteration_steps = math.ceil(self.training_steps / self.num_envs) * self.num_envs
-        self._resources = contextlib.ExitStack()
-        with self._resources, self.runtime.scope(self.eager):  # Closed here only by a failure.
+        self._resources, self._globals = contextlib.ExitStack(), OwnGlobals()
+        with self._scope(), self._resources:  # Closed here only by a failure.
             self._build()
             audit(loading.loaded(), self.agent, arguments=arguments)
+            self._warn_of_pitfalls()
             self._resources = self._resources.pop_all()
         # Gin has not seen the values that were chosen here, or passed from Python.
         settled = {
@@ -93,40 +103,61 @@ class Runner(Hyperparameters):
         }
         self.config = OperativeConfig.collect(loading.loaded(), self.agent, settled)
 
-    def run_experiment(self, allow_changed_config: bool = False) -> None:
+    def run_experiment(
+        self, allow_changed_config: bool = False, skip_damaged_replay: bool = False
+    ) -> None:
         """Trains, from the newest checkpoint if there is one. A Runner runs once."""
         folder, self._folder = self._folder, None
         if folder is None:
             raise ConfigError("To train, make a new Runner with a base_dir.")
-        with self._resources, self.runtime.scope(self.eager):
+        with self._scope(), self._resources:
             self.runtime.check_threads()
             self._resources.enter_context(folder.locked())
             training = Training(self._plan(), folder)
             if folder.checkpoints.exist():
                 self._check_changes(folder, allow_changed_config)
-                training.restore()
-            try:
-                training.run()
-            except OSError as error:
-                if error.errno not in _STORAGE_ERRORS:
-                    raise
-                raise RunError(
-                    f"Writing to {folder.path} failed: {error.strerror}. The last checkpoint is "
-                    "intact. Make room, and run the same command again."
-                ) from None
+                training.restore(skip_damaged_replay)
+            training.run()
 
-    def dry_run(self, allow_changed_config: bool = False) -> dict[str, Any]:
+    def dry_run(
+        self, allow_changed_config: bool = False, skip_damaged_replay: bool = False
+    ) -> dict[str, Any]:
         """In place of `run_experiment`: what `train --dry_run` prints."""
+        folder = self._folder
+        report = self._check(allow_changed_config)
+        if folder is not None and folder.checkpoints.exist():
+            folder.checkpoints.load(skip_damaged_replay)
+        return report
+
+    def _check(self, allow_changed_config: bool) -> dict[str, Any]:
+        """A dry run that reads no replay, for a sweep."""
         folder, self._folder = self._folder, None
-        self._resources.close()
-        if folder is not None:
-            self._check_changes(folder, allow_changed_config)
+        with self._scope(), self._resources:
+            if folder is not None:
+                folder.claim()
+                self._check_changes(folder, allow_changed_config)
+            try:
+                self.training.rehearse()
+            except MisfitError as error:
+                raise ConfigError(error.message) from None
         return {
             "agent": registered_name(self.agent),
             "environment": self.training.env.name,
+            "observation": self.training.env.adapters.explain(),
             "parameters": self.agent.parameter_count(),
             "bindings": self.config.as_json(),
         }
+
+    @contextlib.contextmanager
+    def _scope(self) -> Iterator[None]:
+        try:
+            with self._globals, self.runtime.scope(self.eager):
+                yield
+        except tf.errors.ResourceExhaustedError:
+            raise RunError(
+                "The networks or an update do not fit in memory. Lower the batch size, the "
+                "layers' widths, the number of atoms or taus, or Runner.num_envs."
+            ) from None
 
     def _check_changes(self, folder: RunFolder, allowed: bool) -> None:
         saved = folder.checkpoints.saved_config()
@@ -157,7 +188,7 @@ class Runner(Hyperparameters):
 
     def _build(self) -> None:
         recipe = EnvironmentRecipe(
-            self.create_environment_fn, self.wrappers, self.max_steps_per_episode
+            self.create_environment_fn, self.wrappers, self.max_steps_per_episode, self._reading()
         )
         if self.num_workers >= self.num_envs:
             raise ConfigError(
@@ -181,14 +212,34 @@ class Runner(Hyperparameters):
         )
         self.agent.prepare_training({name: part[0] for name, part in env.observation.items()})
         self.training = Rollout(self.agent, env, self.run_seed, training=True)
-        self.evaluation = None
+        self.evaluation, self.evaluation_globals = None, OwnGlobals()
         if self.evaluation_steps:
-            env = BatchedEnv(recipe, 1, derive_seed(self.run_seed, "eval"))
-            self._resources.callback(env.close)
-            self.evaluation = Rollout(self.agent, env, self.run_seed, training=False)
+            with self.evaluation_globals:
+                own = BatchedEnv(recipe, 1, derive_seed(self.run_seed, "eval"))
+            self._resources.callback(own.close)
+            refuse_shared([*env.local.envs, own.first])
+            own.noticed = env.noticed
+            self.evaluation = Rollout(self.agent, own, self.run_seed, training=False)
         self.live_hooks = [create() for create in self.hooks]
         for hook in self.live_hooks:
             self._resources.callback(hook.close)
+
+    def _reading(self) -> Reading:
+        reading = Reading(self.ignored_parts, self.observation_layout, self.image_scale)
+        if saved := self._folder and self._folder.checkpoints.saved_spaces():
+            return reading._replace(fixed_stack_layout=saved_reading(saved).fixed_stack_layout)
+        return reading
+
+    def _warn_of_pitfalls(self) -> None:
+        length = self.num_iterations * self.iteration_steps
+        if (warm_up := self.agent.warm_up()) and warm_up[1] > length:
+            logging.warning(
+                f"This run ends at step {length:,} without an update, since "
+                f"{type(self.agent).__name__}.{warm_up[0]} puts the first at step {warm_up[1]:,}. "
+                "Lower it, or raise Runner.num_iterations."
+            )
+        if observation_statistics(self.training.env.first.statistics()):
+            logging.warning(NORMALIZED_OUTSIDE)
 
     def _run_steps(self) -> int:
         length = self.num_iterations * self.iteration_steps

@@ -3,21 +3,23 @@
 import contextlib
 import logging
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.compute.runtime import Runtime
 from dopa_ext.configuration.operative import OperativeConfig
-from dopa_ext.core.errors import ConfigError, Interrupted
+from dopa_ext.core.errors import ConfigError, Interrupted, RunError
 from dopa_ext.core.seeding import derive_seed
+from dopa_ext.core.signals import UNSAVED
 from dopa_ext.core.state import State
+from dopa_ext.envs.global_random import OwnGlobals
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.progress import Progress
 from dopa_ext.experiment.rollout import Rollout
-from dopa_ext.experiment.signals import StopRequest
+from dopa_ext.experiment.stopping import StopRequest
 from dopa_ext.runs.events import EventWriter
 from dopa_ext.runs.history import History, Phase, mean_return
 from dopa_ext.runs.run_folder import RunFolder
@@ -38,6 +40,7 @@ class Plan(NamedTuple):
     agent: Player
     training: Rollout
     evaluation: Rollout | None
+    evaluation_globals: OwnGlobals
     live_hooks: list[Hook]
     config: OperativeConfig
     runtime: Runtime
@@ -56,11 +59,13 @@ class Training:
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._agent, self._folder = plan, plan.agent, folder
         self._history = History()
+        self._events: Any = None  # Opened once a checkpoint exists.
         self._event_mark: State = {}
+        self._evaluating, self._glanced_at = False, time.perf_counter()
         self._episodes_shown = 0  # Of this iteration's, those already in TensorBoard.
 
-    def restore(self) -> None:
-        policy, state = self._folder.checkpoints.load()
+    def restore(self, skip_damaged_replay: bool) -> None:
+        policy, state = self._folder.checkpoints.load(skip_damaged_replay)
         env = self._plan.training.env
         Adapters.from_description(policy["spaces"]).check_same(env.adapters)
         if (saved := len(state["training"]["env"]["envs"])) != env.size:
@@ -72,38 +77,72 @@ class Training:
         self._agent.set_state(state["agent"])
         self._history.set_state(state["history"])
         self._plan.training.set_state(state["training"])
-        if state["evaluation"] and self._plan.evaluation:
-            self._plan.evaluation.set_state(state["evaluation"])
+        if evaluation := self._plan.evaluation:
+            with self._plan.evaluation_globals:
+                evaluation.env.first.freeze(env.first.statistics())
+                if state["evaluation"]:
+                    evaluation.set_state(state["evaluation"])
+                    self._evaluating = True
+                else:
+                    evaluation.env.first.set_lasting_state(state.get("between_evaluations") or {})
         self._event_mark, self._episodes_shown = state["events"], state["episodes_shown"]
 
     def run(self) -> None:
         plan, history, folder = self._plan, self._history, self._folder
         resumed = folder.checkpoints.exist()
+        self._saved_at = self._logged_at = time.monotonic()
+        self._saved_steps = self._agent.steps
         with contextlib.ExitStack() as stack:
-            self._stop = stack.enter_context(StopRequest())
+            self._stop = stack.enter_context(StopRequest(self._waiting_for))
             folder.describe(plan.config.text(), plan.training.env.name, plan.runtime.gpus)
             folder.rewind(history)
             if resumed and self._finished():
                 logging.info(f"This run is finished, at step {self._agent.steps:,}.")
                 return
-            self._events = EventWriter(folder.path, self._event_mark)
-            stack.callback(self._events.close)
-            self._events.text("operative_config", plan.config.text(), self._agent.steps)
-            self._events.hyperparameters(plan.config.as_json())
-            self._saved_at, self._saved_steps = time.monotonic(), self._agent.steps
+            for line in plan.training.env.adapters.explain():
+                logging.info(line)
             if resumed:
                 logging.info(f"Resuming at step {self._agent.steps:,}.")
             if not resumed or folder.checkpoints.saved_config() != plan.config.text():
                 self._save()  # So that every start after this one knows the seed and the config.
+            self._events = EventWriter(folder.path, self._event_mark)
+            stack.callback(self._events.close)
+            self._events.text("operative_config", plan.config.text(), self._agent.steps)
+            self._events.hyperparameters(plan.config.as_json())
             left = (plan.num_iterations - len(history.rows)) * plan.iteration_steps
             start = self._agent.steps
             self._progress = Progress(start, start + left - history.train.steps)
             stack.callback(self._progress.close)
+            self._iterate()
+
+    def _iterate(self) -> None:
+        plan, history = self._plan, self._history
+        try:
             while not self._finished():
                 self._play(plan.training, history.train, plan.iteration_steps)
                 if plan.evaluation:
                     self._evaluate(plan.evaluation)
                 self._finish_iteration()
+        except BaseException as ending:
+            with contextlib.suppress(RunError):  # The first failure is the one to report.
+                self._folder.write_dopamine_log(history)
+            if isinstance(ending, Interrupted):
+                self._say_what_is_saved()
+            raise
+        self._folder.write_dopamine_log(history)
+
+    def _say_what_is_saved(self) -> None:
+        saved, steps = self._saved_steps, self._agent.steps
+        if saved == steps:
+            logging.info(f"Saved at step {saved:,}. The same command goes on from it.")
+        else:
+            logging.warning(
+                f"{UNSAVED} at step {steps:,}. The same command goes on from step {saved:,}."
+            )
+
+    def _waiting_for(self) -> str | None:
+        training, evaluation = self._plan.training, self._plan.evaluation
+        return training.env.waiting_for or (evaluation.env.waiting_for if evaluation else None)
 
     def _finished(self) -> bool:
         rows = self._history.rows
@@ -112,15 +151,20 @@ class Training:
         )
 
     def _evaluate(self, rollout: Rollout) -> None:
-        if self._history.eval.steps == 0:
-            rollout.restart(derive_seed(self._plan.run_seed, "eval", len(self._history.rows)))
-        self._play(rollout, self._history.eval, self._plan.evaluation_steps)
+        plan, history = self._plan, self._history
+        with plan.evaluation_globals:
+            if not self._evaluating:
+                rollout.env.first.freeze(plan.training.env.first.statistics())
+                rollout.restart(derive_seed(plan.run_seed, "eval", len(history.rows)))
+                self._evaluating = True
+            self._play(rollout, history.eval, plan.evaluation_steps)
+        self._evaluating = False
 
     def _play(self, rollout: Rollout, phase: Phase, budget: int) -> None:
         """Training stops at its budget; evaluation also finishes its last episode."""
         plan, agent, size = self._plan, self._agent, rollout.env.size
         activity = f"iteration {len(self._history.rows)}" + ("" if rollout.training else " eval")
-        last = glanced = time.perf_counter()
+        last = time.perf_counter()
         can_pause = not agent.whole_episodes
         stops_at_budget = rollout.training and can_pause
         done = phase.steps >= budget and stops_at_budget
@@ -128,15 +172,12 @@ class Training:
             if self._stop.signal_number:
                 if can_pause:
                     self._save()
-                logging.info(
-                    f"Saved at step {self._saved_steps:,}. The same command goes on from it."
-                )
                 raise Interrupted(self._stop.signal_number)
-            if last - glanced >= _SECONDS_BETWEEN_GLANCES:
+            if last - self._glanced_at >= _SECONDS_BETWEEN_GLANCES:
                 self._progress.update(agent.steps, activity)
-                if can_pause and time.monotonic() - self._saved_at >= plan.checkpoint_seconds:
-                    self._save()
-                last = glanced = time.perf_counter()
+                if can_pause:
+                    self._save_if_due()
+                last = self._glanced_at = time.perf_counter()
             transition, episodes = rollout.step()
             phase.steps += size
             phase.episodes += episodes
@@ -176,28 +217,46 @@ class Training:
         self._events.scalars(tags, row["iteration"])
         by_step = {f"Agent/{name}": value for name, value in numbers.items()}
         self._events.scalars({**by_step, "ByStep/EvalReturn": row["eval_return"]}, steps)
-        self._folder.write(self._history)
+        self._folder.add_metrics(self._history)
         self._save(is_best=self._history.newest_is_best())
         self._progress.iteration(row)
         for hook in self._plan.live_hooks:
             hook.on_iteration(dict(row))
+
+    def _save_if_due(self) -> None:
+        if problem := self._agent.memory_problem():
+            self._save()
+            raise RunError(
+                f"{problem} The run is saved at step {self._saved_steps:,}, and goes on with "
+                "--allow_changed_config."
+            )
+        if time.monotonic() - self._saved_at >= self._plan.checkpoint_seconds:
+            self._save()
 
     def _save(self, is_best: bool = False) -> None:
         plan = self._plan
         policy = {
             "config": plan.config.text(),
             "spaces": plan.training.env.adapters.describe(),
+            "statistics": plan.training.env.first.statistics(),
             **self._agent.get_counts(),
             "weights": self._agent.weights.get_state(),
         }
-        evaluation = plan.evaluation if self._history.eval.steps else None
+        playing = plan.evaluation if self._evaluating else None
+        resting = None if playing else plan.evaluation
+        if self._events is not None:
+            self._event_mark = self._events.mark()
         state = {
             "agent": self._agent.get_state(),
             "history": self._history.get_state(),
             "training": plan.training.get_state(),
-            "evaluation": evaluation and evaluation.get_state(),
-            "events": self._events.mark(),
+            "evaluation": playing and playing.get_state(),
+            "between_evaluations": resting and resting.env.first.get_lasting_state(),
+            "events": self._event_mark,
             "episodes_shown": self._episodes_shown,
         }
         self._folder.checkpoints.save(policy, state, is_best)
         self._saved_at, self._saved_steps = time.monotonic(), self._agent.steps
+        if self._saved_at - self._logged_at >= plan.checkpoint_seconds:
+            self._folder.write_dopamine_log(self._history)
+            self._logged_at = self._saved_at

@@ -9,7 +9,8 @@ import numpy as np
 
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import Count, Hyperparameters
+from dopa_ext.core.hyperparameters import Hyperparameters
+from dopa_ext.core.limits import Width
 from dopa_ext.core.specs import PartSpec
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Activation, Composite
@@ -38,7 +39,7 @@ class SideBySide(Composite):
 class Architecture(Hyperparameters):
     """An encoder, then dense layers. An agent may put an action or a tau between the two."""
 
-    hidden_sizes: Sequence[Count] = ()  # The widths of the dense layers.
+    hidden_sizes: Sequence[Width] = ()  # The widths of the dense layers.
     activation: Activation = "relu"  # Of every hidden layer.
 
     def encoder(self, builder: Builder, prefix: str) -> keras.Layer:
@@ -48,7 +49,7 @@ class Architecture(Hyperparameters):
 
 @gin.configurable
 class MLP(Architecture):
-    hidden_sizes: Sequence[Count] = (120, 84)  # The widths of the dense layers.
+    hidden_sizes: Sequence[Width] = (120, 84)  # The widths of the dense layers.
     min_vals: Sequence[float] | None = None  # Each feature's value that maps to -1, unclipped.
     max_vals: Sequence[float] | None = None  # Each feature's value that maps to 1, unclipped.
 
@@ -70,7 +71,7 @@ class MLP(Architecture):
 class Convolutional(Architecture):
     """Each image passes through convolutions of its own."""
 
-    convolutions: Sequence[Sequence[Count]] = ()  # Each layer's (filters, size, stride).
+    convolutions: Sequence[Sequence[Width]] = ()  # Each layer's (filters, size, stride).
     padding: Literal["same", "valid"] = "same"  # 'same' pads with zeros, as Dopamine does.
 
     def __post_init__(self) -> None:

@@ -6,7 +6,8 @@ from typing import Literal
 import gin
 
 from dopa_ext.compute.backend import tf
-from dopa_ext.core.hyperparameters import Count, Hyperparameters
+from dopa_ext.core.hyperparameters import Hyperparameters
+from dopa_ext.core.limits import Depth, Width
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Composite, Dense
 
@@ -14,8 +15,8 @@ from dopa_ext.networks.layers import Composite, Dense
 @gin.configurable
 class RecurrentCore(Hyperparameters):
     cell: Literal["lstm", "gru"] = "lstm"  # The kind of recurrent layer.
-    size: Count = 64  # Units in each layer.
-    depth: Count = 1  # Layers, one after another.
+    size: Width = 64  # Units in each layer.
+    depth: Depth = 1  # Layers, one after another.
 
     @property
     def memory_size(self) -> int:

@@ -13,6 +13,7 @@ import numpy as np
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, NonNegative
+from dopa_ext.core.limits import BatchSize
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.networks.layers import draw_weights
 from dopa_ext.networks.wiring import Link, Wiring
@@ -39,7 +40,7 @@ class DormancyMonitor(Hyperparameters):
 
     threshold: NonNegative = 0.025  # A unit with this score or less is reported as dormant.
     period: Count = 1000  # Updates between two measurements.
-    batch_size: Count = 64  # Transitions that score the units, for the recycler too.
+    batch_size: BatchSize = 64  # Transitions that score the units, for the recycler too.
 
     def fractions(self, scores: Scores) -> dict[str, float]:
         dormant = {name: score <= self.threshold for name, score in scores.items()}

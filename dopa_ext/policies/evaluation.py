@@ -4,7 +4,6 @@ import contextlib
 import functools
 import statistics
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -17,8 +16,11 @@ from dopa_ext.configuration.files import read_statements
 from dopa_ext.configuration.operative import audit
 from dopa_ext.configuration.statements import Binding
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.ownership import user_path
 from dopa_ext.core.specs import Transition, zeros
 from dopa_ext.envs.batched import BatchedEnv
+from dopa_ext.envs.global_random import OwnGlobals
+from dopa_ext.envs.spaces import saved_reading
 from dopa_ext.envs.tracked import EnvironmentRecipe, Episode
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.runner import Runner
@@ -29,7 +31,7 @@ from dopa_ext.policies.policy import (
     runner_setting,
     saved_configuration,
 )
-from dopa_ext.policies.video import Video, prepare_rendering
+from dopa_ext.policies.video import Video, prepare_video
 
 _RECIPE = ("create_environment_fn", "wrappers", "max_steps_per_episode")
 _RUNTIME = ("device", "num_threads", "eager")
@@ -45,7 +47,7 @@ def evaluate(
     show_distribution: bool = False,
 ) -> dict[str, Any]:
     if video_path:
-        prepare_rendering()
+        prepare_video(user_path(video_path))
     saved = read_policy(base_dir, checkpoint)
     more = read_statements([], gin_bindings)
     with contextlib.ExitStack() as stack:
@@ -57,8 +59,13 @@ def evaluate(
         device, threads = asked.get("device", "auto"), asked.get("num_threads", "auto")
         machine = runtime.configure(device, "float32", threads)
         stack.enter_context(machine.scope(asked.get("eager", False)))
-        env = BatchedEnv(EnvironmentRecipe(*map(runner_setting, _RECIPE)), 1, seed)
+        stack.enter_context(OwnGlobals())
+        recipe = EnvironmentRecipe(*map(runner_setting, _RECIPE))
+        env = BatchedEnv(recipe._replace(reading=saved_reading(saved["spaces"])), 1, seed)
         stack.callback(env.close)
+        if statistics_of_wrappers := saved.get("statistics"):
+            env.first.freeze(statistics_of_wrappers)
+            env.restart(seed)
         agent, adapters = rebuild_agent(saved)
         _refuse_idle(own, loaded, agent)
         adapters.check_same(env.adapters)
@@ -66,7 +73,7 @@ def evaluate(
         step = rollout.step
         if video_path:
             quantiles = _quantile_function(agent) if show_distribution else None
-            video = Video(Path(video_path).expanduser(), env.local.envs[0].env)
+            video = Video(user_path(video_path), env.first.env)
             step = functools.partial(_filmed_step, rollout, stack.enter_context(video), quantiles)
         finished: list[Episode] = []
         for _ in tqdm(range(episodes), unit="episode", leave=False, disable=None):

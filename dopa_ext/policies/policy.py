@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import gin
@@ -18,8 +17,11 @@ from dopa_ext.configuration.statements import Binding, Import, Reference, leaves
 from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Hyperparameters, checked
+from dopa_ext.core.ownership import user_path
 from dopa_ext.core.specs import Arrays
 from dopa_ext.core.state import State
+from dopa_ext.envs.contract import Contract, Misfit
+from dopa_ext.envs.lasting import NORMALIZED_OUTSIDE, observation_statistics
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.experiment.runner import Runner
 from dopa_ext.runs.checkpoints import Checkpoints
@@ -32,8 +34,9 @@ _MAKE_THE_TASK = ("create_environment_fn", "wrappers")
 class Policy:
     """Acts greedily, or with the distribution's mode, on one observation at a time."""
 
-    def __init__(self, agent: Agent, adapters: Adapters) -> None:
-        self._agent, self._adapters = agent, adapters
+    def __init__(self, agent: Agent, adapters: Adapters, statistics: Arrays) -> None:
+        self._agent, self._adapters, self._statistics = agent, adapters, statistics
+        self._contract = Contract(adapters.observations.space, adapters.observations.mask_size)
         self._action_values = agent.compile(agent.action_values)
         self._quantiles = agent.compile(agent.quantiles)
         self.reset()
@@ -44,6 +47,18 @@ class Policy:
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """An action of the environment's space. `action_mask` is `info['action_mask']`."""
+        adapter = self._adapters.observations
+        if action_mask is None and adapter.mask_size and not adapter.mask_in_observation:
+            self._contract.notice(
+                "no mask",
+                "This policy was trained with action masks, and got none, so its action may be "
+                "illegal. Call policy.act(observation, info['action_mask']).",
+            )
+        elif action_mask is not None and not adapter.mask_size:
+            self._contract.notice(
+                "idle mask",
+                "This policy was trained without action masks, so it ignores the one given.",
+            )
         inputs = self._inputs(observation, action_mask)
         outputs = self._agent.compiled_greedy(inputs)
         self._state = {name: outputs.get(name, inputs[name]) for name in self._state}
@@ -61,16 +76,19 @@ class Policy:
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
-        return self._agent.weights.get_state()
+        return {**self._agent.weights.get_state(), **self._statistics}
 
     def _inputs(self, observation: Any, action_mask: Any = None) -> Arrays:
         adapter = self._adapters.observations
         try:
-            parts = adapter.encode(observation, action_mask)
-        except (ValueError, TypeError, LookupError) as error:
-            raise ValueError(
-                f"This policy takes one observation of the space {adapter.space}: {error}"
-            ) from None
+            self._contract.check_observation(observation)
+            if action_mask is not None and adapter.mask_size:
+                self._contract.check_mask(action_mask)
+        except Misfit as misfit:
+            raise ValueError(f"This policy takes one observation at a time: {misfit}.") from None
+        while self._contract.notices:
+            logging.warning(self._contract.notices.popitem()[1])
+        parts = adapter.encode(observation, action_mask)
         return self._agent.network_input({n: p[None] for n, p in parts.items()}, self._state)
 
 
@@ -78,11 +96,18 @@ def load_policy(base_dir: str | os.PathLike[str], checkpoint: Which = "latest") 
     """Needs no environment, and leaves the caller's gin configuration alone."""
     saved = read_policy(base_dir, checkpoint)
     with saved_configuration(saved):
-        return Policy(*rebuild_agent(saved))
+        return Policy(*rebuild_agent(saved), statistics_outside(saved))
+
+
+def statistics_outside(saved: State) -> Arrays:
+    """Those of a wrapper that normalised what the policy saw. The user must hear of them."""
+    if statistics := observation_statistics(saved.get("statistics", {})):
+        logging.warning(NORMALIZED_OUTSIDE)
+    return statistics
 
 
 def read_policy(base_dir: str | os.PathLike[str], checkpoint: Which) -> State:
-    saved = Checkpoints(Path(base_dir)).load_policy(checked("checkpoint", checkpoint, Which))
+    saved = Checkpoints(user_path(base_dir)).load_policy(checked("checkpoint", checkpoint, Which))
     if saved["steps"] == 0:
         raise ConfigError(f"{base_dir} has no trained policy yet. Let it train for longer.")
     return saved

@@ -14,7 +14,8 @@ from dopa_ext.agents.bases.base import Agent
 from dopa_ext.compute.backend import tf
 from dopa_ext.core.specs import LEGAL, MEMORY
 from dopa_ext.envs.actions import ActionAdapter, BoxActions
-from dopa_ext.envs.observations import ACTION_MASK, Leaf
+from dopa_ext.envs.observations import Leaf
+from dopa_ext.envs.reading import ACTION_MASK
 from dopa_ext.envs.spaces import Adapters
 
 STATE = "state"  # Frame stacks and memory as one float32 vector; zeros start an episode.
@@ -24,7 +25,7 @@ class PolicyGraph:
     def __init__(self, agent: Agent, adapters: Adapters) -> None:
         self._agent, self._adapters = agent, adapters
         observations = adapters.observations
-        self._leaves = [*observations.images.values(), *observations.features]
+        self._leaves = list(observations.leaves)
         self._leaves.sort(key=lambda leaf: [(isinstance(k, str), k) for k in leaf.path])
         self.inputs = [
             tf.TensorSpec([None, *leaf.space.shape], leaf.space.dtype, name)

@@ -10,20 +10,40 @@ import cv2
 import gymnasium as gym
 import numpy as np
 
-from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.errors import ConfigError, RunError
+from dopa_ext.core.ownership import claim, is_ours
 
 _LEAST_HEIGHT = 400
 _PANEL_WIDTH, _MARGIN = 420, 50
 _WHITE, _GREY, _BLACK, _BLUE = (255, 255, 255), (190, 190, 190), (30, 30, 30), (31, 119, 180)
 
 
-def prepare_rendering() -> None:
+def prepare_video(path: Path) -> None:
     """Call before the environment is made."""
+    if path.suffix.lower() != ".mp4" or path.is_dir():
+        raise ConfigError(f"--video {path} is no MP4 file. Give a name that ends in .mp4.")
+    claim(path, _is_our_video, "--video")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "egl")
+
+
+def _is_our_video(path: Path) -> bool:
+    """By FFmpeg's settings, the only mark that the first release left.
+
+    The index comes first, with one silent track of our height, and x264 notes its quality.
+    """
+    with path.open("rb") as file:
+        head = file.read(40)
+        if head[4:8] + head[36:] != b"ftypmoov":
+            return False
+        index = file.read(int.from_bytes(head[32:36]))
+        encoder = file.read(2048)
+    height = index[index.find(b"avc1") + 30 :][:2]
+    is_like_ours = index.count(b"tkhd") == 1 and int.from_bytes(height) >= _LEAST_HEIGHT
+    return is_like_ours and b"Lavf" in index and b" crf=25.0 " in encoder
 
 
 class Video:
@@ -36,8 +56,6 @@ class Video:
             raise ConfigError(
                 '--video needs FFmpeg. In the clone: pip install ".[video]"'
             ) from None
-        if path.suffix.lower() != ".mp4" or path.is_dir():
-            raise ConfigError(f"--video {path} is no MP4 file. Give a name that ends in .mp4.")
         self._ffmpeg, self._path, self._env = imageio_ffmpeg, path, env
         env.unwrapped.render_mode = "rgb_array"
         self._image()  # So that a refusal comes before anything is written.
@@ -58,7 +76,13 @@ class Video:
             if self._writer is not None:
                 self._writer.close()
                 if failure is None:
+                    if not is_ours(self._draft, _is_our_video):  # FFmpeg did not finish it.
+                        raise self._failure()
+                    claim(self._path, _is_our_video, "--video")
                     self._draft.replace(self._path)
+
+    def _failure(self) -> RunError:
+        return RunError(f"FFmpeg could not write {self._path}. Make room, or choose another.")
 
     def add(self, image: np.ndarray) -> None:
         if self._writer is None:
@@ -71,7 +95,10 @@ class Video:
                 ffmpeg_log_level="error",
             )
             self._writer.send(None)
-        self._writer.send(np.ascontiguousarray(image))
+        try:
+            self._writer.send(np.ascontiguousarray(image))
+        except OSError:
+            raise self._failure() from None
 
     def screen(self) -> np.ndarray:
         image = self._image()

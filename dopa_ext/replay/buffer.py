@@ -8,9 +8,14 @@ import numpy as np
 
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters
+from dopa_ext.core.limits import BatchSize
 from dopa_ext.core.machine import usable_memory
 from dopa_ext.core.specs import Arrays
 from dopa_ext.replay.storage import Layout, Storage
+
+_SHARE_OF_MEMORY = 0.95  # The most that a full replay may take.
+_SHARE_TO_ADVISE = 0.7  # This leaves room for the networks, and for a save.
+_STEPS_BEFORE_MEASURING = 200
 
 
 class Batch(NamedTuple):
@@ -31,7 +36,7 @@ class ReplayBuffer(Hyperparameters):
     gamma: float = dataclasses.field(kw_only=False)
     example: Any = dataclasses.field(kw_only=False)  # One observation, to estimate memory from.
     max_capacity: Count = 1_000_000  # Transitions kept; the oldest go first.
-    batch_size: Count = 32  # Transitions in each update.
+    batch_size: BatchSize = 32  # Transitions in each update.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,18 +49,29 @@ class ReplayBuffer(Hyperparameters):
         """The number of transitions that can be sampled."""
         storage = self.storage
         waiting = 0 if self.horizon == 1 else np.minimum(storage.ages, self.horizon - 1).sum()
-        return storage.end - storage.start - int(waiting)
+        lost = sum(b - a for a, b in storage.near_gaps(self.horizon)) if storage.gaps else 0
+        return max(0, storage.end - storage.start - int(waiting) - lost)
+
+    def memory_problem(self) -> str | None:
+        """Real frames may compress worse than the first one did."""
+        if self.storage.end - self.storage.start < _STEPS_BEFORE_MEASURING:
+            return None
+        return self._too_large(self.storage.bytes_per_transition())
 
     def complete(self, positions: np.ndarray) -> np.ndarray:
         """Which stored steps have all their n rewards, or their episode's end."""
         storage = self.storage
         waiting = np.minimum(storage.ages, self.horizon - 1).astype(np.int64)
-        return positions < storage.end - waiting[positions % storage.stride] * storage.stride
+        complete = positions < storage.end - waiting[positions % storage.stride] * storage.stride
+        for start, end in storage.near_gaps(self.horizon):
+            complete &= (positions < start) | (positions >= end)
+        return complete
 
     def draw_uniform(self, rng: np.random.Generator, count: int) -> np.ndarray:
         start, end = self.storage.start, self.storage.end
         positions = rng.integers(start, end, count)
-        while self.horizon > 1 and (again := ~self.complete(positions)).any():
+        some_incomplete = self.horizon > 1 or self.storage.gaps
+        while some_incomplete and (again := ~self.complete(positions)).any():
             positions[again] = rng.integers(start, end, again.sum())
         return positions
 
@@ -94,11 +110,16 @@ class ReplayBuffer(Hyperparameters):
                 f"ReplayBuffer.max_capacity = {self.max_capacity} cannot hold update_horizon "
                 f"steps of every environment. Raise it to {least} or more."
             )
-        each, memory = self.layout.bytes_per_transition(example), usable_memory()
-        if each * self.max_capacity > memory:
-            raise ConfigError(
-                f"ReplayBuffer.max_capacity = {self.max_capacity:,} needs about "
-                f"{each * self.max_capacity / 1e9:,.1f} GB of memory ({each:,} bytes a "
-                f"transition), and this machine has {memory / 1e9:.1f} GB. "
-                f"Lower it to well under {memory // each:,}."
-            )
+        self._memory = usable_memory()
+        if problem := self._too_large(self.layout.bytes_per_transition(example)):
+            raise ConfigError(problem)
+
+    def _too_large(self, each: int) -> str | None:
+        if each * self.max_capacity <= _SHARE_OF_MEMORY * self._memory:
+            return None
+        return (
+            f"ReplayBuffer.max_capacity = {self.max_capacity:,} needs about "
+            f"{each * self.max_capacity / 1e9:,.1f} GB of memory ({each:,} bytes a transition), "
+            f"and this process may use {self._memory / 1e9:.1f} GB in all. "
+            f"Lower it to {int(_SHARE_TO_ADVISE * self._memory) // each:,} or less."
+        )

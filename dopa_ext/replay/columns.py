@@ -51,6 +51,9 @@ class PlainColumn:
             return frames[:, 0]
         return np.concatenate(list(frames.swapaxes(0, 1)), axis=-1)
 
+    def mean_bytes(self, slots: np.ndarray) -> float:
+        return self.values[0].nbytes
+
     def dump(self, slots: np.ndarray) -> State:
         return {"values": self.values[slots]}
 
@@ -82,6 +85,9 @@ class CompressedColumn:
             join_frames([frames[slot] for slot in row], stack)
         return stacks
 
+    def mean_bytes(self, slots: np.ndarray) -> float:
+        return self.values.itemsize + sum(map(sys.getsizeof, self.values[slots])) / len(slots)
+
     def dump(self, slots: np.ndarray) -> State:
         return join_bytes(self.values[slots].tolist())
 
@@ -101,9 +107,7 @@ def bytes_per_slot(part: PartSpec, example: np.ndarray) -> int:
     """The memory that one value like `example` takes in a column."""
     column = make_column(part, 1)
     column.write(0, example[None])
-    if isinstance(column, CompressedColumn):
-        return column.values.itemsize + sys.getsizeof(column.values[0])
-    return _raw_bytes(part)
+    return int(column.mean_bytes(np.zeros(1, int)))
 
 
 def _raw_bytes(part: PartSpec) -> int:

@@ -4,7 +4,9 @@ Step t of environment e has the position `t * num_envs + e`, and lives in the sl
 `position % size`. So each environment has a ring of its own, interleaved with the others.
 """
 
+import bisect
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from dopa_ext.replay.columns import (
 )
 
 SEGMENT_SIZE = 16_384  # Transitions in one file on disk.
+_STEPS_MEASURED = 64
 
 
 class Layout(NamedTuple):
@@ -55,6 +58,7 @@ class Storage:
         # Beside the capacity: the oldest stacks' frames, and the newest next observations.
         self.size = -(-capacity // stride) * stride + self._history + stride
         self.start = self.end = 0  # The positions that may be sampled.
+        self.gaps: list[list[int]] = []  # Each [start, end) was lost with a damaged file.
         self.ages = np.zeros(stride, np.int32)  # Of the episodes in flight.
         parts = layout.spec.observation
         self._frames = {name: make_column(part, self.size) for name, part in parts.items()}
@@ -87,6 +91,8 @@ class Storage:
         self.ages += 1
         self.end += self.stride
         self.start = max(self.start, self.end - self.capacity)
+        if self.gaps and self.gaps[0][1] <= self._first_kept():
+            del self.gaps[0]
         if np.count_nonzero(ended):
             self.ages[ended] = 0
             self._keep_finals(step.truncated, step.next_observation)
@@ -137,12 +143,13 @@ class Storage:
                 functools.partial(self._dump, max(start, first), start + SEGMENT_SIZE),
             )
             for start in range(first // SEGMENT_SIZE * SEGMENT_SIZE, closed, SEGMENT_SIZE)
-            if closed > first
+            if closed > first and [start, start + SEGMENT_SIZE] not in self.gaps
         ]
         return {
             "start": self.start,
             "ages": self.ages.copy(),
             "segments": segments,
+            "gaps": list(self.gaps),
             "tail": self._dump(closed, self.end),
             "newest": {name: c.dump(self._newest_slots()) for name, c in self._frames.items()},
         }
@@ -151,15 +158,33 @@ class Storage:
         """Restores as many of the newest transitions as the capacity allows."""
         self.end, self.ages = state["tail"]["end"], state["ages"].copy()
         self.start = max(state["start"], self.end - self.capacity)
-        self._finals = {}
+        self._finals, self.gaps = {}, list(state.get("gaps", ()))
         oldest = state["tail"]["start"]
         for segment in state["segments"]:
-            oldest = min(oldest, self._load(segment.read()))
+            if content := segment.read():
+                oldest = min(oldest, self._load(content))
+            else:
+                start = int(segment.key.removeprefix("replay-"))
+                bisect.insort(self.gaps, [start, start + SEGMENT_SIZE])
         self._load(state["tail"])
         if oldest > 0:  # A longer lookback than before may reach past what was saved.
             self.start = max(self.start, oldest + self._history)
         for name, column in self._frames.items():
             column.load(self._newest_slots(), state["newest"][name], 0)
+
+    def bytes_per_transition(self) -> int:
+        """From steps spread over all that it holds."""
+        slots = np.linspace(self.start, self.end - 1, _STEPS_MEASURED).astype(int) % self.size
+        columns = [*self._frames.values(), *self._fields.values()]
+        return int(sum(column.mean_bytes(slots) for column in columns))
+
+    def near_gaps(self, horizon: int) -> Iterator[tuple[int, int]]:
+        """Disjoint ranges of the steps whose frames, returns or windows reach into a gap."""
+        ahead, done = (horizon + self.layout.lookback) * self.stride, self.start
+        for start, end in self.gaps:
+            if (end := min(end + self._history, self.end)) > done:
+                yield max(start - ahead, done), end
+                done = end
 
     def _first_kept(self) -> int:
         return max(0, self.start - self._history)

@@ -3,6 +3,8 @@
 A checkpoint exists from the moment its manifest does. docs/run-folder.md has the format.
 """
 
+import contextlib
+import functools
 import hashlib
 import json
 import logging
@@ -12,16 +14,22 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from dopa_ext.core.errors import ConfigError, RunError
+from dopa_ext.core.ownership import begins, claim, claim_folder, is_ours
 from dopa_ext.core.state import Segment, State
 from dopa_ext.runs import state_files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-Entry = dict[str, str]  # "file", relative to checkpoints/, and "sha256".
+Entry = dict[str, str]  # "file", relative to checkpoints/, "sha256", and maybe a "spare" copy.
 Manifest = dict[str, Any]
 Result = TypeVar("Result")
 
-_OUR_FILE = re.compile(r"(\d{6,})\.(manifest\.json|[\w-]+\.npz)")
+_OUR_NAME = re.compile(r"(\d{6,})\.(manifest\.json|[\w-]+\.npz)")
+# A manifest, or a zip file whose first entry is the tree.
+_OUR_CONTENT = begins(
+    rb'\{\s*"format_version": \d+,\s*"file": "\d+\.manifest|PK\x03\x04.{26}tree\.npy',
+    or_is_empty=True,
+)
 
 
 class _Damaged(Exception):
@@ -36,32 +44,69 @@ class Checkpoints:
     def exist(self) -> bool:
         return bool(self._manifest_paths())
 
+    def claim(self) -> None:
+        """Refuses a folder in which a save would destroy something."""
+        claim_folder(self.folder, "--base_dir")
+        paths = self._paths()
+        if self.exist() and any(is_ours(path, _OUR_CONTENT) for path in paths):
+            return  # A save takes new names, and deletes only what it can prove to be ours.
+        for path in paths:
+            claim(path, _OUR_CONTENT, "--base_dir")
+        # The first checkpoint is from before the first step, and a kill may have torn it.
+        if any(_serial(path) > 1 for path in paths):
+            raise ConfigError(
+                f"{self.folder} holds a run's files, but not the NNNNNN.manifest.json that lists "
+                "them. Copy the manifests there too, or use another --base_dir."
+            )
+
     def saved_config(self) -> str | None:
         """The operative config of the newest checkpoint whose manifest can be read."""
-        for path in self._manifest_paths():
-            try:
-                return self._read_manifest(path)["config"]
-            except _Damaged:
-                continue
+        return next((manifest["config"] for manifest in self._whole_manifests()), None)
+
+    def saved_spaces(self) -> State | None:
+        """Of the newest policy that is whole, without a word on the others."""
+        for manifest in self._whole_manifests():
+            with contextlib.suppress(_Damaged):
+                return state_files.decode(self._read(manifest["policy"]))["spaces"]
         return None
 
-    def load(self) -> tuple[State, State]:
+    def load(self, skip_damaged_replay: bool = False) -> tuple[State, State]:
         """The policy and the rest of the state, from the newest checkpoint that is whole."""
+        damaged: list[str] = []
 
-        def read(manifest: Manifest) -> tuple[State, State]:
-            segments = manifest["segments"]
-            for entry in segments.values():
-                self._read(entry)
+        def read(manifest: Manifest, skip: bool = False) -> tuple[State, State]:
+            whole = {}
+            damaged.clear()
+            for key, entry in manifest["segments"].items():
+                try:
+                    self._read(entry)
+                    whole[key] = entry
+                except _Damaged as damage:
+                    if not skip or "spare" in entry:
+                        raise
+                    damaged.append(str(damage))
 
             def segment(key: str) -> Segment:
-                return Segment(key, lambda: state_files.decode(self._read(segments[key])))
+                if key not in whole:
+                    return Segment(key, dict)
+                return Segment(key, lambda: state_files.decode(self._read(whole[key])))
 
             policy = state_files.decode(self._read(manifest["policy"]))
             state = state_files.decode(self._read(manifest["state"]), segment)
             self._current = manifest
             return policy, state
 
-        return self._from_newest(read)
+        try:
+            return self._from_newest(read)
+        except RunError:
+            result = self._from_newest(functools.partial(read, skip=True))
+        if not skip_damaged_replay:
+            raise RunError(
+                f"The replay in {self.folder} is damaged: {'; '.join(damaged)}. Restore it from a "
+                "backup, or pass --skip_damaged_replay to go on without those transitions."
+            )
+        logging.warning(f"Going on without some transitions, since {'; '.join(damaged)}.")
+        return result
 
     def load_policy(self, which: Literal["latest", "best"]) -> State:
         """Needs no replay files, and takes no lock."""
@@ -75,44 +120,63 @@ class Checkpoints:
                 )
             return state_files.decode(self._read(entry))
 
-        return self._from_newest(read)
+        try:
+            return self._from_newest(read)
+        except RunError:
+            if which != "best":
+                raise
+        self.load_policy("latest")
+        raise RunError(
+            f"The best policy's file in {self.folder} is damaged or missing. Only the best policy "
+            "is lost: the latest one loads (--checkpoint latest), and training can go on."
+        )
 
     def save(self, policy: State, state: State, is_best: bool) -> None:
         """Keeps this checkpoint and the one before. A failure leaves all as it was."""
-        self.folder.mkdir(exist_ok=True)
-        serial = 1 + max((int(p.name.split(".")[0]) for p in self._our_files()), default=0)
+        with state_files.writing_to(self.folder):
+            self.folder.mkdir(exist_ok=True)
+            if self._current is None and not self.exist():
+                self._delete(lambda name: True)  # A torn first checkpoint.
+            serial = 1 + max(map(_serial, self._paths()), default=0)
+            try:
+                manifest = self._write(f"{serial:06d}", policy, state, is_best)
+            except OSError:
+                self._delete(lambda name: name.startswith(f"{serial:06d}."))
+                raise
+            kept = {*_files(manifest), *(_files(self._current) if self._current else ())}
+            self._current = manifest
+            self._delete(lambda name: name not in kept)
+
+    def _write(self, serial: str, policy: State, state: State, is_best: bool) -> Manifest:
         previous: Manifest = self._current or {"segments": {}, "best": None}
         segments: dict[str, Entry] = {}
 
-        def write(label: str, data: bytes) -> Entry:
-            name = f"{serial:06d}.{label}.npz"
-            state_files.write_durably(self.folder / name, data)
-            return {"file": name, "sha256": hashlib.sha256(data).hexdigest()}
+        def write(label: str, data: bytes, twice: bool = False) -> Entry:
+            names = {"file": f"{serial}.{label}.npz"}
+            if twice:
+                names["spare"] = f"{serial}.{label}-spare.npz"
+            for name in names.values():
+                state_files.write_durably(self.folder / name, data)
+            return {**names, "sha256": hashlib.sha256(data).hexdigest()}
 
         def on_segment(segment: Segment) -> None:
             segments[segment.key] = previous["segments"].get(segment.key) or write(
-                segment.key, state_files.encode(segment.read())
+                segment.key, state_files.encode(segment.read()), segment.essential
             )
 
-        try:
-            manifest: Manifest = {
-                "format_version": FORMAT_VERSION,
-                "file": f"{serial:06d}.manifest.json",
-                "config": policy["config"],
-                "policy": write("policy", state_files.encode(policy)),
-                "state": write("state", state_files.encode(state, on_segment)),
-                "segments": segments,
-            }
-            manifest["best"] = manifest["policy"] if is_best else previous["best"]
-            state_files.sync_folder(self.folder)
-            text = json.dumps({**manifest, "sha256": _checksum(manifest)}, indent=1)
-            state_files.replace_durably(self.folder / manifest["file"], text.encode())
-        except OSError:
-            self._delete(lambda name: name.startswith(f"{serial:06d}."))
-            raise
-        kept = {*_files(manifest), *(_files(previous) if self._current else ())}
-        self._current = manifest
-        self._delete(lambda name: name not in kept)
+        manifest: Manifest = {
+            "format_version": FORMAT_VERSION,
+            "file": f"{serial}.manifest.json",
+            "config": policy["config"],
+            "policy": write("policy", state_files.encode(policy)),
+            "state": write("state", state_files.encode(state, on_segment)),
+            "segments": segments,
+        }
+        manifest["best"] = manifest["policy"] if is_best else previous["best"]
+        state_files.sync_folder(self.folder)
+        text = json.dumps({**manifest, "sha256": _checksum(manifest)}, indent=1)
+        state_files.replace_durably(self.folder / manifest["file"], text.encode())
+        return manifest
 
     def _from_newest(self, read: Callable[[Manifest], Result]) -> Result:
         problems: list[str] = []
@@ -150,32 +214,50 @@ class Checkpoints:
         return manifest
 
     def _read(self, entry: Entry) -> bytes:
-        try:
-            data = (self.folder / entry["file"]).read_bytes()
-        except FileNotFoundError:
-            raise _Damaged(f"{entry['file']} is missing") from None
-        if hashlib.sha256(data).hexdigest() != entry["sha256"]:
-            raise _Damaged(f"{entry['file']} fails its checksum")
-        return data
+        problem = "fails its checksum"
+        for name in _copies(entry):
+            try:
+                data = (self.folder / name).read_bytes()
+            except OSError as error:
+                missing = isinstance(error, FileNotFoundError)
+                problem = "is missing" if missing else f"cannot be read ({error.strerror})"
+                continue
+            if hashlib.sha256(data).hexdigest() == entry["sha256"]:
+                return data
+        raise _Damaged(f"{entry['file']} {problem}")
 
-    def _our_files(self) -> list[Path]:
-        return [path for path in self.folder.glob("*") if _OUR_FILE.fullmatch(path.name)]
+    def _paths(self) -> list[Path]:
+        """Those with names like ours."""
+        return [path for path in self.folder.glob("*") if _OUR_NAME.fullmatch(path.name)]
 
     def _manifest_paths(self) -> list[Path]:
         """The newest first."""
-        paths = [path for path in self._our_files() if path.suffix == ".json"]
-        return sorted(paths, key=lambda path: -int(path.name.split(".")[0]))
+        return sorted((p for p in self._paths() if p.suffix == ".json"), key=_serial, reverse=True)
+
+    def _whole_manifests(self) -> Iterator[Manifest]:
+        for path in self._manifest_paths():
+            with contextlib.suppress(_Damaged):
+                yield self._read_manifest(path)
 
     def _delete(self, unwanted: Callable[[str], bool]) -> None:
         # Manifests go first, so that none ever names a file that is gone.
-        for path in sorted(self._our_files(), key=lambda path: path.suffix != ".json"):
-            if unwanted(path.name):
+        for path in sorted(self._paths(), key=lambda path: path.suffix != ".json"):
+            if unwanted(path.name) and is_ours(path, _OUR_CONTENT):
                 path.unlink()
+
+
+def _serial(path: Path) -> int:
+    return int(path.name.split(".")[0])
+
+
+def _copies(entry: Entry) -> list[str]:
+    return [entry[key] for key in ("file", "spare") if key in entry]
 
 
 def _files(manifest: Manifest) -> Iterator[str]:
     entries = [manifest["policy"], manifest["state"], *manifest["segments"].values()]
-    yield from (entry["file"] for entry in [manifest, *entries, manifest["best"]] if entry)
+    for entry in [manifest, *entries, manifest["best"]]:
+        yield from _copies(entry or {})
 
 
 def _checksum(manifest: Manifest) -> str:

@@ -1,6 +1,8 @@
 """TensorBoard's event files, written so that a resume can take back what it repeats."""
 
+import math
 import os
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,26 +14,32 @@ from tensorboard.plugins.hparams import summary_v2 as hparams_summary
 from tensorboard.plugins.text import summary_v2 as text_summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from dopa_ext.core.ownership import begins, is_ours
 from dopa_ext.core.state import State
+from dopa_ext.runs.state_files import writing_to
 
-_PATTERN = "events.out.tfevents.{}.dopa_ext"
+_OUR_NAME = re.compile(r"events\.out\.tfevents\.\d+\.dopa_ext")
+_OUR_CONTENT = begins(rb".{23}brain\.Event:2", or_is_empty=True)
 _HISTOGRAM_BUCKETS = 50
 
 
 class EventWriter:
     """Opens a new file. Whatever was written after `mark` was taken is dropped."""
 
-    def __init__(self, folder: Path, mark: State | None) -> None:
-        self._sizes: dict[str, int] = dict(mark or {})
-        stamps = [int(time.time())]
-        for path in folder.glob(_PATTERN.format("[0-9]*")):
-            stamps.append(int(path.name.split(".")[3]) + 1)  # TensorBoard reads in name order.
-            if path.name not in self._sizes:
-                path.unlink()
-            elif path.stat().st_size > self._sizes[path.name]:
-                os.truncate(path, self._sizes[path.name])
-        self._name = _PATTERN.format(max(stamps))
-        self._file = (folder / self._name).open("wb", buffering=0)
+    def __init__(self, folder: Path, mark: State) -> None:
+        self._folder, self._sizes = folder, dict(mark)
+        newest_marked = max(map(_stamp, mark), default=0)
+        with writing_to(folder):
+            paths = _paths(folder)
+            for path in filter(_is_ours, paths):
+                if _stamp(path.name) > newest_marked:
+                    path.unlink()
+                elif path.stat().st_size > self._sizes.get(path.name, math.inf):
+                    os.truncate(path, self._sizes[path.name])
+            # TensorBoard reads in name order.
+            stamp = max(int(time.time()), newest_marked + 1, *(_stamp(p.name) + 1 for p in paths))
+            self._name = f"events.out.tfevents.{stamp}.dopa_ext"
+            self._file = (folder / self._name).open("xb", buffering=0)
         self._records = RecordWriter(self._file)
         self._write(file_version="brain.Event:2")
 
@@ -77,11 +85,30 @@ class EventWriter:
         self._write(step=step, summary=summary)
 
     def mark(self) -> State:
-        os.fsync(self._file.fileno())
+        with writing_to(self._folder):
+            os.fsync(self._file.fileno())
         return {**self._sizes, self._name: self._file.tell()}
 
     def close(self) -> None:
         self._file.close()
 
     def _write(self, **fields: Any) -> None:
-        self._records.write(event_pb2.Event(wall_time=time.time(), **fields).SerializeToString())
+        event = event_pb2.Event(wall_time=time.time(), **fields)
+        with writing_to(self._folder):
+            self._records.write(event.SerializeToString())
+
+
+def has_events(folder: Path) -> bool:
+    return any(map(_is_ours, _paths(folder)))
+
+
+def _paths(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("events.*") if _OUR_NAME.fullmatch(path.name)]
+
+
+def _is_ours(path: Path) -> bool:
+    return is_ours(path, _OUR_CONTENT)
+
+
+def _stamp(name: str) -> int:
+    return int(name.split(".")[3])

@@ -1,16 +1,18 @@
 """The finished iterations, and the one in progress."""
 
+import functools
 import logging
 from typing import Any
 
 import numpy as np
 
 from dopa_ext.core.averages import Averages
-from dopa_ext.core.state import State
+from dopa_ext.core.state import Segment, State
 from dopa_ext.envs.tracked import Episode
 
 Metrics = dict[str, Any]
 _PHASES = ("train", "eval")
+_LEAST_SEGMENT_ROWS = 32
 
 
 class Phase:
@@ -36,7 +38,8 @@ class History:
         self.rows: list[Metrics] = []
         self.train, self.eval = Phase(), Phase()
         self.scalars = Averages()  # The agent's, over the iteration in progress.
-        self._episodes = {phase: np.zeros((0, 2)) for phase in _PHASES}  # Of all rows, in order.
+        self._episodes: dict[str, list[np.ndarray]] = {p: [] for p in _PHASES}  # For each row.
+        self._best: dict[str, float] = {}  # The highest return so far, by phase.
 
     def finish_iteration(self, steps: int, agent_metrics: Metrics) -> Metrics:
         elapsed = self.rows[-1]["elapsed_seconds"] if self.rows else 0.0
@@ -54,27 +57,22 @@ class History:
         for name in sorted(reported.keys() & row.keys()):
             logging.warning(f"The agent's metric '{name}' has a name of the Runner's. Rename it.")
         row |= {name: value for name, value in reported.items() if name not in row}
-        self.rows.append(row)
-        for name, phase in zip(_PHASES, (self.train, self.eval), strict=True):
-            self._episodes[name] = np.concatenate([self._episodes[name], phase.episode_table()])
+        self._append(row, [self.train.episode_table(), self.eval.episode_table()])
         self.train, self.eval = Phase(), Phase()
         return row
 
     def newest_is_best(self) -> bool:
         """By evaluation return or, without evaluation, by training return. Later wins a tie."""
-        key = "eval_return" if self.rows[-1]["eval_episodes"] else "train_return"
-        scores = [row[key] for row in self.rows if row[key] is not None]
-        return self.rows[-1][key] is not None and scores[-1] == max(scores)
+        phase = "eval" if self.rows[-1]["eval_episodes"] else "train"
+        return phase in self._best and self.rows[-1][f"{phase}_return"] == self._best[phase]
 
     def dopamine_log(self) -> dict[str, dict[str, list[float]]]:
         """What Dopamine pickles as logs/log_N."""
         log = {}
-        ends = dict.fromkeys(_PHASES, 0)
-        for row in self.rows:
+        for i, row in enumerate(self.rows):
             entry = {"train_average_steps_per_second": [row["train_steps_per_second"]]}
             for phase in _PHASES:
-                start, ends[phase] = ends[phase], ends[phase] + row[f"{phase}_episodes"]
-                returns, lengths = self._episodes[phase][start : ends[phase]].T
+                returns, lengths = self._episodes[phase][i].T
                 entry[f"{phase}_episode_returns"] = returns.tolist()
                 entry[f"{phase}_episode_lengths"] = lengths.astype(int).tolist()
                 entry[f"{phase}_average_return"] = [row[f"{phase}_return"]] if len(returns) else []
@@ -82,18 +80,47 @@ class History:
         return log
 
     def get_state(self) -> State:
+        """Older rows are in segments, one for each binary digit of their number.
+
+        So a save writes few rows, and lists few files, however long the run is.
+        """
+        count, start, segments = len(self.rows), 0, []
+        while count - start >= _LEAST_SEGMENT_ROWS:
+            end = start + 2 ** ((count - start).bit_length() - 1)
+            read = functools.partial(self._dump, start, end)
+            segments.append(Segment(f"history-{start}-{end}", read, essential=True))
+            start = end
         return {
-            "rows": self.rows,
-            "episodes": self._episodes,
+            "segments": segments,
+            **self._dump(start, count),
             "train": self.train.get_state(),
             "eval": self.eval.get_state(),
             "scalars": self.scalars.get_state(),
         }
 
     def set_state(self, state: State) -> None:
-        self.rows, self._episodes = state["rows"], state["episodes"]
+        """Call on a new History. Format 1 has no segments."""
+        for part in [*(segment.read() for segment in state.get("segments", ())), state]:
+            ends = {p: np.cumsum([row[f"{p}_episodes"] for row in part["rows"]]) for p in _PHASES}
+            tables = [np.split(part["episodes"][p], ends[p])[:-1] for p in _PHASES]
+            for row, *episodes in zip(part["rows"], *tables, strict=True):
+                self._append(row, episodes)
         self.train, self.eval = Phase(**state["train"]), Phase(**state["eval"])
         self.scalars.set_state(state["scalars"])
+
+    def _append(self, row: Metrics, episodes: list[np.ndarray]) -> None:
+        self.rows.append(row)
+        for phase, table in zip(_PHASES, episodes, strict=True):
+            self._episodes[phase].append(table)
+            if (score := row[f"{phase}_return"]) is not None:
+                self._best[phase] = max(score, self._best.get(phase, -np.inf))
+
+    def _dump(self, start: int, end: int) -> State:
+        episodes = {
+            phase: np.concatenate([np.zeros((0, 2)), *tables[start:end]])
+            for phase, tables in self._episodes.items()
+        }
+        return {"rows": self.rows[start:end], "episodes": episodes}
 
 
 def mean_return(episodes: list[Episode]) -> float | None:

@@ -1,47 +1,50 @@
 """Keeps a second process out of a folder. The system frees a lock however its holder ends."""
 
 import contextlib
+import errno
+import fcntl
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
 from dopa_ext.core.errors import ConfigError
 
-_LOCK = ".lock"
+_LOCK = ".lock"  # Never written to or deleted, so it may as well be someone else's.
+_NO_LOCKS_HERE = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Makes the folder, if need be."""
-    lock = _lock(folder)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise ConfigError(
-            f"Another process is training in {folder}. Wait for it or stop it, "
-            "or use another --base_dir."
-        ) from None
-    except OSError as error:
-        raise ConfigError(
-            f"cannot write to the folder {folder}: {error.strerror}. Choose another --base_dir."
-        ) from None
-    try:
+    with contextlib.ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context((folder / _LOCK).open("ab"))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # A process that an environment forks would otherwise keep the lock.
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)
+        except BlockingIOError:
+            raise ConfigError(
+                f"Another process is training in {folder}. Wait for it or stop it, "
+                "or use another --base_dir."
+            ) from None
+        except OSError as error:
+            if error.errno not in _NO_LOCKS_HERE:
+                raise ConfigError(
+                    f"cannot write to {error.filename or folder}: {error.strerror}. "
+                    "Choose another --base_dir."
+                ) from None
+            logging.warning(
+                f"The file system of {folder} has no locks ({error.strerror}), so nothing keeps a "
+                "second process out. Start this command only once at a time."
+            )
         yield
-    finally:
-        lock.release()
 
 
 def is_locked(folder: Path) -> bool:
-    if not (folder / _LOCK).is_file():
-        return False
     try:
-        with _lock(folder):
-            return False
-    except filelock.Timeout:
-        return True
-
-
-def _lock(folder: Path) -> filelock.BaseFileLock:
-    return filelock.FileLock(folder / _LOCK, blocking=False)
+        with (folder / _LOCK).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

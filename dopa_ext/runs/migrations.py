@@ -22,6 +22,9 @@ ADDED_HYPERPARAMETERS = {
     "PQNAgent.epsilon_start": 1.0,
     "Priorities.least_loss": 1e-10,
     "Runner.eager": False,
+    "Runner.ignored_parts": (),
+    "Runner.image_scale": None,
+    "Runner.observation_layout": "auto",
 }
 
 

@@ -1,24 +1,37 @@
 """The files of a run that people and their tools read."""
 
 import contextlib
+import functools
+import hashlib
 import importlib.metadata
 import json
 import logging
 import os
 import pickle
 import platform
+import re
 import sys
 from pathlib import Path
 
 from dopa_ext.core import machine
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.ownership import begins, claim, claim_folder, is_ours
 from dopa_ext.runs.checkpoints import FORMAT_VERSION, Checkpoints
-from dopa_ext.runs.history import History
+from dopa_ext.runs.events import has_events
+from dopa_ext.runs.history import History, Metrics
 from dopa_ext.runs.locks import locked
-from dopa_ext.runs.state_files import replace_durably
+from dopa_ext.runs.state_files import replace_durably, writing_to
 
+CONFIG = "operative_config.gin"
 _PACKAGES = ("dopa_ext", "tensorflow", "keras", "numpy", "gymnasium", "ale-py", "gin-config")
 _LOGS_KEPT = 4  # As in Dopamine.
+_PROOFS = {
+    "run.json": begins(rb'\{\s*"format_version": \d+,\s*"environment": '),
+    CONFIG: begins(rb"# Every value in force\. Training from this file"),
+    "metrics.jsonl": begins(rb'\{"iteration": 0, "steps": \d+, "train_return"', or_is_empty=True),
+}
+# Dopamine's own pickle has these keys in another order.
+_OUR_LOG = begins(rb"\x80\x04.{10,14}iteration_0.{4,8}train_average_steps_per_second")
 
 
 class RunFolder:
@@ -27,8 +40,25 @@ class RunFolder:
         self.checkpoints = Checkpoints(path)
         self._metrics, self._logs = path / "metrics.jsonl", path / "logs"
 
+    def claim(self) -> None:
+        """Refuses a folder in which training would destroy something. It changes nothing."""
+        claim_folder(self.path, "--base_dir")
+        claim_folder(self._logs, "--base_dir")
+        for name, proof in _PROOFS.items():
+            claim(self.path / name, proof, "--base_dir")
+        self.checkpoints.claim()
+        has_metrics = self._metrics.is_file() and self._metrics.stat().st_size > 0
+        has_results = has_metrics or self._log_paths() or has_events(self.path)
+        if has_results and not self.checkpoints.exist():
+            raise ConfigError(
+                f"{self.path} holds a run's results, but no checkpoint of dopa_ext to resume "
+                "from. Restore its checkpoints folder, or use another --base_dir."
+            )
+        for path in self._log_paths().values():
+            claim(path, _OUR_LOG, "--base_dir")
+
     def locked(self) -> contextlib.AbstractContextManager[None]:
-        self._refuse_results_without_checkpoint()
+        self.claim()
         return locked(self.path)
 
     def describe(self, config: str, environment: str, devices: list[str]) -> None:
@@ -36,6 +66,7 @@ class RunFolder:
             "format_version": FORMAT_VERSION,
             "environment": environment,
             "packages": {"python": platform.python_version()} | {p: _version(p) for p in _PACKAGES},
+            "source_sha256": _source_digest(),
             "command_line": sys.orig_argv,
             "hardware": {
                 "processor": machine.processor_name(),
@@ -46,8 +77,8 @@ class RunFolder:
             },
         }
         self._warn_of_other_arithmetic(description)
-        _update(self.path / "run.json", json.dumps(description, indent=2) + "\n")
-        _update(self.path / "operative_config.gin", config)
+        self._update(self.path / "run.json", json.dumps(description, indent=2) + "\n")
+        self._update(self.path / CONFIG, config)
 
     def rewind(self, history: History) -> None:
         """Drops the results that were written after the checkpoint that `history` is from."""
@@ -57,41 +88,71 @@ class RunFolder:
                 f"The checkpoint after iteration {written - 1} is missing, unfinished or damaged. "
                 f"Going on from iteration {len(history.rows)}."
             )
-        self.write(history)
+        self._update(self._metrics, "".join(map(_line, history.rows)))
+        if max(self._log_paths(), default=-1) != len(history.rows) - 1:
+            self.write_dopamine_log(history)
 
-    def write(self, history: History) -> None:
-        _update(self._metrics, "".join(json.dumps(row) + "\n" for row in history.rows))
-        newest = len(history.rows) - 1
-        if history.rows:
-            self._logs.mkdir(exist_ok=True)
-            replace_durably(self._logs / f"log_{newest}", pickle.dumps(history.dopamine_log(), 4))
-        for path in self._logs.glob("log_*"):
-            number = path.name.removeprefix("log_")
-            if number.isdigit() and not 0 <= newest - int(number) < _LOGS_KEPT:
-                path.unlink()
+    def add_metrics(self, history: History) -> None:
+        """Writes the newest row, and all others if the file was deleted."""
+        rows = history.rows[-1:] if self._metrics.exists() else history.rows
+        with writing_to(self.path), self._metrics.open("a") as file:
+            file.writelines(map(_line, rows))
+            file.flush()
+            os.fsync(file.fileno())
 
-    def _refuse_results_without_checkpoint(self) -> None:
-        has_metrics = self._metrics.is_file() and self._metrics.stat().st_size > 0
-        if (has_metrics or any(self._logs.glob("log_*"))) and not self.checkpoints.exist():
-            raise ConfigError(
-                f"{self.path} holds a run's results, but no checkpoint of dopa_ext to resume "
-                "from. Restore its checkpoints folder, or use another --base_dir."
-            )
+    def write_dopamine_log(self, history: History) -> None:
+        """It holds every iteration, so it costs too much to write after each."""
+        newest, paths = len(history.rows) - 1, self._log_paths()
+        with writing_to(self._logs):
+            if history.rows and newest not in paths:
+                self._logs.mkdir(exist_ok=True)
+                paths[newest] = self._logs / f"log_{newest}"
+                replace_durably(paths[newest], pickle.dumps(history.dopamine_log(), 4))
+            kept = sorted(number for number in paths if number <= newest)[-_LOGS_KEPT:]
+            for number, path in paths.items():
+                if number not in kept and is_ours(path, _OUR_LOG):
+                    path.unlink()
+
+    def _log_paths(self) -> dict[int, Path]:
+        """By iteration."""
+        paths = (p for p in self._logs.glob("log_*") if re.fullmatch(r"log_(0|[1-9]\d*)", p.name))
+        return {int(path.name.removeprefix("log_")): path for path in paths}
+
+    def _update(self, path: Path, text: str) -> None:
+        with writing_to(self.path):
+            if not path.exists() or path.read_bytes() != text.encode():
+                replace_durably(path, text.encode())
 
     def _warn_of_other_arithmetic(self, now: dict) -> None:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            before = json.loads((self.path / "run.json").read_text())
-            keys = [("packages", "tensorflow"), ("hardware", "processor"), ("hardware", "onednn")]
-            if changed := [key for group, key in keys if before[group][key] != now[group][key]]:
+            before = _arithmetic(json.loads((self.path / "run.json").read_text()))
+            if changed := [key for key, value in _arithmetic(now).items() if before[key] != value]:
                 logging.warning(
                     f"This run began with another {' and '.join(changed)}. It goes on, but its "
-                    "last bits may differ from those of an unbroken run."
+                    "results may differ from those of an unbroken run."
                 )
 
 
-def _update(path: Path, text: str) -> None:
-    if not path.exists() or path.read_bytes() != text.encode():
-        replace_durably(path, text.encode())
+def _arithmetic(description: dict) -> dict[str, object]:
+    """What a result depends on, beside the configuration."""
+    packages, hardware = description["packages"], description["hardware"]
+    return {
+        "version of dopa_ext": (packages["dopa_ext"], description.get("source_sha256")),
+        "version of TensorFlow": packages["tensorflow"],
+        "processor": hardware["processor"],
+        "oneDNN setting": hardware["onednn"],
+    }
+
+
+def _line(row: Metrics) -> str:
+    return json.dumps(row) + "\n"
+
+
+@functools.cache
+def _source_digest() -> str:
+    """A clone's version number stays the same through a `git pull` or an edit."""
+    paths = sorted(Path(__file__).parent.parent.rglob("[!.]*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def _version(package: str) -> str | None:

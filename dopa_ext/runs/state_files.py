@@ -1,14 +1,17 @@
 """State as the bytes of an .npz file, without pickles, and durable writes."""
 
+import contextlib
 import io
 import json
 import os
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dopa_ext.core.errors import RunError
 from dopa_ext.core.state import Segment, State
 
 _TREE, _ARRAY, _SEGMENT = "tree", "$array", "$segment"
@@ -51,8 +54,21 @@ def decode(data: bytes, segment: Callable[[str], Segment] | None = None) -> Stat
         return json.loads(arrays[_TREE].tobytes(), object_hook=revive)
 
 
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Only around our own writes, so that an environment's OSError keeps its traceback."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"Writing to {folder} failed: {error.strerror}. The last checkpoint is intact. "
+            "Make room or allow it, and run the same command again."
+        ) from None
+
+
 def write_durably(path: Path, data: bytes) -> None:
-    with path.open("wb") as file:
+    """To a name that is free."""
+    with path.open("xb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
@@ -61,7 +77,7 @@ def write_durably(path: Path, data: bytes) -> None:
 def replace_durably(path: Path, data: bytes) -> None:
     """A reader, or a restart after a crash, finds the old content or the new, never a mix."""
     # Dopamine's log reader trips over any other file whose name starts with log_.
-    temporary = path.with_name(".partial")
+    temporary = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         write_durably(temporary, data)
         temporary.replace(path)

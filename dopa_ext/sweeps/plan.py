@@ -3,6 +3,7 @@
 import collections
 import hashlib
 import itertools
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,10 +13,18 @@ from dopa_ext.configuration.files import read_statements
 from dopa_ext.configuration.statements import Binding, Reference
 from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.ownership import begins, claim
+from dopa_ext.runs.run_folder import RunFolder
+from dopa_ext.runs.state_files import replace_durably, writing_to
 
 MAX_RUNS = 100_000
 _MAX_NAME_BYTES = 200
-_SEED = "Runner.seed"
+SEED = "Runner.seed"
+STARTING = "Starting dopa_ext.train."  # Each start's first line in a run's log.
+# The logs of released sweeps lack that line.
+_OUR_LINE = re.compile(
+    re.escape(STARTING.encode()) + rb"|iteration \d+.*: step |error: |Traceback |Ray could not"
+)
 
 
 class Run(NamedTuple):
@@ -24,14 +33,31 @@ class Run(NamedTuple):
     bindings: tuple[str, ...]  # Without the seed's, which the runs of one setting differ in.
     seed: int | None
     allow_changed_config: bool
+    axes: int  # So many of the last bindings are the grid's.
     signature: str = ""  # Of its checked configuration.
 
     @property
     def log(self) -> Path:
         return self.folder / "train.log"
 
+    @property
+    def _mark(self) -> Path:
+        return self.folder / ".finished"
+
+    def claim(self) -> None:
+        """Refuses a folder in which the sweep would destroy something."""
+        if os.path.lexists(self.folder):
+            claim(self._mark, begins(rb"[0-9a-f]{64}\Z", or_is_empty=True), "--base_dir")
+            claim(self.log, _is_our_log, "--base_dir")
+            if not self._mark.exists():  # A finished run may have lost its checkpoints.
+                RunFolder(self.folder).claim()
+
+    def varied(self) -> list[str]:
+        """The bindings that its folder is named after."""
+        return self.all_bindings()[len(self.bindings) - self.axes :]
+
     def all_bindings(self) -> list[str]:
-        return [*self.bindings, *([] if self.seed is None else [f"{_SEED} = {self.seed}"])]
+        return [*self.bindings, *([] if self.seed is None else [f"{SEED} = {self.seed}"])]
 
     def arguments(self) -> list[str]:
         """Python's, to train it."""
@@ -43,11 +69,11 @@ class Run(NamedTuple):
 
     def finished(self) -> bool:
         """Whether it has trained to its end, with the configuration that it has now."""
-        mark = self.folder / ".finished"
-        return mark.is_file() and mark.read_text() == self.signature
+        return self._mark.is_file() and self._mark.read_text() == self.signature
 
     def mark_finished(self) -> None:
-        (self.folder / ".finished").write_text(self.signature)
+        with writing_to(self.folder):
+            replace_durably(self._mark, self.signature.encode())
 
 
 def make_plan(
@@ -63,22 +89,28 @@ def make_plan(
     for axis in map(_axis, grid):
         axes[axis.key] = list(axis.value)  # As with bindings, the last one wins.
     fixed = [s.key for s in read_statements(gin_files, bindings) if isinstance(s, Binding)]
-    if seeds is not None and _SEED in axes:
-        raise ConfigError(f"--seeds and --grid both set {_SEED}. Keep one.")
-    unseeded = [None] if _SEED in [*fixed, *axes] else [0]
+    if seeds is not None and SEED in axes:
+        raise ConfigError(f"--seeds and --grid both set {SEED}. Keep one.")
+    unseeded = [None] if SEED in [*fixed, *axes] else [0]
     chosen: Sequence[int | None] = unseeded if seeds is None else _seeds(seeds)
     combinations = itertools.product(chosen, *axes.values())
     runs, labels = [], _labels(list(axes))
     for seed, *values in itertools.islice(combinations, MAX_RUNS + 1):
         varied = [f"{key} = {value!r}" for key, value in zip(axes, values, strict=True)]
         folder = base_dir / _name(dict(zip(labels, values, strict=True)), seed)
-        runs.append(Run(folder, gin_files, (*bindings, *varied), seed, allow_changed_config))
+        own = (*bindings, *varied)
+        runs.append(Run(folder, gin_files, own, seed, allow_changed_config, len(axes)))
     if len(runs) > MAX_RUNS:
         raise ConfigError(f"This sweep has over {MAX_RUNS:,} runs. Give it fewer values.")
     name, count = collections.Counter(run.folder.name for run in runs).most_common(1)[0]
     if count > 1:
         raise ConfigError(f"Two runs would share the folder {name}. Remove the repeated value.")
     return runs
+
+
+def _is_our_log(path: Path) -> bool:
+    with path.open("rb") as log:
+        return not path.stat().st_size or any(map(_OUR_LINE.match, log))
 
 
 def _axis(text: str) -> Binding:

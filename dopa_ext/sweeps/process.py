@@ -7,7 +7,8 @@ import subprocess
 import sys
 
 from dopa_ext.runs.locks import is_locked
-from dopa_ext.sweeps.plan import Run
+from dopa_ext.runs.state_files import writing_to
+from dopa_ext.sweeps.plan import STARTING, Run
 
 _PR_SET_PDEATHSIG = 1
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -31,8 +32,11 @@ class Training:
         if self._stopped:
             return 128 + signal.SIGTERM
         if not is_locked(self._run.folder):
-            self._run.folder.mkdir(parents=True, exist_ok=True)
-            with self._run.log.open("ab") as log:
+            with writing_to(self._run.folder):
+                self._run.folder.mkdir(parents=True, exist_ok=True)
+                with self._run.log.open("a") as log:
+                    print(STARTING, file=log)
+            with self._run.log.open("a") as log:
                 self._process = subprocess.Popen(
                     [sys.executable, *self._run.arguments()],
                     stdin=subprocess.DEVNULL,

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 
-from dopa_ext.sweeps.plan import Run
+from dopa_ext.sweeps.plan import STARTING, Run
 
 _SECONDS_BETWEEN_TABLES = 1
 _TAIL_BYTES = 2000
@@ -23,6 +23,9 @@ class Status:
         self._counts[what] += 1
         self._write([f"{what:8} {run.folder.name}"])
         self._shown_at = 0.0
+
+    def waiting_for(self, running: Sequence[Run]) -> None:
+        self._write([f"waiting for {run.folder.name}: {last_line(run)}" for run in running])
 
     def show(self, running: Sequence[Run]) -> None:
         if not sys.stderr.isatty() or time.monotonic() < self._shown_at + _SECONDS_BETWEEN_TABLES:
@@ -45,10 +48,14 @@ class Status:
 
 
 def last_line(run: Run) -> str:
+    return "".join(filter(str.isprintable, (last_lines(run) or ["starting"])[-1]))
+
+
+def last_lines(run: Run) -> list[str]:
+    """Of the run's newest start."""
     try:
         with run.log.open("rb") as log:
             log.seek(max(0, run.log.stat().st_size - _TAIL_BYTES))
-            line = log.read().decode(errors="replace").strip().splitlines()[-1]
-    except (OSError, IndexError):
-        return "starting"
-    return "".join(filter(str.isprintable, line))
+            return log.read().decode(errors="replace").rpartition(STARTING)[2].strip().splitlines()
+    except OSError:
+        return []

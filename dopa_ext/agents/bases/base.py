@@ -19,7 +19,8 @@ from dopa_ext.compute.noise import seeded_building
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.frames import push_frames, stacked_parts
 from dopa_ext.core.gin_names import restore_signatures
-from dopa_ext.core.hyperparameters import Count, Positive, Proportion
+from dopa_ext.core.hyperparameters import Positive, Proportion
+from dopa_ext.core.limits import StackSize
 from dopa_ext.core.schedules import Duration
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import LEGAL, MEMORY, Arrays, PartSpec, zeros
@@ -40,7 +41,7 @@ class Agent(Player):
     """
 
     gamma: Proportion = 0.99  # The discount of the next step's value.
-    stack_size: Count = 1  # How many of the latest observations the network sees.
+    stack_size: StackSize = 1  # How many of the latest observations the network sees.
     network: Callable[[], Any] | None = None  # The torso. None picks one for the observations.
     initializer: InitializerName = "glorot"  # How the shipped layers' first weights are drawn.
     optimizer: Callable[[], Optimizer] = Adam  # The update rule.

@@ -10,6 +10,7 @@ import numpy as np
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import Count, Proportion
+from dopa_ext.core.machine import usable_memory
 from dopa_ext.core.seeding import random_stream
 from dopa_ext.core.specs import MEMORY, Arrays, Transition
 from dopa_ext.core.state import State
@@ -92,13 +93,28 @@ class OnPolicyAgent(Agent):
         self.rng = random_stream(self.setup.seed, "minibatches")
         self._length = math.ceil(self.rollout_steps / self.setup.num_envs)
         self._rollout = self.parts["rollout"] = RolloutBuffer()
-        self._unvalued = None
+        self._unvalued, self._memory = None, usable_memory()
         self._state_values = self.compile(self.state_values, EXPLORING, "bootstrap")
         self.compiled_learn = self.compile(self.learn, LEARNING, "learning")
         self.build_learners()
 
     def build_learners(self) -> None:
         self.learner: Any = self.new_learner("learner", self.model)
+
+    def warm_up(self) -> tuple[str, int]:
+        return "rollout_steps", self._length * self.setup.num_envs
+
+    def memory_problem(self) -> str | None:
+        rows = self._rollout.rows
+        each = sum(part.nbytes for part in rows[0].values()) if rows else 0
+        # An update copies the rollout, and so does a save.
+        if 3 * each * len(rows) <= self._memory:
+            return None
+        return (
+            f"{type(self).__name__}.rollout_steps = {self.rollout_steps:,} needs more than the "
+            f"{self._memory / 1e9:.1f} GB of memory that this process may use. Lower it to "
+            f"{self._memory // (5 * each) * self.setup.num_envs:,} or less."
+        )
 
     def truncate(self, which: np.ndarray) -> None:
         self._rollout.truncate(which)

@@ -64,6 +64,14 @@ class Player(Hyperparameters):
         """Hyperparameters and configurables without effect, each with the one that causes it."""
         return {}
 
+    def warm_up(self) -> tuple[str, int] | None:
+        """The hyperparameter that delays the first update, and the steps that this needs."""
+        return None
+
+    def memory_problem(self) -> str | None:
+        """Asked often during training. A message saves the run, and ends it."""
+        return None
+
     def initial_state(self, num_envs: int) -> Arrays:
         """What acting carries from step to step. Zeroing an environment's rows starts anew."""
         return {}

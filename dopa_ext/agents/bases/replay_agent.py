@@ -10,6 +10,7 @@ from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.bases.dormancy import Dormancy
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.hyperparameters import Count, Natural
+from dopa_ext.core.limits import Span
 from dopa_ext.core.seeding import random_stream
 from dopa_ext.core.specs import Arrays, Transition
 from dopa_ext.networks.network import EXPLORING, LEARNING, Observation
@@ -24,7 +25,7 @@ class ReplayAgent(Agent):
     A subclass supplies `create_network`, `build_learners`, `choose`, `greedy` and `learn`.
     """
 
-    update_horizon: Count = 1  # The n of the n-step return.
+    update_horizon: Span = 1  # The n of the n-step return.
     min_replay_history: Natural = 20_000  # Steps before the first update.
     update_period: Count = 4  # Steps between two rounds of updates.
     updates_per_period: Count = 1  # Updates in each round.
@@ -106,6 +107,14 @@ class ReplayAgent(Agent):
         """Uniformly drawn inputs and actions."""
         batch = self.batch_at(self.replay.draw_uniform(rng, count), rng)
         return batch.observation, batch.action
+
+    def warm_up(self) -> tuple[str, int]:
+        period = self.update_period
+        name = "min_replay_history" if self.min_replay_history >= period else "update_period"
+        return name, (self.min_replay_history // period + 1) * period
+
+    def memory_problem(self) -> str | None:
+        return self.replay.memory_problem()
 
     def truncate(self, which: np.ndarray) -> None:
         self.replay.storage.truncate(which)
