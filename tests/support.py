@@ -115,18 +115,18 @@ def play(runner, steps):
     return transitions
 
 
-def train_until_stopped(base_dir, *bindings, calls, **arguments):
-    """Trains, and sends this process SIGTERM during that call of `Rollout.step`."""
+def train_until_stopped(base_dir, *bindings, calls, number=signal.SIGTERM, **arguments):
+    """Trains, and sends this process a signal during that call of `Rollout.step`."""
     step, counter = Rollout.step, itertools.count(1)
 
     def stopping(rollout):
         if next(counter) == calls:
-            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(number)
         return step(rollout)
 
     with mock.patch.object(Rollout, "step", stopping), pytest.raises(SystemExit) as stop:
         train(base_dir, *bindings, **arguments)
-    assert stop.value.code == 128 + signal.SIGTERM
+    assert stop.value.code == 128 + number
 
 
 def spied_traces():

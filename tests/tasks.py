@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import subprocess
+from pathlib import Path
 
 import gin
 import gymnasium as gym
@@ -222,3 +224,25 @@ class Gamble(Task):
         index = 0 if np.ndim(action) else action
         self.signs[index] *= -1
         return self.means[index] + self.signs[index]
+
+
+@gin.configurable
+class Hangs(Task):
+    """Makes the file `sign` at its 30th step, which is past a dry run, and never answers."""
+
+    def __init__(self, sign="", in_worker=True):
+        self.sign, self.in_worker, self.total = sign, in_worker, 0
+
+    def pay(self, action):
+        self.total += 1
+        if self.total == 30 and self.in_worker == bool(multiprocessing.parent_process()):
+            Path(self.sign).touch()
+            subprocess.run(["sleep", "1000"])  # As a simulator's own process.
+        return 0.0
+
+
+@gin.configurable
+class ColourStack(Spaces):
+    """Two frames, with their channels first."""
+
+    observation_space = spaces.Box(0, 255, (2, 3, 5, 4), np.uint8)

@@ -15,14 +15,16 @@ RUNS = sorted(ROOT.glob("tests/released_runs/*/*"))
 @pytest.mark.parametrize("saved", RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_it_evaluates_reports_and_resumes(saved, tmp_path, caplog, without_xla):
     folder = shutil.copytree(saved, tmp_path / "run")
-    (first,) = metrics(saved)
-    assert evaluate(folder, "best", 1, 0)["steps"] == first["steps"]
+    before = metrics(saved)
+    last = before[-1]
+    assert evaluate(folder, "best", 1, 0)["steps"] in [row["steps"] for row in before]
     write_report([folder], tmp_path)
-    assert f",{first['eval_return']}," in (tmp_path / "scores.csv").read_text()
-    train(folder, "Runner.num_iterations = 2", files=[folder / "operative_config.gin"])
-    old, new = metrics(folder)
-    assert (old, new["steps"]) == (first, 2 * first["steps"])
-    assert new["updates"] > first["updates"]
+    assert f",{last['eval_return']}," in (tmp_path / "scores.csv").read_text()
+    longer = f"Runner.num_iterations = {len(before) + 1}"
+    train(folder, longer, files=[folder / "operative_config.gin"])
+    *old, new = metrics(folder)
+    assert (old, new["steps"]) == (before, last["steps"] + before[0]["steps"])
+    assert new["updates"] > last["updates"]
     assert "damaged" not in caplog.text
 
 
@@ -31,4 +33,19 @@ def test_a_report_groups_it_with_a_new_run_of_its_configuration(saved, tmp_path)
     new = shutil.copytree(saved, tmp_path / "new")
     text = build(files=[saved / "operative_config.gin"]).config.text()
     (new / "operative_config.gin").write_text(text)
+    (new / "metrics.jsonl").write_text(
+        (saved / "metrics.jsonl")
+        .read_text()
+        .replace('"eval_return": ', '"eval_return": 0.5, "was": ')
+    )  # So that it is no copy.
     assert len(group_runs(read_runs([saved, new])[0])) == 1
+
+
+def test_a_saved_run_keeps_its_reading_of_a_stack(tmp_path):
+    saved = shutil.copytree(ROOT / "tests/released_runs/format_1/colour_stack", tmp_path / "run")
+    files = [saved / "operative_config.gin"]
+    shapes = [
+        build(files=files, base_dir=folder).agent.setup.spec.observation["picture_0"].shape
+        for folder in (saved, None)
+    ]
+    assert shapes == [(3, 5, 8), (5, 4, 6)]

@@ -24,7 +24,7 @@ from dopa_ext.policies.policy import (
 from dopa_ext.policies.policy_graph import STATE, PolicyGraph
 
 _ONNX_OPSET = 17
-_ONNX_MAKER = ("tf2onnx", "converted from None", [_ONNX_OPSET])
+_ONNX_MAKER = ("tf2onnx", "converted from unknown", [_ONNX_OPSET])
 _SAVED_MODEL_FILES = {
     "saved_model.pb",
     "fingerprint.pb",

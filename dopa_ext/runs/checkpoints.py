@@ -141,7 +141,9 @@ class Checkpoints:
             try:
                 manifest = self._write(f"{serial:06d}", policy, state, is_best)
             except OSError:
-                self._delete(lambda name: name.startswith(f"{serial:06d}."))
+                for path in self._paths():  # This serial was free, so they are ours, however torn.
+                    if _serial(path) == serial:
+                        path.unlink()
                 raise
             kept = {*_files(manifest), *(_files(self._current) if self._current else ())}
             self._current = manifest

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import subprocess
 import sys
 
@@ -47,6 +48,58 @@ def test_runs_are_grouped_by_what_differs_and_unfinished_ones_are_counted_apart(
         "100",
     ]
     assert "a4 is left out" in (tmp_path / "report/index.html").read_text()
+
+
+def test_a_copied_run_counts_once(tmp_path, caplog):
+    fake_run(tmp_path / "run", [1, 2])
+    for name in ("run.bak", "run copy", "old/run"):
+        shutil.copytree(tmp_path / "run", tmp_path / name)
+    early = tmp_path / "old/run/metrics.jsonl"
+    early.write_text(early.read_text().splitlines()[0])
+    (row,) = scores(tmp_path).values()
+    assert [row[key] for key in ("score", "low", "seeds", "unfinished")] == ["2.0", "", "1", "0"]
+    assert caplog.text.count("is left out, since it has the settings and seed of run.") == 3
+
+
+def test_one_seed_counts_again_only_where_it_trained_differently(tmp_path):
+    fake_run(tmp_path / "a", [1, 2], "Runner.seed = 0")
+    fake_run(tmp_path / "again", [1, 4], "Runner.seed = 0")  # Its environment does not repeat.
+    fake_run(tmp_path / "measured longer", [5, 9], "Runner.seed = 0", "Runner.evaluation_steps = 9")
+    (row,) = scores(tmp_path).values()
+    assert (row["score"], row["seeds"]) == ("3.0", "2")
+
+
+def test_runs_of_unequal_length_are_one_group_compared_at_equal_steps(tmp_path, caplog):
+    for name, returns in {"a": [0, 1], "b": [0, 2], "c": [0, 6, 50, 100]}.items():
+        lengths = [f"schedule_steps = {100 * len(returns)}", f"evaluation_steps = {ord(name)}"]
+        bindings = [f"Runner.{each}" for each in ("training_steps = 100", *lengths)]
+        fake_run(tmp_path / name, returns, *bindings, planned=len(returns))
+    (row,) = scores(tmp_path).values()
+    assert [row[key] for key in ("score", "seeds", "steps")] == ["3.0", "3", "200"]
+    assert "at step 200, where a ends. c goes on to 400" in caplog.text
+    assert "pace of their schedules" in caplog.text
+
+
+def test_groups_of_unequal_length_get_a_note_and_a_bound_schedule_is_a_setting(tmp_path, caplog):
+    fake_run(tmp_path / "a", [1, 2], "Runner.schedule_steps = 7")
+    fake_run(tmp_path / "b", [1, 2, 3], "Runner.schedule_steps = 8")
+    assert [row["steps"] for row in scores(tmp_path).values()] == ["200", "300"]
+    assert "at different steps, from 200 to 300" in caplog.text
+
+
+def test_training_and_evaluation_returns_are_never_averaged_together(tmp_path):
+    fake_run(tmp_path / "a", [8, 8])
+    fake_run(tmp_path / "b", [None, None], "Runner.evaluation_steps = 0")
+    (row,) = scores(tmp_path).values()
+    assert [row[key] for key in ("score", "seeds", "measure")] == ["0.0", "2", "train_return"]
+
+
+def test_a_nested_run_is_read_and_one_without_its_config_is_named(tmp_path, caplog):
+    for name, value in {"a": 1, "a/b": 3, "a/b/c": 50}.items():
+        fake_run(tmp_path / name, [0, value])
+    (tmp_path / "a/b/c/operative_config.gin").unlink()
+    assert scores(tmp_path)["all runs", "CartPole-v1"]["score"] == "2.0"
+    assert "a/b/c is left out" in caplog.text
 
 
 def test_a_curve_counts_the_seeds_at_each_step(tmp_path):

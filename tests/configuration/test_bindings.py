@@ -114,7 +114,7 @@ def test_a_shared_parameter_is_one_setting_and_the_last_binding_wins(order):
         ("Priorities.exponent = 0.6", "replay_scheme is 'uniform'"),
         ("seed = 1", "a macro that nothing uses"),
         ("create_agent.agent_name = 'rainbw'", "Did you mean 'rainbow'"),
-        ("Runner.num_envs = 0", "a whole number of 1 or more"),
+        ("Runner.num_envs = 0", "a whole number from 1 to 16,384"),
         ("Runner.training_steps = 1.5", "a whole number"),
         ("DQNAgent.loss_type = 'hubber'", "Did you mean 'huber'"),
         ("MLP.hidden_sizes = 64", "a list"),

@@ -12,7 +12,16 @@ import dopa_ext
 from dopa_ext import RunError
 from dopa_ext.compute.backend import tf
 from dopa_ext.envs.tracked import LIFE_LOST
-from tests.support import assert_same_run, build, metrics, refusal, tiny, train, weights
+from tests.support import (
+    assert_same_run,
+    build,
+    metrics,
+    refusal,
+    tiny,
+    train,
+    train_until_stopped,
+    weights,
+)
 from tests.tasks import Task
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -72,12 +81,21 @@ def test_the_run_folder(tmp_path):
     assert (
         b"DQNAgent.gamma = 0.5" in events.Tensors("operative_config")[0].tensor_proto.string_val[0]
     )
-    assert json.loads((tmp_path / "run.json").read_text())["format_version"] == 1
-    assert sorted(path.name for path in tmp_path.glob("logs/*")) == [
-        f"log_{i}" for i in range(2, 6)
-    ]
+    assert json.loads((tmp_path / "run.json").read_text())["format_version"] == 2
+    assert [path.name for path in tmp_path.glob("logs/*")] == ["log_5"]
     log = pickle.loads((tmp_path / "logs/log_5").read_bytes())
     assert log["iteration_0"]["train_episode_returns"] == [5] * 40
+
+
+def test_dopamines_log_is_written_at_stops_and_timed_saves_and_four_are_kept(tmp_path):
+    def logs():
+        return sorted(path.name for path in tmp_path.glob("logs/*"))
+
+    bindings = [*tiny(), "Runner.training_steps = 4", "Runner.num_iterations = 9"]
+    train_until_stopped(tmp_path, *bindings, calls=10)
+    assert logs() == ["log_1"]
+    train(tmp_path, *bindings, "Runner.checkpoint_seconds = 1e-9")
+    assert logs() == ["log_5", "log_6", "log_7", "log_8"]
 
 
 @pytest.mark.parametrize("agent", ["dqn", "acktr"])

@@ -1,4 +1,5 @@
 import pickle
+import resource
 import subprocess
 import sys
 
@@ -121,9 +122,22 @@ def test_every_exported_policy_picks_load_policys_actions_without_dopa_ext(names
 
 def test_the_command_replaces_an_export_and_nothing_else(tmp_path):
     train(tmp_path / "run", *tiny())
-    (tmp_path / "old.onnx").write_text("an earlier export")
+    export(tmp_path / "run", "latest", tmp_path / "old.onnx", onnx=True)
     result = run("export", "--base_dir", "run", "--out", "old.onnx", cwd=tmp_path)
     assert (result.returncode, result.stdout, result.stderr) == (0, "old.onnx\n", "")
     assert onnxruntime.InferenceSession(tmp_path / "old.onnx").get_inputs()[0].name == "observation"
-    with pytest.raises(dopa_ext.ConfigError, match="is no earlier export"):
+    with pytest.raises(dopa_ext.ConfigError, match="cannot tell that it wrote it"):
         export(tmp_path / "run", "latest", tmp_path / "run", onnx=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("out", ["model", "model.onnx"])
+def test_a_disk_that_fills_gets_one_message(out, tmp_path):
+    def small_files_only():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    train(tmp_path / "run", *tiny(), "MLP.hidden_sizes = [100, 100]")
+    flags = ["--base_dir", "run", "--out", out]
+    result = run("export", *flags, cwd=tmp_path, preexec_fn=small_files_only)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]

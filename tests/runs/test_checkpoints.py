@@ -1,6 +1,7 @@
 import errno
 import gc
 import json
+import pickle
 import shutil
 import weakref
 from unittest import mock
@@ -91,6 +92,55 @@ def test_a_full_disk_loses_nothing(failing, finished, tmp_path):
     assert snapshot(tmp_path / "checkpoints") == before
     train(tmp_path, *RUN)
     assert_same_run(tmp_path, finished)
+
+
+@pytest.mark.parametrize("agent", ["dqn", "rainbow", "drqn"])
+@pytest.mark.usefixtures("without_xla")
+def test_a_damaged_replay_file_is_named_and_a_flag_goes_on_without_it(agent, tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "SEGMENT_SIZE", 50)
+    bindings = [*tiny(agent, "Counter"), "Counter.length = 999", "Runner.training_steps = 100"]
+    bindings += ["ReplayAgent.update_horizon = 3", "Runner.num_iterations = 3"]
+    train(tmp_path, *bindings)
+    flip_a_bit(path := newest(tmp_path, "replay-50"))
+    bindings.append("Runner.num_iterations = 4")
+    for start in ("dry_run", "run_experiment"):
+        with pytest.raises(RunError, match=f"{path.name} fails.*--skip_damaged_replay"):
+            getattr(support.build(*bindings, base_dir=tmp_path), start)()
+    support.build(*bindings, base_dir=tmp_path).run_experiment(skip_damaged_replay=True)
+    replay = train(tmp_path, *bindings, "Runner.num_iterations = 5").agent.replay  # No flag now.
+    positions = replay.draw_uniform(np.random.default_rng(0), 5000)
+    assert not set(positions) & set(range(47, 100))
+    assert {20, 120, 390} < set(positions)
+    if agent != "drqn":  # Each step shows its own number.
+        drawn = replay.batch(positions)
+        assert (drawn.observation["vector"][:, 0] == positions).all()
+        assert (drawn.next_observation["vector"][:, 0] == positions + 3).all()
+
+
+def test_a_damaged_best_policy_costs_only_itself(tmp_path):
+    with mock.patch("dopa_ext.runs.history.mean_return", return_value=9.0):
+        train(tmp_path, *RUN, "Runner.num_iterations = 1")
+    best = newest(tmp_path, "policy")
+    train(tmp_path, *RUN)
+    flip_a_bit(best)
+    with pytest.raises(RunError, match="Only the best policy is lost"):
+        dopa_ext.load_policy(tmp_path, "best")
+    train(tmp_path, *RUN, "Runner.num_iterations = 4")
+    assert len(metrics(tmp_path)) == 4
+
+
+@pytest.mark.usefixtures("without_xla")
+def test_a_long_history_is_written_in_pieces_and_outlives_a_damaged_one(tmp_path):
+    bindings = [*tiny(task="Counter"), "Runner.training_steps = 3", "Runner.num_iterations = 100"]
+    train(tmp_path, *bindings)
+    state = state_files.decode(newest(tmp_path, "state").read_bytes(), str)["history"]
+    assert (state["segments"], len(state["rows"])) == (["history-0-64", "history-64-96"], 4)
+    flip_a_bit(newest(tmp_path, "history-0-64"))
+    (tmp_path / "metrics.jsonl").unlink()
+    train(tmp_path, *bindings, "Runner.num_iterations = 101")
+    assert [row["steps"] for row in metrics(tmp_path)] == list(range(3, 304, 3))
+    log = pickle.loads((tmp_path / "logs/log_100").read_bytes())
+    assert [entry["train_episode_returns"] for entry in log.values()] == [[3]] * 101
 
 
 def test_a_stop_during_evaluation(finished, tmp_path):

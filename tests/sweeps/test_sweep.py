@@ -10,11 +10,12 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import gin
 import psutil
 import pytest
 
 from dopa_ext import ConfigError
-from dopa_ext.sweeps import local
+from dopa_ext.sweeps import checking, local
 from dopa_ext.sweeps.plan import make_plan
 from tests import support
 from tests.support import ROOT, assert_same_run, command, environment, run, tiny, train
@@ -53,8 +54,7 @@ def finished(base_dir):
 
 
 def midway(base_dir):
-    started = Path(base_dir).glob("*/logs/log_0")  # Only the last four are kept.
-    return any(not (log.parent / "log_2").exists() for log in started)
+    return any(1 <= p.read_text().count("\n") <= 2 for p in Path(base_dir).glob("*/metrics.jsonl"))
 
 
 def wait_until(condition, seconds=400):
@@ -116,6 +116,64 @@ def test_every_configuration_is_checked_before_any_starts(tmp_path):
     result = run("sweep", "--base_dir", tmp_path / "new", *grid, bindings=tiny())
     assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
     assert "continuous=True,num_threads=1: DQNAgent needs discrete actions" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_finished_sweep_is_refused_with_another_seed_precision_or_setting(tmp_path):
+    def again(*more):
+        return run("sweep", "--base_dir", tmp_path, bindings=[*tiny(), *more])
+
+    assert again().returncode == 0
+    before = support.snapshot(tmp_path)
+    for binding in ["Runner.seed = 1", "Runner.precision = 'bfloat16'", "Agent.gamma = 0.1"]:
+        result = again(binding)
+        assert (result.returncode, "with other hyperparameters" in result.stderr) == (2, True)
+    assert "1 of 1 runs are finished already" in again("Runner.num_threads = 1").stderr
+    assert support.snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("grid", "seeds"),
+    [
+        (["DQNAgent.gamma = [0.9, 0.99]", "Agent.gamma = [0.5]"], None),
+        (["ValueAgent.gamma = [0.9]", "dqn_agent.DQNAgent.gamma = [0.5, 0.6]"], None),
+        (["dopa_ext.Runner.seed = [1, 2]"], "3"),
+    ],
+)
+def test_two_axes_of_one_setting_are_refused(grid, seeds):
+    with pytest.raises(ConfigError, match="set the same thing"):
+        checking._load(make_plan(Path(), [], tiny(), grid, seeds, False)[0])
+
+
+def test_axes_of_one_name_in_two_scopes_are_two():
+    grid = [f"{scope}/Adam.learning_rate = [0.1]" for scope in ("actor", "critic")]
+    checking._load(make_plan(Path(), [], tiny("td3"), grid, None, False)[0])
+    assert gin.query_parameter("actor/Adam.learning_rate") == 0.1
+
+
+@pytest.mark.slow
+def test_colliding_axes_are_not_printed_either(tmp_path):
+    grid = ["--grid", "DQNAgent.gamma = [0.9, 0.99]", "--grid", "Agent.gamma = [0.5]"]
+    result = run("sweep", "--base_dir", tmp_path, "--print", *grid, bindings=tiny())
+    assert (result.returncode, result.stdout) == (2, "")
+
+
+@pytest.mark.slow
+def test_checks_go_on_in_a_new_process(tmp_path):
+    runs = make_plan(tmp_path, [], tiny(), ["Agent.gamma = [0.1, 0.2, 0.3]"], "0,1", False)
+    start = mock.patch.object(
+        checking._Checker, "__enter__", autospec=True, side_effect=checking._Checker.__enter__
+    )
+    with mock.patch.object(checking, "_CHECKS_PER_PROCESS", 2), start as starts:
+        signatures = [each.signature for each in checking.check(runs, ())]
+    assert (starts.call_count, len(set(signatures)), signatures[:3]) == (2, 3, signatures[3:])
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):
+    flags = ["--base_dir", tmp_path, "--grid", f"A.b = {list(range(2000))}", "--print"]
+    line = shlex.join(command("sweep", *flags, bindings=tiny())) + " | head -1"
+    result = subprocess.run(line, shell=True, env=environment(), capture_output=True, text=True)
+    assert (result.stdout.count("\n"), result.stderr) == (1, "")
 
 
 def test_printed_commands_keep_users_text_as_text(tmp_path):

@@ -1,0 +1,133 @@
+"""State that outlives a reset: a user's own, the normalisers', and the global generators'."""
+
+import collections
+import random
+
+import gin
+import numpy as np
+import pytest
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+
+import dopa_ext
+from dopa_ext.envs.lasting import LastingState
+from dopa_ext.policies.evaluation import evaluate
+from dopa_ext.runs import state_files
+from tests.support import assert_same_run, metrics, tiny, train, train_until_stopped
+from tests.tasks import Task
+
+pytestmark = pytest.mark.usefixtures("without_xla")
+TWO = ["Runner.training_steps = 60", "Runner.num_iterations = 2", "Runner.evaluation_steps = 6"]
+
+
+@gin.configurable
+class Curriculum(Task):
+    """Each step pays the number of its episode."""
+
+    length, episodes = 3, 0
+
+    def reset(self, **arguments):
+        self.episodes += 1
+        return super().reset(**arguments)
+
+    def pay(self, action):
+        return float(self.episodes)
+
+
+@gin.configurable
+class SavedCurriculum(Curriculum):
+    def get_state(self):
+        return {"episodes": self.episodes}
+
+    def set_state(self, state):
+        self.episodes = state["episodes"]
+
+
+@gin.configurable
+class Dice(Task):
+    length = 7
+
+    def pay(self, action):
+        return np.random.random() + random.random()
+
+
+@pytest.fixture(autouse=True)
+def frequent_seeds(monkeypatch):
+    monkeypatch.setattr("dopa_ext.envs.tracked._STEPS_BETWEEN_SEEDS", 20)
+
+
+@pytest.mark.parametrize("calls", [10, 50, 63, 100])  # The third is in an evaluation.
+def test_a_curriculum_resumes_exactly_through_its_state(calls, tmp_path, caplog):
+    bindings = [*tiny(task="SavedCurriculum"), *TWO]
+    train_until_stopped(tmp_path, *bindings, calls=calls)
+    train(tmp_path, *bindings)
+    # Episodes 1 to 20 have the mean 10.5, and 21 to 40 have 30.5.
+    assert [row["train_return"] for row in metrics(tmp_path)] == [3 * 10.5, 3 * 30.5]
+    assert "did not repeat" not in caplog.text
+
+
+def test_without_its_state_the_warning_names_the_way(tmp_path, caplog):
+    train_until_stopped(tmp_path, *tiny(task="Curriculum"), *TWO, calls=50)
+    train(tmp_path, *tiny(task="Curriculum"), *TWO)
+    assert "Curriculum.episodes was 17" in caplog.text
+    assert "get_state() and set_state(state)" in caplog.text
+    assert "np_random" not in caplog.text
+
+
+def test_a_state_comes_back_with_its_types():
+    state = {1: (2.5, "a"), "b": {3}, "c": collections.deque([None], 4), "d": np.int8(1), "e": b"x"}
+    source, target = SavedCurriculum(), SavedCurriculum()
+    source.episodes = state
+    saved = state_files.decode(state_files.encode(LastingState(source).get_state()))
+    LastingState(target).set_state(saved)
+    assert repr(target.episodes) == repr(state)
+
+
+def test_the_global_generators_repeat_and_the_callers_are_left_alone(tmp_path, caplog):
+    bindings = [*tiny(task="Dice"), *TWO]
+    np.random.seed(5)
+    train(tmp_path / "whole", *bindings)
+    assert np.random.random() == np.random.RandomState(5).random()
+    train_until_stopped(tmp_path / "pieces", *bindings, calls=90)
+    train(tmp_path / "pieces", *bindings)
+    assert_same_run(tmp_path / "whole", tmp_path / "pieces")
+    train(tmp_path / "other", *bindings, "Runner.seed = 1")
+    assert (
+        metrics(tmp_path / "other")[0]["train_return"]
+        != metrics(tmp_path / "whole")[0]["train_return"]
+    )
+    assert "did not repeat" not in caplog.text
+
+
+SHOWN = []
+
+
+@gin.configurable
+def normalized(env):
+    class Spy(NormalizeObservation):
+        def observation(self, observation):
+            value = super().observation(observation)
+            SHOWN.append((self.update_running_mean, float(observation[0]), float(value[0])))
+            return value
+
+    return NormalizeReward(Spy(env))
+
+
+def test_gymnasiums_normalisers_are_saved_and_frozen_and_the_games_return_is_reported(
+    tmp_path, caplog
+):
+    bindings = [*tiny(task="Counter"), *TWO, "Runner.wrappers = [@normalized]"]
+    train(tmp_path / "whole", *bindings)
+    assert "load_policy and export do not apply them" in caplog.text
+    train_until_stopped(tmp_path / "pieces", *bindings, calls=100)
+    train(tmp_path / "pieces", *bindings)
+    assert_same_run(tmp_path / "whole", tmp_path / "pieces")
+    assert [(r["train_return"], r["eval_return"]) for r in metrics(tmp_path / "whole")] == [
+        (3, 3)
+    ] * 2
+    # Training saw 0, 1, 2 and 3 equally often: their mean is 1.5, and their variance 1.25.
+    assert dopa_ext.load_policy(tmp_path / "whole").weights["Spy/mean"] == pytest.approx(1.5, 0.01)
+    for play in (lambda: None, lambda: evaluate(tmp_path / "whole", "latest", 1, 0)):
+        play()
+        updating, raw, value = np.transpose(SHOWN[-4:])
+        assert not updating.any()
+        assert value == pytest.approx((raw - 1.5) / 1.25**0.5, abs=0.02)
