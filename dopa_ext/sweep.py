@@ -5,6 +5,7 @@ python -m dopa_ext.sweep --base_dir runs/rates --gin_files configs/dqn/cartpole.
 """
 
 import json
+import os
 import shlex
 import sys
 
@@ -51,7 +52,7 @@ def _main() -> None:
         return
     if _FLAGS.base_dir:
         claim_folder(base_dir, "--base_dir")
-    runs = check(runs, _FLAGS.gpus[:1])
+    runs = check(runs, _FLAGS.gpus, elsewhere=_FLAGS.backend == "ray")
     if _FLAGS.dry_run:
         cli.show(json.dumps({"runs": [run.folder.name for run in runs]}))
         return
@@ -75,6 +76,13 @@ def _check_backend_flags() -> None:
         raise ConfigError("--print cannot hand out GPUs. Leave --gpus to your scheduler.")
     elif not all(gpu.isdigit() or gpu.startswith(("GPU-", "MIG-")) for gpu in _FLAGS.gpus):
         raise ConfigError(f"--gpus {','.join(_FLAGS.gpus)} is unclear. Give numbers, as in 0,1.")
+    preset = os.environ.get("CUDA_VISIBLE_DEVICES")
+    for gpu in _FLAGS.gpus:
+        if preset is not None and gpu not in preset.replace(" ", "").split(","):
+            raise ConfigError(
+                f"--gpus names the card {gpu}, but CUDA_VISIBLE_DEVICES={preset} allows this job "
+                "only those. Name them as that variable does."
+            )
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
 """TensorFlow functions from NumPy arrays to NumPy arrays."""
 
 import contextlib
+import logging
+import re
 from collections.abc import Callable
 from typing import Any
 
 from dopa_ext.compute import numpy_graph, pitfalls, shortcuts, weight_cache
 from dopa_ext.compute.backend import native_log_hidden, tf
 from dopa_ext.compute.calls import Call, fastest_calls
-from dopa_ext.compute.dispatch import Shapes, Workload, xla_serves
+from dopa_ext.compute.dispatch import Shapes, Workload, not_for_xla
 
 _runs_eagerly = tf.config.functions_run_eagerly  # Looking it up costs more than calling it.
 
@@ -31,15 +33,18 @@ class Compiled:
         if trace := self._traces.get(shapes):
             return trace[1](iter(trace[0](arrays)))
         if self._workload.prefers_xla(shapes):
-            with contextlib.suppress(_NotForXLA):
+            try:
                 return self._first_call(arguments, arrays, shapes, xla=True)
+            except _NotForXLA as reason:
+                if self._workload.on_gpu or self._workload.xla is True:
+                    logging.info(f"A function runs without XLA, which may be slower: {reason}")
         return self._first_call(arguments, arrays, shapes, xla=False)
 
     def trace(self, arguments: tuple[Any, ...], xla: bool) -> Any:
         """A concrete function of the flat arguments."""
 
         def on_flat_arguments(*tensors: tf.Tensor) -> Any:
-            with shortcuts.allowed(not xla):
+            with shortcuts.allowed(not (xla or self._workload.on_gpu)):
                 return self._function(*tf.nest.pack_sequence_as(arguments, list(tensors)))
 
         specs = [tf.TensorSpec(array.shape, array.dtype) for array in tf.nest.flatten(arguments)]
@@ -50,11 +55,15 @@ class Compiled:
     def _first_call(self, arguments: Any, arrays: list[Any], shapes: Shapes, xla: bool) -> Any:
         concrete = self.trace(arguments, xla)
         operations = _operation_types(concrete.graph)
-        if xla and not xla_serves(operations):
-            raise _NotForXLA
+        if xla and (unserved := not_for_xla(operations)):
+            raise _NotForXLA(f"it holds the operation {min(unserved)}.")
         pitfalls.check_draws(operations, concrete.variables)
         pack, variables = _packer(concrete.structured_outputs), _host_variables(concrete)
-        if variables and (graph := numpy_graph.translate(concrete.graph)):
+        if (
+            variables
+            and self._workload.allows_numpy()
+            and (graph := numpy_graph.translate(concrete.graph))
+        ):
             read = weight_cache.reader(variables)
             self._traces[shapes] = (lambda flat: graph(flat + read()), pack, concrete)
             return self(*arguments)
@@ -62,15 +71,16 @@ class Compiled:
         with native_log_hidden() if xla else contextlib.nullcontext():
             try:
                 results = _to_numpy(concrete(*map(tf.constant, arrays)))
-            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
                 if not xla:
                     raise
+                reason = next(iter(re.findall(r"[^:\n]*(?:XLA|OpKernel)[^\n]*", error.message)), "")
             else:
                 call = fastest_calls().caller(concrete, needs_options=not (xla and variables))
                 # Holding `concrete` keeps the function registered.
                 self._traces[shapes] = (_after_clearing(call), pack, concrete)
                 return results
-        raise _NotForXLA  # It failed to compile, so no variable has changed.
+        raise _NotForXLA(reason.strip())  # It failed to compile, so no variable has changed.
 
 
 class _NotForXLA(Exception):

@@ -3,25 +3,29 @@
 | Where | How |
 |---|---|
 | `Runner.eager`, or `tf.config.run_functions_eagerly(True)` | Eagerly |
+| `Runner.xla = True` | XLA |
 | A small function that only reads variables on the CPU | NumPy |
 | A GPU, or a CPU with small images and small networks | XLA |
-| Otherwise, and wherever XLA cannot | TensorFlow's own kernels: oneDNN on a CPU |
+| The rest, `Runner.xla = False`, and what XLA cannot compile | TensorFlow's own kernels |
 """
 
 import contextlib
+import contextvars
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from dopa_ext.compute.backend import tf
 from dopa_ext.core.specs import PartSpec
 
 Shapes = tuple[tuple[int, ...], ...]
+Xla = bool | Literal["auto"]
 
 _MAX_PIXELS_FOR_XLA = 32 * 32  # On a CPU, oneDNN beats XLA on larger convolutions.
 _MAX_PRODUCTS_FOR_XLA = 10**7  # And on an actor and critics with this many in a forward pass.
 # XLA has no kernel for the first four, and drops the checks without a word.
 _NOT_FOR_XLA = {"PrintV2", "PyFunc", "PyFuncStateless", "EagerPyFunc", "Assert", "CheckNumerics"}
+_XLA: contextvars.ContextVar[Xla] = contextvars.ContextVar("xla", default="auto")
 
 
 class Workload(NamedTuple):
@@ -29,17 +33,24 @@ class Workload(NamedTuple):
 
     pixels: int = 0  # Of the largest image.
     on_gpu: bool = False
+    xla: Xla = "auto"
     actor_weights: int = 0  # Where an update has critics too.
 
     @staticmethod
     def of(inputs: Iterable[PartSpec], variables: Iterable[tf.Variable]) -> "Workload":
         return Workload(
             max(math.prod(part.shape[:-1]) for part in inputs),
-            any("GPU" in variable.device for variable in variables),
+            is_on_gpu(variables),
+            _XLA.get(),
         )
+
+    def allows_numpy(self) -> bool:
+        return not self.on_gpu and self.xla is not True
 
     def prefers_xla(self, shapes: Shapes) -> bool:
         """Whether XLA is the faster way, for arguments of these shapes."""
+        if self.xla != "auto":
+            return self.xla
         # On AVX2 processors, oneDNN takes a hundred times longer for a batch of one image.
         images = {math.prod(shape[:-3]) for shape in shapes if len(shape) > 3}
         if self.on_gpu or images == {1}:
@@ -49,8 +60,22 @@ class Workload(NamedTuple):
         return small and self.pixels <= _MAX_PIXELS_FOR_XLA
 
 
-def xla_serves(operations: set[str]) -> bool:
-    return not operations & _NOT_FOR_XLA
+def is_on_gpu(variables: Iterable[tf.Variable]) -> bool:
+    return any("GPU" in variable.device for variable in variables)
+
+
+@contextlib.contextmanager
+def with_xla(xla: Xla) -> Iterator[None]:
+    """For the agents that are built inside it."""
+    token = _XLA.set(xla)
+    try:
+        yield
+    finally:
+        _XLA.reset(token)
+
+
+def not_for_xla(operations: set[str]) -> set[str]:
+    return operations & _NOT_FOR_XLA
 
 
 @contextlib.contextmanager

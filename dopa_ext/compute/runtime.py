@@ -1,20 +1,27 @@
 """Settles the device, the threads and the precision for this process."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import cv2
 
 from dopa_ext.compute.backend import native_log_hidden, tf
-from dopa_ext.compute.dispatch import eagerly
+from dopa_ext.compute.dispatch import Xla, eagerly, with_xla
 from dopa_ext.core import machine
 from dopa_ext.core.errors import ConfigError
 
 Device = Literal["auto", "cpu", "gpu"]
 Precision = Literal["auto", "float32", "bfloat16"]
 _FIRST_GPU_WITH_BFLOAT16 = (8, 0)
+_HOW_TO_GET_A_GPU = (
+    'In the clone: pip install ".[gpu]". If that is done, check nvidia-smi and '
+    "CUDA_VISIBLE_DEVICES, and set TF_CPP_MIN_LOG_LEVEL=0 to hear TensorFlow's reason. Or bind "
+    "Runner.device = 'cpu'."
+)
+_settings = tf.config.experimental
 
 
 class Runtime(NamedTuple):
@@ -24,12 +31,20 @@ class Runtime(NamedTuple):
     gpus: list[str]
 
     @contextlib.contextmanager
-    def scope(self, eager: bool = False) -> Iterator[None]:
+    def scope(self, eager: bool = False, xla: Xla = "auto") -> Iterator[None]:
         """Everything that makes or uses a variable runs inside this."""
         # A GPU is TensorFlow's own first choice, and then it may keep small tensors on the host.
         device = tf.device("/CPU:0") if self.device == "cpu" else contextlib.nullcontext()
-        with device, eagerly(eager or tf.config.functions_run_eagerly()):
+        with device, eagerly(eager or tf.config.functions_run_eagerly()), with_xla(xla):
             yield
+
+    def explain(self) -> str:
+        threads = f"{self.num_threads} thread{'s' * (self.num_threads > 1)}"
+        if not self.gpus:
+            return f"Training on the CPU, {machine.processor_name()}: {self.precision}, {threads}."
+        rounds = self.precision == "float32" and _settings.tensor_float_32_execution_enabled()
+        products = " with TF32 products where the card has them" * rounds
+        return f"Training on the GPU, {self.gpus[0]}: {self.precision}{products}."
 
     def check_threads(self) -> None:
         """Training needs the number asked for, which changes the last bits. A dry run does not."""
@@ -40,30 +55,60 @@ class Runtime(NamedTuple):
             )
 
 
-def configure(device: Device, precision: Precision, num_threads: int | Literal["auto"]) -> Runtime:
+def configure(
+    device: Device,
+    precision: Precision,
+    num_threads: int | Literal["auto"],
+    deterministic: bool = True,
+    tensor_float_32: bool = True,
+) -> Runtime:
     cv2.setNumThreads(0)  # Its images are too small to gain from threads.
+    details = _take_gpu(device)
+    _settings.enable_tensor_float_32_execution(tensor_float_32)
+    if details is None:
+        has_bfloat16 = machine.processor_has_bfloat16()
+    else:
+        has_bfloat16 = details.get("compute_capability", (0, 0)) >= _FIRST_GPU_WITH_BFLOAT16
+        if deterministic:
+            _settings.enable_op_determinism()
+    if precision == "auto":
+        precision = "bfloat16" if has_bfloat16 else "float32"
+    names = [] if details is None else [details.get("device_name", "GPU")]
+    return Runtime("gpu" if names else "cpu", precision, _set_threads(num_threads), names)
+
+
+def count_gpus() -> int:
+    with native_log_hidden():
+        return len(tf.config.list_physical_devices("GPU"))
+
+
+@contextlib.contextmanager
+def full_float32() -> Iterator[None]:
+    """For eager products that TF32's ten bits would spoil."""
+    before = _settings.tensor_float_32_execution_enabled()
+    _settings.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        _settings.enable_tensor_float_32_execution(before)
+
+
+def _take_gpu(device: Device) -> dict[str, Any] | None:
+    """Hides all but the first, and gives its details."""
     with native_log_hidden():
         gpus = [] if device == "cpu" else tf.config.get_visible_devices("GPU")[:1]
         # Devices are fixed once TensorFlow has run anything; `scope` holds all the same.
         with contextlib.suppress(RuntimeError):
             tf.config.set_visible_devices(gpus, "GPU")
-            for gpu in gpus:
-                tf.config.experimental.set_memory_growth(gpu, True)
-    if device == "gpu" and not gpus:
-        raise ConfigError(
-            "Runner.device is 'gpu', but TensorFlow sees none. Install 'tensorflow[and-cuda]' "
-            "and check CUDA_VISIBLE_DEVICES, or bind Runner.device = 'cpu'."
-        )
-    details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
     if gpus:
-        tf.config.experimental.enable_op_determinism()
-        has_bfloat16 = details[0].get("compute_capability", (0, 0)) >= _FIRST_GPU_WITH_BFLOAT16
-    else:
-        has_bfloat16 = machine.processor_has_bfloat16()
-    if precision == "auto":
-        precision = "bfloat16" if has_bfloat16 else "float32"
-    names = [detail.get("device_name", "GPU") for detail in details]
-    return Runtime("gpu" if gpus else "cpu", precision, _set_threads(num_threads), names)
+        return _settings.get_device_details(gpus[0])
+    if device == "gpu":
+        raise ConfigError(f"Runner.device is 'gpu', but TensorFlow sees none. {_HOW_TO_GET_A_GPU}")
+    if device == "auto" and machine.has_nvidia_card() and not count_gpus():
+        logging.warning(
+            f"This machine has an NVIDIA card, but TensorFlow cannot use it. {_HOW_TO_GET_A_GPU}"
+        )
+    return None
 
 
 def _set_threads(wanted: int | Literal["auto"]) -> int:

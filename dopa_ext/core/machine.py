@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-_PROCESSOR = Path("/proc/cpuinfo")
+_PROCESSOR, _DEVICES = Path("/proc/cpuinfo"), Path("/dev")
 
 
 def usable_cores() -> int:
@@ -39,6 +39,14 @@ def processor_name() -> str:
 
 def processor_has_bfloat16() -> bool:
     return bool({"avx512_bf16", "amx_bf16"} & set(_processor_field("flags").split()))
+
+
+def has_nvidia_card() -> bool:
+    """Whether this process has one, and has not been told to leave it alone."""
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
+    return (allowed.isdecimal() or allowed.startswith(("GPU-", "MIG-"))) and any(
+        _DEVICES.glob("nvidia[0-9]*")
+    )
 
 
 def _processor_field(name: str) -> str:

@@ -18,6 +18,7 @@ from dopa_ext.agents.bases.protocol import Player, Setup
 from dopa_ext.agents.registry import create_agent, registered_name
 from dopa_ext.compute import runtime
 from dopa_ext.compute.backend import tf
+from dopa_ext.compute.dispatch import Xla
 from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.operative import OperativeConfig, audit, python_arguments
 from dopa_ext.core.errors import ConfigError, MisfitError, RunError
@@ -43,11 +44,11 @@ _OPEN_VALUES = {
     "seed": None,
     "schedule_steps": None,
     "num_threads": "auto",
-    "device": "auto",
     "precision": "auto",
 }
 # These change no maths, so they may differ between two starts.
 _FREE_TO_CHANGE = {"num_iterations", "checkpoint_seconds", "hooks", "num_workers", "eager"}
+_FREE_TO_CHANGE.add("device")  # A new one gets the warning that a new processor gets.
 
 
 @gin.configurable
@@ -75,6 +76,9 @@ class Runner(Hyperparameters):
     device: runtime.Device = "auto"  # Where the networks run.
     precision: runtime.Precision = "float32"  # Of the hidden layers' arithmetic.
     num_threads: Threads | Literal["auto"] = "auto"  # TensorFlow's. 'auto' is all usable cores.
+    xla: Xla = "auto"  # Whether XLA compiles the networks. 'auto' decides for each function.
+    deterministic: bool = True  # False allows a GPU's faster kernels, which do not repeat exactly.
+    tensor_float_32: bool = True  # Lets a GPU round float32 products' inputs to TF32's ten bits.
     eager: bool = False  # Runs losses and networks uncompiled, for print and pdb.
     checkpoint_seconds: Positive = 900  # The longest time between two saves.
     summary_period: Count = 1000  # Steps between two points in TensorBoard.
@@ -87,7 +91,9 @@ class Runner(Hyperparameters):
         gin_state.forget_calls(keep=Runner)
         self._reuse_settled_values()
         self.run_seed = self.seed = secrets.randbelow(2**31) if self.seed is None else self.seed
-        self.runtime = runtime.configure(self.device, self.precision, self.num_threads)
+        self.runtime = runtime.configure(
+            self.device, self.precision, self.num_threads, self.deterministic, self.tensor_float_32
+        )
         self.device, self.precision, self.num_threads, _ = self.runtime
         self.iteration_steps = math.ceil(self.training_steps / self.num_envs) * self.num_envs
         self._resources, self._globals = contextlib.ExitStack(), OwnGlobals()
@@ -113,6 +119,7 @@ class Runner(Hyperparameters):
         with self._scope(), self._resources:
             self.runtime.check_threads()
             self._resources.enter_context(folder.locked())
+            logging.info(self.runtime.explain())
             training = Training(self._plan(), folder)
             if folder.checkpoints.exist():
                 self._check_changes(folder, allow_changed_config)
@@ -151,7 +158,7 @@ class Runner(Hyperparameters):
     @contextlib.contextmanager
     def _scope(self) -> Iterator[None]:
         try:
-            with self._globals, self.runtime.scope(self.eager):
+            with self._globals, self.runtime.scope(self.eager, self.xla):
                 yield
         except tf.errors.ResourceExhaustedError:
             raise RunError(

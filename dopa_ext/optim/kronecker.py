@@ -5,6 +5,7 @@ A block's matrices are [inputs, outputs], with the bias as the last row.
 """
 
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.runtime import full_float32
 from dopa_ext.networks.layers import Bias
 
 _LEAST_EIGENVALUE = 1e-6
@@ -47,6 +48,7 @@ class Block:
         # A is a mean over samples and positions; G a mean over samples, but a sum over positions.
         return [a, tf.matmul(d, d, True) / samples]
 
+    @full_float32()
     def decompose(self) -> None:
         """Runs eagerly."""
         if self._factored:

@@ -21,10 +21,13 @@ ADDED_HYPERPARAMETERS = {
     "NeuronRecycler.weight_scaling": False,
     "PQNAgent.epsilon_start": 1.0,
     "Priorities.least_loss": 1e-10,
+    "Runner.deterministic": True,
     "Runner.eager": False,
     "Runner.ignored_parts": (),
     "Runner.image_scale": None,
     "Runner.observation_layout": "auto",
+    "Runner.tensor_float_32": True,
+    "Runner.xla": "auto",
 }
 
 

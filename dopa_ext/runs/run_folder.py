@@ -126,7 +126,9 @@ class RunFolder:
     def _warn_of_other_arithmetic(self, now: dict) -> None:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             before = _arithmetic(json.loads((self.path / "run.json").read_text()))
-            if changed := [key for key, value in _arithmetic(now).items() if before[key] != value]:
+            if changed := [
+                key for key, value in before.items() if _arithmetic(now).get(key) != value
+            ]:
                 logging.warning(
                     f"This run began with another {' and '.join(changed)}. It goes on, but its "
                     "results may differ from those of an unbroken run."
@@ -140,6 +142,7 @@ def _arithmetic(description: dict) -> dict[str, object]:
         "version of dopa_ext": (packages["dopa_ext"], description.get("source_sha256")),
         "version of TensorFlow": packages["tensorflow"],
         "processor": hardware["processor"],
+        f"device ({', '.join(hardware['gpus']) or 'the CPU'})": True,
         "oneDNN setting": hardware["onednn"],
     }
 

@@ -34,24 +34,27 @@ _SECONDS_BETWEEN_LINES = 10  # Where no terminal shows a bar.
 _CHECKS_PER_PROCESS = 200  # TensorFlow keeps about 0.5 MB of each agent that it has built.
 
 
-def check(runs: Sequence[Run], gpus: Sequence[str]) -> list[Run]:
-    """The runs, each with its signature."""
+def check(runs: Sequence[Run], gpus: Sequence[str], elsewhere: bool = False) -> list[Run]:
+    """The runs, each with its signature. If they train `elsewhere`, this machine needs no GPU."""
     logging.info(f"Checking {len(runs):,} runs.")
     for run in runs:
         run.claim()
     settings: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {}
     checked, shown_at = list[Run](), time.monotonic()
-    with _Checker(gpus) as checker:
+    more = ["Runner.device = 'cpu'"] if elsewhere else []
+    with _Checker(list(dict.fromkeys(gpus))) as checker:
+        if gpus:
+            checker.ask(_check_gpus)
         for run in tqdm(runs, unit="run", leave=False, disable=None):
             if time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES and not sys.stderr.isatty():
                 logging.info(f"Checked {len(checked):,} of {len(runs):,} runs.")
                 shown_at = time.monotonic()
             if run.bindings not in settings:
-                settings[run.bindings] = checker.ask(_check_setting, run)
+                settings[run.bindings] = checker.ask(_check_setting, run, more)
             signature, asked = settings[run.bindings]
             run = run._replace(signature=signature)
             if (run.folder / CONFIG).exists() and not (run.finished() and _had(run, asked)):
-                checker.ask(_check_resume, run)
+                checker.ask(_check_resume, run, more)
             checked.append(run)
     return checked
 
@@ -90,18 +93,19 @@ class _Checker:
         self._pipe.close()
         self._process.join()
 
-    def ask(self, function: Callable[[Run], Any], run: Run) -> Any:
+    def ask(self, function: Callable[..., Any], run: Run | None = None, *more: Any) -> Any:
+        name = run.folder.name if run else "--gpus"
         if self._calls == _CHECKS_PER_PROCESS:
             self.__exit__()
             self.__enter__()
         self._calls += 1
         try:
-            self._pipe.send((function, run))
+            self._pipe.send((function, (run, *more) if run else ()))
             answer, problem = self._pipe.recv()
         except (EOFError, ConnectionError):
-            raise RunError(f"Checking {run.folder.name} failed, with the error above.") from None
+            raise RunError(f"Checking {name} failed, with the error above.") from None
         if problem:
-            raise ConfigError(f"{run.folder.name}: {problem}")
+            raise ConfigError(f"{name}: {problem}")
         return answer
 
 
@@ -113,19 +117,30 @@ def _serve(pipe: Connection, gpus: Sequence[str]) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     while True:
         try:
-            function, run = pipe.recv()
+            function, arguments = pipe.recv()
         except EOFError:
             return
         try:
-            pipe.send((function(run), None))
+            pipe.send((function(*arguments), None))
         except ReportedError as error:
             pipe.send((None, error.message))
 
 
-def _load(run: Run) -> None:
+def _check_gpus() -> None:
+    """CUDA drops a card that it does not find, and all that follow it."""
+    from dopa_ext.compute.runtime import count_gpus
+
+    if absent := os.environ["CUDA_VISIBLE_DEVICES"].split(",")[count_gpus() :]:
+        raise ConfigError(
+            f"TensorFlow sees no GPU {absent[0]}. Name cards that nvidia-smi lists. If it is "
+            'one, run this in the clone: pip install ".[gpu]"'
+        )
+
+
+def _load(run: Run, more: Sequence[str] = ()) -> None:
     from dopa_ext.configuration.loading import loaded
 
-    dopa_ext.load_gin_configs(run.gin_files, run.all_bindings())
+    dopa_ext.load_gin_configs(run.gin_files, [*run.all_bindings(), *more])
     axes = {command_line_source(text): text for text in run.varied()}
     setters: dict[str, str] = {}
     for binding in loaded().bindings:  # Under their whole names, and the running agent's.
@@ -137,16 +152,16 @@ def _load(run: Run) -> None:
             )
 
 
-def _check_setting(run: Run) -> tuple[str, dict[str, Any]]:
+def _check_setting(run: Run, more: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """Its signature, and its seed and precision."""
-    _load(run)
+    _load(run, more)
     bindings = comparable(dopa_ext.Runner(None).dry_run()["bindings"])
     values = [item for item in bindings.items() if item[0] not in _OPEN]
     signature = hashlib.sha256(repr(values).encode()).hexdigest()
     return signature, {key: bindings[key] for key in (SEED, _PRECISION)}
 
 
-def _check_resume(run: Run) -> None:
+def _check_resume(run: Run, more: Sequence[str]) -> None:
     """Its saved configuration must agree."""
-    _load(run)
+    _load(run, more)
     dopa_ext.Runner(run.folder)._check(run.allow_changed_config)

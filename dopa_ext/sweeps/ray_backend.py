@@ -36,10 +36,11 @@ class RayBackend:
         self.jobs = jobs or sum(cores)
         self._ray, self._threads = ray, max(1, min(sum(cores) // self.jobs, *cores))
         remote = ray.remote(num_cpus=self._threads, num_gpus=gpus, max_retries=_RESTARTS)
-        self._task = remote(_train)
+        self._task, self._has_gpus = remote(_train), gpus > 0
 
     def start(self, run: Run) -> "_Task":
-        return _Task(self._ray, self._task.remote(run, self._threads, os.getcwd()), run)
+        reference = self._task.remote(run, self._threads, self._has_gpus, os.getcwd())
+        return _Task(self._ray, reference, run)
 
 
 class _Task:
@@ -63,13 +64,14 @@ class _Task:
         self._ray.cancel(self._reference)
 
 
-def _train(run: Run, threads: int, working_folder: str) -> int:
+def _train(run: Run, threads: int, has_gpus: bool, working_folder: str) -> int:
     """On a worker. Where that dies, Ray calls this again, and `train` resumes."""
     if not run.folder.parent.is_dir():
         raise FileNotFoundError(f"{socket.gethostname()} does not share {run.folder.parent}.")
     with contextlib.suppress(OSError):  # Shipped gin files are found from anywhere.
         os.chdir(working_folder)
-    training = Training(run, threads)
+    # Ray names the cards that a task reserved, but hides none from one that reserved none.
+    training = Training(run, threads, None if has_gpus else "")
     while True:
         try:
             while (status := training.poll()) is None:

@@ -248,7 +248,7 @@ def test_a_part_is_left_out_and_an_image_scaled_as_bound(tmp_path, caplog):
     bindings += ["Runner.ignored_parts = ['mission']", "Runner.image_scale = 0.1"]
     agent = train(tmp_path, *bindings, **task).agent
     assert agent.setup.spec.observation["picture_0"].scale == 0.1
-    first_lines = "\n".join(caplog.messages[:3])
+    first_lines = "\n".join(caplog.messages[:4])
     assert "a 7x7 image with 3 channels, divided by 10." in first_lines
     assert "'mission' is left out" in first_lines
     assert metrics(tmp_path)[0]["steps"] == 200

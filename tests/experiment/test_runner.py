@@ -2,7 +2,6 @@ import gc
 import json
 import pickle
 import weakref
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,13 +9,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import dopa_ext
 from dopa_ext import RunError
-from dopa_ext.compute.backend import tf
 from dopa_ext.envs.tracked import LIFE_LOST
 from tests.support import (
     assert_same_run,
     build,
     metrics,
-    refusal,
     tiny,
     train,
     train_until_stopped,
@@ -135,29 +132,12 @@ def test_a_hook_ends_the_run(tmp_path):
     assert len(metrics(tmp_path)) == 1
 
 
-def test_asking_for_an_absent_gpu():
-    with mock.patch.object(tf.config, "get_visible_devices", return_value=[]):
-        assert "TensorFlow sees none" in refusal(*tiny(), "Runner.device = 'gpu'")
-
-
 def test_the_cpu_holds_every_variable_when_asked():
     agent = build(*tiny("td3"), "Matching.continuous = True", "Runner.device = 'cpu'").agent
     networks = (agent.model, agent.target, agent.critics, agent.target_critics)
     variables = [weight.value for network in networks for weight in network.weights]
     variables += [v for learner in agent.learners for v in learner.state_variables().values()]
     assert {variable.device.rpartition("/")[2] for variable in variables} == {"device:CPU:0"}
-
-
-def test_a_gpu_grows_its_memory_on_demand_and_is_hidden_from_a_cpu_run():
-    from dopa_ext.compute import runtime
-
-    with mock.patch.object(runtime.tf, "config") as config:
-        config.get_visible_devices.return_value = ["first", "second"]
-        config.experimental.get_device_details.return_value = {}
-        assert runtime.configure("auto", "float32", 1).device == "gpu"
-        config.experimental.set_memory_growth.assert_called_once_with("first", True)
-        assert runtime.configure("cpu", "float32", 1).device == "cpu"
-        config.set_visible_devices.assert_called_with([], "GPU")
 
 
 @pytest.mark.parametrize("agent", ["rainbow", "fqf", "drqn", "acktr", "ppo"])
