@@ -197,3 +197,19 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
         train("~/t", *RUN)
         assert evaluate("~/t", "latest", 1, 0)["steps"] == 8
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
+def test_a_policy_kept_under_a_longer_name_stays(tmp_path, without_xla):
+    train(tmp_path, *tiny())
+    newest = max(tmp_path.glob("checkpoints/*.policy.npz"))
+    kept = Path(shutil.copy(newest, newest.with_suffix("").with_suffix(".policy-for-paper.npz")))
+    train(tmp_path, *tiny(), "Runner.num_iterations = 4")
+    assert kept.exists()
+
+
+def test_a_finished_run_is_not_relabelled_with_values_that_it_never_had(tmp_path, without_xla):
+    train(tmp_path, *tiny())
+    before = snapshot(tmp_path)
+    with pytest.raises(ConfigError, match="would train no step"):
+        train(tmp_path, *tiny(), "Agent.gamma = 0.1", allow_changed_config=True)
+    assert snapshot(tmp_path) == before

@@ -47,7 +47,7 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
     runs, notes = read_runs(folders)
     groups = group_runs(runs)
     finals, aggregates, png = final_scores(groups), atari_aggregates(groups), draw_curves(groups)
-    notes += unequal_lengths(groups, finals)
+    notes += unequal_lengths(groups, [*finals, *aggregates])
     for note in notes:
         logging.warning(note)
     files = {

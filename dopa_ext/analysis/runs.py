@@ -45,8 +45,10 @@ class Run:
         }
         self.score_by("eval" if any(r["eval_return"] is not None for r in self.rows) else "train")
         target = self.values.get("StopAtReturn.target_return", np.inf)
-        reached = bool(len(self.returns) and self.returns[-1] >= target)
-        self.finished = reached or len(self.rows) >= self.values["Runner.num_iterations"]
+        self.reached_target = bool(len(self.returns) and self.returns[-1] >= target)
+        self.finished = (
+            self.reached_target or len(self.rows) >= self.values["Runner.num_iterations"]
+        )
 
     def score_by(self, phase: str) -> None:
         self.phase = phase  # Whose returns these are: 'eval' or 'train'.

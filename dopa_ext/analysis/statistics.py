@@ -84,11 +84,8 @@ def final_scores(groups: Sequence[Group]) -> list[Score]:
 
 def atari_aggregates(groups: Sequence[Group]) -> list[Score]:
     """Over the games that all groups with several have played, with equally many seeds each."""
-    played = [(g, {name for name in g.runs if reference_scores(name)}) for g in groups]
-    played = [(group, names) for group, names in played if len(names) > 1]
-    games = sorted(set.intersection(*(names for _, names in played))) if played else []
     scores = []
-    for group, _ in played if len(games) > 1 else ():
+    for group, games in _shared_games(groups):
         unfinished, steps = _progress([group.runs[game] for game in games])
         by_game = [_returns_at(steps, group.runs[game]) for game in games]
         if not (seeds := min(map(len, by_game))):
@@ -99,23 +96,31 @@ def atari_aggregates(groups: Sequence[Group]) -> list[Score]:
         interval = stratified_interval(normalised) if seeds > 1 else [np.nan] * 2
         figures = map(float, (interquartile_mean(normalised.ravel()), *interval))
         facts = (seeds, unfinished, steps, "human_normalised_iqm")
-        scores.append(Score._make([group.label, f"{len(games)} Atari games", *figures, *facts]))
+        scores.append(Score._make([group.label, _suite(games), *figures, *facts]))
     return scores
 
 
-def unequal_lengths(groups: Sequence[Group], finals: Sequence[Score]) -> list[str]:
-    """A sentence wherever a final score leaves steps out, or stands beside one of other steps."""
+def unequal_lengths(groups: Sequence[Group], scores: Sequence[Score]) -> list[str]:
+    """A sentence wherever a score leaves steps or runs out, or stands beside one of other steps."""
+    pools = [(group, name, [runs]) for group in groups for name, runs in group.runs.items()]
+    pools += [(g, _suite(games), [g.runs[n] for n in games]) for g, games in _shared_games(groups)]
     notes, steps = [], collections.defaultdict(set)
-    for group in groups:
-        for environment, runs in group.runs.items():
-            ends = sorted(_counted(runs), key=lambda run: run.steps[-1])
-            if ends[0].steps[-1] < ends[-1].steps[-1]:
-                notes.append(
-                    f"The score of {group.label} on {environment} is at step "
-                    f"{ends[0].steps[-1]:,.0f}, where {ends[0].name} ends. {ends[-1].name} goes on "
-                    f"to {ends[-1].steps[-1]:,.0f}."
-                )
-    for score in finals:
+    for group, name, by_environment in pools:
+        _, common = _progress(by_environment)
+        counted = [run for runs in by_environment for run in _counted(runs)]
+        first = next(run for run in counted if run.steps[-1] == common)
+        last = max(counted, key=lambda run: run.steps[-1])
+        where = f"The score of {group.label} on {name} is at step {common:,}"
+        if common < last.steps[-1]:
+            notes.append(
+                f"{where}, where {first.name} ends. {last.name} goes on to {last.steps[-1]:,.0f}."
+            )
+        notes += [
+            f"{where}. {run.name} is left out, since it has no return by then."
+            for run in counted
+            if run.steps[0] > common
+        ]
+    for score in scores:
         steps[score.environment].add(score.steps)
     return notes + [
         f"The groups' scores on {environment} are at different steps, from {min(counts):,} to "
@@ -125,8 +130,19 @@ def unequal_lengths(groups: Sequence[Group], finals: Sequence[Score]) -> list[st
     ]
 
 
+def _shared_games(groups: Sequence[Group]) -> list[tuple[Group, list[str]]]:
+    played = [(g, {name for name in g.runs if reference_scores(name)}) for g in groups]
+    played = [(group, names) for group, names in played if len(names) > 1]
+    games = sorted(set.intersection(*(names for _, names in played))) if played else []
+    return [(group, games) for group, _ in played if len(games) > 1]
+
+
+def _suite(games: Sequence[str]) -> str:
+    return f"{len(games)} Atari games"
+
+
 def _returns_at(steps: int, runs: Sequence[Run]) -> np.ndarray:
-    """Of those that count, and have a return by then."""
+    """Of those that count, and have a return by then. One that has ended keeps its last."""
     begun = [run for run in _counted(runs) if run.steps[0] <= steps]
     return np.array([np.interp(steps, run.steps, run.returns) for run in begun])
 
@@ -137,4 +153,7 @@ def _counted(runs: Sequence[Run]) -> Sequence[Run]:
 
 def _progress(by_environment: Sequence[Sequence[Run]]) -> tuple[int, int]:
     unfinished = sum(not run.finished for runs in by_environment for run in runs)
-    return unfinished, int(min(run.steps[-1] for runs in by_environment for run in _counted(runs)))
+    counted = [run for runs in by_environment for run in _counted(runs)]
+    # A run that stopped at its target must not cut the others short.
+    ends = [run.steps[-1] for run in counted if not run.reached_target]
+    return unfinished, int(min(ends, default=max(run.steps[-1] for run in counted)))

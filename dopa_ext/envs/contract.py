@@ -128,6 +128,7 @@ class _Values:
     def __init__(self, name: str, space: Any, contract: Contract) -> None:
         self._name, self._space, self._contract = name, space, contract
         self._shape, self._dtype = space.shape, np.dtype(space.dtype)
+        self._is_image = isinstance(space, spaces.Box) and len(self._shape) > 1
         low: Any
         high: Any
         if isinstance(space, spaces.Box):
@@ -179,7 +180,14 @@ class _Values:
             # Rounded as the bounds were, so that 0.1 is not above a float32's 0.1.
             return value.astype(self._dtype, copy=False)
         if value.dtype.kind == "f" and (broken := value != np.floor(value)).any():
-            raise self._misfit(f"it holds {value[broken][0]:g}, not a whole number")
+            finding = f"holds {value[broken][0]:g}, not a whole number"
+            # Grey levels from a weighted sum lose little by rounding. Shares of 1 would lose all.
+            if not (self._is_image and np.isfinite(value).all() and value.max() > 1):
+                raise self._misfit(f"it {finding}")
+            self._contract.notice(
+                f"fractions of {self._name}",
+                f"{self._name} {finding}, and is rounded down. Give it its space's type.",
+            )
         return value
 
     def _outside(self, flat: np.ndarray) -> np.ndarray:
@@ -188,7 +196,8 @@ class _Values:
     def _report_range(self, flat: np.ndarray) -> None:
         i = self._outside(flat).argmax()
         finding = f"holds {flat[i]!s}, outside [{self._low[i]!s}, {self._high[i]!s}]"
-        if self._dtype.kind != "f":
+        # Other spaces' values are indices or flags, and an image's bytes would wrap around.
+        if not isinstance(self._space, spaces.Box) or (self._dtype.kind != "f" and self._is_image):
             raise self._misfit(f"it {finding}")
         self._any_of_its_type_fits = True  # One notice is enough.
         self._contract.notice(
@@ -232,7 +241,7 @@ def _flag(name: str, given: Any) -> bool:
     """None passes, since a function that ends without `return` gives it."""
     if given is None or isinstance(given, np.bool_):
         return bool(given)
-    if np.shape(given) not in ((), (1,)) or np.ravel(given)[0] not in (0, 1):
+    if np.shape(given) not in ((), (1,)) or np.ravel(given).dtype.kind not in "biuf":
         raise Misfit(f"step() gave {_shown(given)} as {name}. It must be True or False")
     return bool(np.ravel(given)[0])
 

@@ -11,6 +11,11 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from dopa_ext.core.state import State
 
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
+_MAPPINGS: dict[str, Any] = {
+    "dict": dict,
+    "Counter": collections.Counter,
+    "OrderedDict": collections.OrderedDict,
+}
 NORMALIZED_OUTSIDE = (
     "NormalizeObservation's statistics are saved, and frozen in evaluation, but load_policy and "
     "export do not apply them. Do so with 'NormalizeObservation/mean' and '/var' of the policy's "
@@ -48,6 +53,8 @@ class LastingState:
                 state[name] = _pack(part.get_state())
             except _Unsavable as error:
                 self.unsaved[name] = str(error)
+            except NotImplementedError:  # A base class's placeholder.
+                continue
         return state
 
     def set_state(self, state: State) -> None:
@@ -153,16 +160,18 @@ def _pack(value: Any) -> list[Any]:
     """[kind, content], since a checkpoint's JSON would turn tuples to lists, and keys to text."""
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         return ["array" if isinstance(value, np.ndarray) else "scalar", np.array(value)]
-    if isinstance(value, bool | int | float | str | None):
+    # Exact types, since a subclass would come back as its parent.
+    if type(value) in (bool, int, float, str, type(None)):
         return ["plain", value]
-    if isinstance(value, bytes):
+    if type(value) is bytes:
         return ["bytes", np.frombuffer(value, np.uint8)]
-    if isinstance(value, dict):
-        return ["dict", [[_pack(key), _pack(item)] for key, item in value.items()]]
-    if isinstance(value, collections.deque):
+    for kind, cls in _MAPPINGS.items():
+        if type(value) is cls:
+            return [kind, [[_pack(key), _pack(item)] for key, item in value.items()]]
+    if type(value) is collections.deque:
         return ["deque", _pack((list(value), value.maxlen))]
     for kind, cls in _COLLECTIONS.items():
-        if isinstance(value, cls):
+        if type(value) is cls:
             return [kind, [_pack(item) for item in value]]
     raise _Unsavable(type(value).__name__)
 
@@ -178,8 +187,8 @@ def _unpack(packed: list[Any]) -> Any:
             return content[()]
         case "bytes":
             return content.tobytes()
-        case "dict":
-            return {_unpack(key): _unpack(item) for key, item in content}
+        case _ if kind in _MAPPINGS:
+            return _MAPPINGS[kind]({_unpack(key): _unpack(item) for key, item in content})
         case "deque":
             return collections.deque(*_unpack(content))
     return _COLLECTIONS[kind](map(_unpack, content))

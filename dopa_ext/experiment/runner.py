@@ -122,8 +122,13 @@ class Runner(Hyperparameters):
             logging.info(self.runtime.explain())
             training = Training(self._plan(), folder)
             if folder.checkpoints.exist():
-                self._check_changes(folder, allow_changed_config)
+                changed = self._check_changes(folder, allow_changed_config)
                 training.restore(skip_damaged_replay)
+                if changed and training.finished():
+                    raise ConfigError(
+                        f"{folder.path} is finished, so the changed hyperparameters would train "
+                        "no step. Raise Runner.num_iterations, or use a new --base_dir."
+                    )
             training.run()
 
     def dry_run(
@@ -166,7 +171,7 @@ class Runner(Hyperparameters):
                 "layers' widths, the number of atoms or taus, or Runner.num_envs."
             ) from None
 
-    def _check_changes(self, folder: RunFolder, allowed: bool) -> None:
+    def _check_changes(self, folder: RunFolder, allowed: bool) -> bool:
         saved = folder.checkpoints.saved_config()
         changes = self.config.changes_since(OperativeConfig.from_text(saved)) if saved else {}
         free = {f"Runner.{name}" for name in _FREE_TO_CHANGE}
@@ -185,6 +190,7 @@ class Runner(Hyperparameters):
             )
         if lines:
             logging.warning(f"Going on with changed hyperparameters:{lines}")
+        return bool(lines)
 
     def _reuse_settled_values(self) -> None:
         if saved := self._folder and self._folder.checkpoints.saved_config():
@@ -239,10 +245,10 @@ class Runner(Hyperparameters):
 
     def _warn_of_pitfalls(self) -> None:
         length = self.num_iterations * self.iteration_steps
-        if (warm_up := self.agent.warm_up()) and warm_up[1] > length:
+        if (due := self.agent.first_update_due()) and due[1] > length:
             logging.warning(
                 f"This run ends at step {length:,} without an update, since "
-                f"{type(self.agent).__name__}.{warm_up[0]} puts the first at step {warm_up[1]:,}. "
+                f"{type(self.agent).__name__}.{due[0]} puts the first at step {due[1]:,}. "
                 "Lower it, or raise Runner.num_iterations."
             )
         if observation_statistics(self.training.env.first.statistics()):

@@ -96,7 +96,7 @@ class Training:
             self._stop = stack.enter_context(StopRequest(self._waiting_for))
             folder.describe(plan.config.text(), plan.training.env.name, plan.runtime.gpus)
             folder.rewind(history)
-            if resumed and self._finished():
+            if resumed and self.finished():
                 logging.info(f"This run is finished, at step {self._agent.steps:,}.")
                 return
             for line in plan.training.env.adapters.explain():
@@ -118,7 +118,7 @@ class Training:
     def _iterate(self) -> None:
         plan, history = self._plan, self._history
         try:
-            while not self._finished():
+            while not self.finished():
                 self._play(plan.training, history.train, plan.iteration_steps)
                 if plan.evaluation:
                     self._evaluate(plan.evaluation)
@@ -144,7 +144,7 @@ class Training:
         training, evaluation = self._plan.training, self._plan.evaluation
         return training.env.waiting_for or (evaluation.env.waiting_for if evaluation else None)
 
-    def _finished(self) -> bool:
+    def finished(self) -> bool:
         rows = self._history.rows
         return len(rows) >= self._plan.num_iterations or any(
             hook.should_stop(rows) for hook in self._plan.live_hooks
@@ -224,7 +224,8 @@ class Training:
             hook.on_iteration(dict(row))
 
     def _save_if_due(self) -> None:
-        if problem := self._agent.memory_problem():
+        last_step = self._plan.num_iterations * self._plan.iteration_steps
+        if problem := self._agent.foresee_memory_problem(last_step):
             self._save()
             raise RunError(
                 f"{problem} The run is saved at step {self._saved_steps:,}, and goes on with "

@@ -13,7 +13,7 @@ from dopa_ext.core.machine import usable_memory
 from dopa_ext.core.specs import Arrays
 from dopa_ext.replay.storage import Layout, Storage
 
-_SHARE_OF_MEMORY = 0.95  # The most that a full replay may take.
+_SHARE_OF_MEMORY = 0.95  # The most that a replay may grow to.
 _SHARE_TO_ADVISE = 0.7  # This leaves room for the networks, and for a save.
 _STEPS_BEFORE_MEASURING = 200
 
@@ -52,11 +52,13 @@ class ReplayBuffer(Hyperparameters):
         lost = sum(b - a for a, b in storage.near_gaps(self.horizon)) if storage.gaps else 0
         return max(0, storage.end - storage.start - int(waiting) - lost)
 
-    def memory_problem(self) -> str | None:
+    def foresee_memory_problem(self, last_step: int) -> str | None:
         """Real frames may compress worse than the first one did."""
         if self.storage.end - self.storage.start < _STEPS_BEFORE_MEASURING:
             return None
-        return self._too_large(self.storage.bytes_per_transition())
+        each = self.storage.bytes_per_transition()
+        fits = each * min(self.max_capacity, last_step) <= _SHARE_OF_MEMORY * self._memory
+        return None if fits else self._too_large(each)
 
     def complete(self, positions: np.ndarray) -> np.ndarray:
         """Which stored steps have all their n rewards, or their episode's end."""
@@ -111,12 +113,10 @@ class ReplayBuffer(Hyperparameters):
                 f"steps of every environment. Raise it to {least} or more."
             )
         self._memory = usable_memory()
-        if problem := self._too_large(self.layout.bytes_per_transition(example)):
-            raise ConfigError(problem)
+        if (each := self.layout.bytes_per_transition(example)) * self.max_capacity > self._memory:
+            raise ConfigError(self._too_large(each))
 
-    def _too_large(self, each: int) -> str | None:
-        if each * self.max_capacity <= _SHARE_OF_MEMORY * self._memory:
-            return None
+    def _too_large(self, each: int) -> str:
         return (
             f"ReplayBuffer.max_capacity = {self.max_capacity:,} needs about "
             f"{each * self.max_capacity / 1e9:,.1f} GB of memory ({each:,} bytes a transition), "

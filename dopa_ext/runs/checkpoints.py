@@ -24,7 +24,9 @@ Entry = dict[str, str]  # "file", relative to checkpoints/, "sha256", and maybe 
 Manifest = dict[str, Any]
 Result = TypeVar("Result")
 
-_OUR_NAME = re.compile(r"(\d{6,})\.(manifest\.json|[\w-]+\.npz)")
+_OUR_NAME = re.compile(
+    r"\d{6,}\.(manifest\.json|(policy|state|replay-\d+|history-\d+-\d+(-spare)?)\.npz)"
+)
 # A manifest, or a zip file whose first entry is the tree.
 _OUR_CONTENT = begins(
     rb'\{\s*"format_version": \d+,\s*"file": "\d+\.manifest|PK\x03\x04.{26}tree\.npy',

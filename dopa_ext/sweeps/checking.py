@@ -55,6 +55,8 @@ def check(runs: Sequence[Run], gpus: Sequence[str], elsewhere: bool = False) -> 
             run = run._replace(signature=signature)
             if (run.folder / CONFIG).exists() and not (run.finished() and _had(run, asked)):
                 checker.ask(_check_resume, run, more)
+                if run.finished() and run.allow_changed_config:
+                    run = run._replace(signature="")  # So it starts, and says what it cannot do.
             checked.append(run)
     return checked
 

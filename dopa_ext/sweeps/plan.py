@@ -23,7 +23,9 @@ SEED = "Runner.seed"
 STARTING = "Starting dopa_ext.train."  # Each start's first line in a run's log.
 # The logs of released sweeps lack that line.
 _OUR_LINE = re.compile(
-    re.escape(STARTING.encode()) + rb"|iteration \d+.*: step |error: |Traceback |Ray could not"
+    re.escape(STARTING.encode())
+    + rb"|iteration \d+.*: step |(Saved|Resuming|This run is finished,) at step "
+    + rb"|error: |warning: |Traceback |Ray could not"
 )
 
 

@@ -87,6 +87,27 @@ def test_groups_of_unequal_length_get_a_note_and_a_bound_schedule_is_a_setting(t
     assert "at different steps, from 200 to 300" in caplog.text
 
 
+def test_a_run_that_stopped_at_its_target_cuts_no_other_short(tmp_path, caplog):
+    for name, returns in {"a": [480], "b": [10, 20, 500], "c": [10, 20, 30, 40]}.items():
+        fake_run(tmp_path / name, returns, "StopAtReturn.target_return = 475", planned=4)
+    (row,) = scores(tmp_path).values()
+    assert (row["score"], row["steps"], caplog.text) == ("340.0", "400", "")
+
+
+def test_a_run_without_a_return_by_the_common_step_is_named(tmp_path, caplog):
+    fake_run(tmp_path / "a", [1, 2])
+    fake_run(tmp_path / "b", [None, None, 9], planned=3)
+    assert [row["seeds"] for row in scores(tmp_path).values()] == ["1"]
+    assert "b is left out, since it has no return by then" in caplog.text
+
+
+def test_an_aggregate_says_which_game_cuts_it_short(tmp_path, caplog):
+    fake_run(tmp_path / "pong", [0, 1], name="ALE/Pong-v5")
+    fake_run(tmp_path / "breakout", [0, 1, 2], name="ALE/Breakout-v5", planned=3)
+    scores(tmp_path)
+    assert "2 Atari games is at step 200, where pong ends. breakout goes on to 300" in caplog.text
+
+
 def test_training_and_evaluation_returns_are_never_averaged_together(tmp_path):
     fake_run(tmp_path / "a", [8, 8])
     fake_run(tmp_path / "b", [None, None], "Runner.evaluation_steps = 0")

@@ -83,6 +83,27 @@ def test_loose_floats_pass_with_at_most_one_warning(caplog):
     assert caplog.text.count("holds 7.0, outside [0.0, 0.1]") == len(caplog.records) == 1
 
 
+@pytest.mark.parametrize(
+    ("space", "value", "read", "words"),
+    [
+        (spaces.Box(0, 5, (2,), np.int64), [6, -1], 6, "outside [0, 5]"),
+        (IMAGE, np.full(IMAGE.shape, 76.2), 76, "is rounded down"),
+    ],
+)
+def test_loose_integers_that_are_read_rightly_get_one_warning(space, value, read, words, caplog):
+    (part,) = seen(late(space, value), 8).observation.values()
+    assert (part.flat[0], caplog.text.count(words), len(caplog.records)) == (read, 1, 1)
+
+
+def test_any_number_is_a_flag():
+    class Counting(Task):
+        def step(self, action):
+            return super().step(action)[0], 0.0, 2, 0.0, {}
+
+    step, _ = seen(Counting, 0).step(np.zeros(1, int), {})
+    assert (step.terminated[0], step.truncated[0]) == (True, False)
+
+
 SHAPES = st.sampled_from([(2,), (40,), (2, 3), (9, 8), (4, 5, 3)])
 LEAVES = st.one_of(
     st.builds(spaces.Discrete, st.integers(1, 5), start=st.integers(-2, 2)),
@@ -118,7 +139,9 @@ def spoilt(draw, space, value):
             del parts[key]
         return parts if is_dict else tuple(parts)
     faults = ["absent", "longer"] + ["turned"] * (np.ndim(value) > 1)
-    faults += ["low", "high", "fraction"] * (space.dtype.kind != "f")
+    if space.dtype.kind != "f":
+        is_box, is_image = isinstance(space, spaces.Box), np.ndim(value) > 1
+        faults += ["low", "high"] * (is_image or not is_box) + ["fraction"] * (not is_image)
     fault, wide = draw(st.sampled_from(faults)), np.array(value, float)
     if fault in ("low", "high", "fraction"):
         index = draw(st.integers(0, wide.size - 1))

@@ -2,6 +2,7 @@
 
 import collections
 import random
+import signal
 
 import gin
 import numpy as np
@@ -75,11 +76,28 @@ def test_without_its_state_the_warning_names_the_way(tmp_path, caplog):
 
 def test_a_state_comes_back_with_its_types():
     state = {1: (2.5, "a"), "b": {3}, "c": collections.deque([None], 4), "d": np.int8(1), "e": b"x"}
+    state |= {"f": collections.Counter("aab"), "g": collections.OrderedDict(z=1)}
     source, target = SavedCurriculum(), SavedCurriculum()
     source.episodes = state
     saved = state_files.decode(state_files.encode(LastingState(source).get_state()))
     LastingState(target).set_state(saved)
     assert repr(target.episodes) == repr(state)
+
+
+@pytest.mark.parametrize("value", [collections.defaultdict(int), np.finfo, signal.SIGINT])
+def test_a_type_that_would_not_come_back_is_not_saved(value):
+    env = SavedCurriculum()
+    env.episodes = value
+    lasting = LastingState(env)
+    assert (lasting.get_state(), lasting.unsaved) == ({}, {"SavedCurriculum": type(value).__name__})
+
+
+def test_a_placeholder_offers_no_state():
+    class Abstract(SavedCurriculum):
+        def get_state(self):
+            raise NotImplementedError
+
+    assert LastingState(Abstract()).get_state() == {}
 
 
 def test_the_global_generators_repeat_and_the_callers_are_left_alone(tmp_path, caplog):

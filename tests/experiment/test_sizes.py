@@ -67,13 +67,15 @@ def test_a_replay_that_would_outgrow_the_memory_saves_and_names_what_fits(tmp_pa
     bindings = [
         *tiny(task=None),
         "Runner.training_steps = 400",
-        "DQNAgent.min_replay_history = 390",
+        "DQNAgent.min_replay_history = 1_590",
+        "Runner.num_iterations = 4",
     ]
     task = {"create_environment_fn": BlankThenNoise}
     with (
         mock.patch.object(buffer, "usable_memory", return_value=2_000_000),
         mock.patch.object(training, "_SECONDS_BETWEEN_GLANCES", 0),
     ):
+        train(tmp_path / "short", *bindings, "Runner.num_iterations = 1", **task)  # Never full.
         with pytest.raises(
             RunError, match=r"max_capacity = 2,000 needs.*saved at step 200"
         ) as error:
@@ -82,7 +84,7 @@ def test_a_replay_that_would_outgrow_the_memory_saves_and_names_what_fits(tmp_pa
         assert 0.5 < fits * 40 * 40 / 2_000_000 < 1
         smaller = f"ReplayBuffer.max_capacity = {fits}"
         train(tmp_path, *bindings, smaller, allow_changed_config=True, **task)
-    assert metrics(tmp_path)[0]["steps"] == 400
+    assert metrics(tmp_path)[-1]["steps"] == 1600
 
 
 def test_an_evaluation_that_never_ends_names_the_time_limit(tmp_path, caplog):

@@ -130,6 +130,20 @@ def test_a_finished_sweep_is_refused_with_another_seed_precision_or_setting(tmp_
         assert (result.returncode, "with other hyperparameters" in result.stderr) == (2, True)
     assert "1 of 1 runs are finished already" in again("Runner.num_threads = 1").stderr
     assert support.snapshot(tmp_path) == before
+    flags = ["--base_dir", tmp_path, "--allow_changed_config"]
+    result = run("sweep", *flags, bindings=[*tiny(), "Runner.precision = 'bfloat16'"])
+    assert (result.returncode, "would train no step" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("line", ["Saved at step 5. The", "warning: x", "Resuming at step 1."])
+def test_the_log_of_a_released_run_that_stopped_early_is_ours(line, tmp_path):
+    (planned,) = make_plan(tmp_path, [], tiny(), [], "0", False)
+    planned.folder.mkdir()
+    planned.log.write_text("my notes\n")
+    with pytest.raises(ConfigError, match=r"train\.log"):
+        planned.claim()
+    planned.log.write_text(f"{line}\n")
+    planned.claim()
 
 
 @pytest.mark.parametrize(

@@ -101,10 +101,10 @@ class OnPolicyAgent(Agent):
     def build_learners(self) -> None:
         self.learner: Any = self.new_learner("learner", self.model)
 
-    def warm_up(self) -> tuple[str, int]:
+    def first_update_due(self) -> tuple[str, int]:
         return "rollout_steps", self._length * self.setup.num_envs
 
-    def memory_problem(self) -> str | None:
+    def foresee_memory_problem(self, last_step: int) -> str | None:
         rows = self._rollout.rows
         each = sum(part.nbytes for part in rows[0].values()) if rows else 0
         # An update copies the rollout, and so does a save.

@@ -64,11 +64,11 @@ class Player(Hyperparameters):
         """Hyperparameters and configurables without effect, each with the one that causes it."""
         return {}
 
-    def warm_up(self) -> tuple[str, int] | None:
+    def first_update_due(self) -> tuple[str, int] | None:
         """The hyperparameter that delays the first update, and the steps that this needs."""
         return None
 
-    def memory_problem(self) -> str | None:
+    def foresee_memory_problem(self, last_step: int) -> str | None:
         """Asked often during training. A message saves the run, and ends it."""
         return None
 

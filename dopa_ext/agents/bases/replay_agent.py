@@ -108,13 +108,13 @@ class ReplayAgent(Agent):
         batch = self.batch_at(self.replay.draw_uniform(rng, count), rng)
         return batch.observation, batch.action
 
-    def warm_up(self) -> tuple[str, int]:
+    def first_update_due(self) -> tuple[str, int]:
         period = self.update_period
         name = "min_replay_history" if self.min_replay_history >= period else "update_period"
         return name, (self.min_replay_history // period + 1) * period
 
-    def memory_problem(self) -> str | None:
-        return self.replay.memory_problem()
+    def foresee_memory_problem(self, last_step: int) -> str | None:
+        return self.replay.foresee_memory_problem(last_step)
 
     def truncate(self, which: np.ndarray) -> None:
         self.replay.storage.truncate(which)
