@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs Dopamine and Stable-Baselines3 under .peers/, each in an environment of its own.
+# Installs Dopamine, and Stable-Baselines3 with SBX, in two environments under .peers/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -11,4 +11,4 @@ python3 -m venv .peers/dopamine
 
 python3 -m venv .peers/sb3
 .peers/sb3/bin/pip install --quiet torch==2.13.0
-.peers/sb3/bin/pip install --quiet stable-baselines3 ale-py opencv-python-headless mujoco imageio
+.peers/sb3/bin/pip install --quiet stable-baselines3 sbx-rl==0.28.0 ale-py opencv-python-headless mujoco imageio

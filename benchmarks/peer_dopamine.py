@@ -18,6 +18,20 @@ CASES = {
 }
 
 
+def few_pixels(output_type):
+    """A network on every 21st pixel of each frame, as our convolution of that stride sees them."""
+    from flax import linen
+
+    class FewPixels(linen.Module):
+        num_actions: int
+
+        @linen.compact
+        def __call__(self, frames):
+            return output_type(linen.Dense(self.num_actions)(frames[::21, ::21].ravel() / 255))
+
+    return FewPixels
+
+
 def main(case: str, seconds: str) -> None:
     # Dopamine imports these at its start; they no longer install, and these agents never call them.
     unused = ["baselines", "baselines.common", "baselines.common.atari_wrappers"]
@@ -27,7 +41,7 @@ def main(case: str, seconds: str) -> None:
     import jax
     from dopamine.discrete_domains import atari_lib, run_experiment
 
-    name, cls, own, rate, epsilon = CASES[case]
+    name, cls, own, rate, epsilon = CASES[case.removesuffix("_host")]
     own = [*own, "seed = 0", "min_replay_history = 1000", "epsilon_decay_period = 1"]
     gin.parse_config(
         [
@@ -39,6 +53,8 @@ def main(case: str, seconds: str) -> None:
             "PrioritizedSamplingDistribution.max_capacity = 1_000_000",
         ]
     )
+    if case.endswith("_host"):
+        gin.bind_parameter(f"{cls}.network", few_pixels(atari_lib.DQNNetworkType))
     env = atari_lib.create_atari_environment("Pong")
     agent = run_experiment.create_agent(None, env, agent_name=name)
     action = agent.begin_episode(env.reset())

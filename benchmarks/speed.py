@@ -59,7 +59,14 @@ SIXTEEN = ("Runner.num_envs = 16", "ACKTRAgent.rollout_steps = 320")
 ACKTR_TORSO = ("NatureCNN.convolutions = [(32, 8, 4), (64, 4, 2), (32, 3, 1)]",)
 CARTPOLE = ["update_horizon = 1", "double_dqn = False", "target_update_period = 100"]
 CARTPOLE = [f"DQNAgent.{binding}" for binding in [*CARTPOLE, "epsilon_train = 0.01"]]
+NO_NETWORK = ("NatureCNN.convolutions = [(4, 1, 21)]", "NatureCNN.hidden_sizes = []")
+PPO = ("Runner.num_envs = 16", "PPOAgent.rollout_steps = 2048", "PPOAgent.minibatch_size = 512")
+VECTORIZED = "create_gym_environment.vectorized = True"
 SUBJECTS: dict[str, Ours | Peer] = {
+    "host": replaying("dqn/atari", 6000, *NO_NETWORK),
+    "fast host": replaying("dqn/atari fast", 6000, *NO_NETWORK, "Runner.num_workers = 1"),
+    "ppo": Ours("ppo/cartpole", 40 * 2048, PPO),
+    "vectorized ppo": Ours("ppo/cartpole", 80 * 2048, (*PPO, VECTORIZED)),
     "dqn": replaying("dqn/atari", 1024),
     "fast dqn": replaying("dqn/atari fast", 1024),
     "rainbow": replaying("rainbow/atari", 1024),
@@ -78,19 +85,35 @@ SUBJECTS: dict[str, Ours | Peer] = {
     "SB3 DQN CartPole": Peer("sb3", "dqn_cartpole"),
     "SB3 TD3": Peer("sb3", "td3_hopper"),
     "SB3 A2C": Peer("sb3", "a2c_pong"),
+    "Dopamine DQN, no network": Peer("dopamine", "dqn_pong_host"),
+    "SB3 DQN, no network": Peer("sb3", "dqn_pong_host"),
+    "SB3 PPO": Peer("sb3", "ppo_cartpole"),
+    "SBX PPO": Peer("sb3", "sbx:ppo_cartpole"),
+    "SBX DQN": Peer("sb3", "sbx:dqn_cartpole"),
+    "SBX TD3": Peer("sb3", "sbx:td3_hopper"),
 }
+
+
+class Case(NamedTuple):
+    target: float | None  # For the ratio to the fastest of the others.
+    subjects: tuple[str, ...]  # Ours, and then the others.
+
+
 CASES = {
-    "dqn_pong": ("dqn", "Dopamine DQN"),
-    "dqn_pong_fast": ("fast dqn", "Dopamine DQN"),
-    "dqn_pong_fast_sb3": ("fast dqn", "SB3 DQN"),
-    "rainbow_pong": ("rainbow", "Dopamine Rainbow"),
-    "iqn_pong": ("iqn", "Dopamine IQN"),
-    "fqf_pong": ("fqf", "iqn"),
-    "dqn_cartpole": ("dqn cartpole", "SB3 DQN CartPole"),
-    "td3_hopper": ("td3", "SB3 TD3"),
-    "a2c_pong": ("acktr", "SB3 A2C"),
-    "a2c_pong_worker": ("acktr with a worker", "SB3 A2C"),
-    "acktr_cost": ("acktr", "a2c on its torso"),
+    "dqn_pong_host": Case(2, ("host", "Dopamine DQN, no network", "SB3 DQN, no network")),
+    "dqn_pong_host_fast": Case(3, ("fast host", "Dopamine DQN, no network")),
+    "ppo_cartpole": Case(1.8, ("ppo", "SBX PPO", "SB3 PPO")),
+    "ppo_cartpole_vectorized": Case(5, ("vectorized ppo", "SBX PPO", "SB3 PPO")),
+    "dqn_cartpole": Case(3, ("dqn cartpole", "SBX DQN", "SB3 DQN CartPole")),
+    "td3_hopper": Case(1.4, ("td3", "SBX TD3", "SB3 TD3")),
+    "dqn_pong": Case(1.5, ("dqn", "Dopamine DQN")),
+    "dqn_pong_fast": Case(2, ("fast dqn", "SB3 DQN")),
+    "rainbow_pong": Case(1.5, ("rainbow", "Dopamine Rainbow")),
+    "iqn_pong": Case(2, ("iqn", "Dopamine IQN")),
+    "fqf_pong": Case(None, ("fqf", "iqn")),
+    "a2c_pong": Case(1.5, ("acktr", "SB3 A2C")),
+    "a2c_pong_worker": Case(None, ("acktr with a worker", "SB3 A2C")),
+    "acktr_cost": Case(None, ("acktr", "a2c on its torso")),
 }
 
 
@@ -102,15 +125,24 @@ def main() -> None:
     arguments = parser.parse_args()
     cases = {name: CASES[name] for name in arguments.cases or CASES}
     # In this order each subject runs next to the one that it is compared with.
-    samples: dict[str, list[float]] = {name: [] for pair in cases.values() for name in pair}
+    samples: dict[str, list[float]] = {
+        name: [] for case in cases.values() for name in case.subjects
+    }
     for _ in range(arguments.rounds):
         for name, own in samples.items():
             own.append(SUBJECTS[name].measure(arguments.seconds))
             print(f"{name}: {own[-1]:.1f}", file=sys.stderr)
-    print("| Case | Steps a second | Beside | Steps a second | Ratio |\n|---|---|---|---|---|")
-    for case, (ours, other) in cases.items():
-        mine, theirs = (statistics.median(samples[name]) for name in (ours, other))
-        print(f"| `{case}` | {mine:,.1f} | {other} | {theirs:,.1f} | {mine / theirs:.2f} |")
+    speeds = {name: statistics.median(own) for name, own in samples.items()}
+    print(
+        "| Case | Steps a second | Beside | Steps a second | Ratio | Target |\n" + "|---" * 6 + "|"
+    )
+    for name, (target, (ours, *others)) in cases.items():
+        other = max(others, key=speeds.get)
+        mine, theirs = speeds[ours], speeds[other]
+        verdict = "" if target is None else f"{target}{', missed' * (mine < target * theirs)}"
+        print(
+            f"| `{name}` | {mine:,.0f} | {other} | {theirs:,.0f} | {mine / theirs:.2f} | {verdict} |"
+        )
 
 
 def _output(command: list) -> str:

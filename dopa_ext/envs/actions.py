@@ -36,6 +36,12 @@ class DiscreteActions:
         factors = np.reshape(np.unravel_index(action, self.spec.sizes), self.space.shape)
         return (factors + self.start).astype(self.space.dtype)
 
+    def decode_many(self, actions: np.ndarray) -> np.ndarray:
+        if not isinstance(self.space, spaces.Discrete):
+            factors = np.stack(np.unravel_index(actions, self.spec.sizes), axis=1)
+            actions = factors.reshape(-1, *self.space.shape)
+        return (actions + self.start).astype(self.space.dtype)
+
 
 class BoxActions:
     """Maps [-1, 1] onto each dimension's own bounds, and clips to them."""
@@ -53,10 +59,13 @@ class BoxActions:
         )
 
     def decode(self, action: np.ndarray) -> np.ndarray:
-        value = np.minimum(np.maximum(self.centre + self.radius * action, self.low), self.high)
+        return self.decode_many(action).reshape(self.space.shape)
+
+    def decode_many(self, actions: np.ndarray) -> np.ndarray:
+        value = np.minimum(np.maximum(self.centre + self.radius * actions, self.low), self.high)
         if np.dtype(self.space.dtype).kind != "f":
             value = np.rint(value)
-        return value.astype(self.space.dtype).reshape(self.space.shape)
+        return value.astype(self.space.dtype).reshape(-1, *self.space.shape)
 
 
 ActionAdapter = DiscreteActions | BoxActions

@@ -24,8 +24,10 @@ class Misfit(ValueError):
 
 
 class Contract:
-    def __init__(self, space: gym.Space, mask_size: int) -> None:
-        self.notices: dict[str, str] = {}  # By kind and part. Whoever shows them takes them.
+    def __init__(self, space: gym.Space, mask_size: int, size: int | None = None) -> None:
+        """With a `size`, each part holds the values of that many environments."""
+        self.batch = () if size is None else (size,)
+        self.notices: dict[str, str] = {}  # By kind and part.
         self._noticed: set[str] = set()
         self._mask_in_observation = has_mask(space)
         self._check_mask = None
@@ -38,12 +40,8 @@ class Contract:
         self._check_info(info, acts_next=True)
 
     def read_step(self, result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
-        if not isinstance(result, tuple | list) or len(result) != 5:
-            given = f"{len(result)} values" if isinstance(result, tuple | list) else _shown(result)
-            raise Misfit(
-                f"step() gave {given}. It must return (observation, reward, terminated, truncated, "
-                "info), as Gymnasium's do"
-            )
+        if type(result) is not tuple or len(result) != 5:
+            _check_five(result)
         observation, reward, terminated, truncated, info = result
         if type(reward) is not float:
             reward = _number("the reward", reward)
@@ -51,10 +49,8 @@ class Contract:
             terminated = _flag("terminated", terminated)
         if type(truncated) is not bool:
             truncated = _flag("truncated", truncated)
-        if type(info) is not dict and not isinstance(info, Mapping):
-            raise Misfit(
-                f"step() gave {_shown(info)} as info. It must be a dictionary, such as {{}}"
-            )
+        if type(info) is not dict:
+            _check_mapping(info)
         self.check_observation(observation)
         if self._check_mask or ACTION_MASK in info:
             self._check_info(info, acts_next=not (terminated or truncated))
@@ -73,6 +69,10 @@ class Contract:
         if key not in self._noticed:
             self._noticed.add(key)
             self.notices[key] = text
+
+    def take_notices(self) -> dict[str, str]:
+        notices, self.notices = self.notices, {}
+        return notices
 
     def _check_info(self, info: Mapping[str, Any], acts_next: bool) -> None:
         if self._mask_in_observation:
@@ -127,8 +127,8 @@ class _Values:
 
     def __init__(self, name: str, space: Any, contract: Contract) -> None:
         self._name, self._space, self._contract = name, space, contract
-        self._shape, self._dtype = space.shape, np.dtype(space.dtype)
-        self._is_image = isinstance(space, spaces.Box) and len(self._shape) > 1
+        self._shape, self._dtype = (*contract.batch, *space.shape), np.dtype(space.dtype)
+        self._is_image = isinstance(space, spaces.Box) and len(space.shape) > 1
         low: Any
         high: Any
         if isinstance(space, spaces.Box):
@@ -214,6 +214,42 @@ def read_reset(result: Any) -> tuple[Any, dict[str, Any]]:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
         raise Misfit("reset() must return (observation, info), as Gymnasium's do")
     return result
+
+
+def read_vector_step(result: Any, size: int) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Any]:
+    """The arrays are copies. The observation is not checked yet."""
+    _check_five(result)
+    observation, reward, terminated, truncated, info = result
+    if type(info) is not dict:
+        _check_mapping(info)
+    return (
+        observation,
+        _one_each("the rewards", reward, size, float),
+        _one_each("terminated", terminated, size, bool),
+        _one_each("truncated", truncated, size, bool),
+        info,
+    )
+
+
+def _one_each(name: str, given: Any, size: int, dtype: type) -> np.ndarray:
+    values = np.asarray(given)
+    if values.size != size or values.dtype.kind not in "biuf":
+        raise Misfit(f"step() gave {_shown(given)} as {name}. It must be {size} number(s)")
+    return values.astype(dtype).ravel()
+
+
+def _check_five(result: Any) -> None:
+    if not isinstance(result, tuple | list) or len(result) != 5:
+        given = f"{len(result)} values" if isinstance(result, tuple | list) else _shown(result)
+        raise Misfit(
+            f"step() gave {given}. It must return (observation, reward, terminated, truncated, "
+            "info), as Gymnasium's do"
+        )
+
+
+def _check_mapping(info: Any) -> None:
+    if not isinstance(info, Mapping):
+        raise Misfit(f"step() gave {_shown(info)} as info. It must be a dictionary, such as {{}}")
 
 
 def _check_length(name: str, value: Any, declared: dict, _needed: list) -> None:

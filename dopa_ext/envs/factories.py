@@ -27,13 +27,21 @@ _PACKAGES = {
 _FAMILIES = {"minigrid": "minigrid", "babyai": "minigrid", "popgym": "popgym"}
 
 
-@gin.configurable
+@gin.configurable(denylist=["num_envs"])
 def create_gym_environment(
-    environment_name: str = "CartPole-v1", kwargs: dict[str, Any] | None = None
-) -> gym.Env:
-    """Any Gymnasium id, 'my_module:MyEnv-v0' included. `kwargs` go to `gymnasium.make`."""
+    environment_name: str = "CartPole-v1",
+    kwargs: dict[str, Any] | None = None,
+    vectorized: bool = False,
+    num_envs: int = 1,
+) -> Any:
+    """Any Gymnasium id, 'my_module:MyEnv-v0' included. `kwargs` go to `gymnasium.make`.
+
+    `vectorized` steps all of a run's environments through Gymnasium's vector class for that id.
+    """
     try:
         _register_family(environment_name)
+        if vectorized:
+            return _make_vector(environment_name, kwargs or {}, num_envs)
         env = gym.make(environment_name, **{"disable_env_checker": True, **(kwargs or {})})
     except (ImportError, gym.error.DependencyNotInstalled) as error:
         raise ConfigError(f"'{environment_name}' cannot be made: {_install_hint(error)}") from None
@@ -67,11 +75,25 @@ def create_minatar_environment(game_name: str = "Breakout") -> gym.Env:
             with warnings.catch_warnings():
                 # v0 is no older than v1: it is the one with all six actions.
                 warnings.filterwarnings("ignore", ".*is out of date")
-                return create_gym_environment(f"MinAtar/{game}-v0", kwargs=None)
+                return create_gym_environment(f"MinAtar/{game}-v0", kwargs=None, vectorized=False)
     hint = suggest(wanted, _MINATAR_GAMES, f"The games are: {', '.join(_MINATAR_GAMES)}.")
     raise ConfigError(
         f"create_minatar_environment.game_name = '{game_name}' is no MinAtar game. {hint}"
     )
+
+
+def _make_vector(name: str, kwargs: dict[str, Any], size: int) -> gym.vector.VectorEnv:
+    module, _, plain_name = name.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    entry_point = gym.spec(plain_name).vector_entry_point
+    if str(entry_point).startswith("ale_py"):
+        # Returns must be the game's own. Runner.clip_rewards clips what the agent learns from.
+        kwargs = {"reward_clipping": False, **kwargs}
+    elif entry_point is None:
+        wrappers = [_ForgetStickyAction] if name.startswith("MinAtar/") else []
+        kwargs = {"disable_env_checker": True, "wrappers": wrappers, **kwargs}
+    return gym.make_vec(name, size, **kwargs)
 
 
 def _register_family(name: str) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from dopa_ext.core.state import State
+from dopa_ext.envs.vector_protocol import OneOfVector
 
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
 _MAPPINGS: dict[str, Any] = {
@@ -26,7 +27,7 @@ NORMALIZED_OUTSIDE = (
 class LastingState:
     """Of an environment and all its wrappers. Layers are named by class, as 'Curriculum'."""
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env | gym.vector.VectorEnv) -> None:
         layers = _layers(env)
         self.game_rewards = _tap_game_rewards(list(layers.values()))
         self._normalizers = {
@@ -81,6 +82,21 @@ class LastingState:
             and attribute != "_np_random_seed"
         }
 
+    def lost_number(self, saved: dict[str, float]) -> str | None:
+        """One of `unsaved_numbers` that has not come back, with its two values."""
+        now = self.unsaved_numbers()
+        changed = (name for name, value in saved.items() if now.get(name, value) != value)
+        return next((f"{name} was {saved[name]:g}, and is {now[name]:g}" for name in changed), None)
+
+    def notices(self) -> dict[str, str]:
+        """Of the states that could not be saved, by kind."""
+        return {
+            f"state of {name}": f"{name}.get_state() holds a {kind}, which a checkpoint cannot, so "
+            "a resume loses it. Give numbers, text and NumPy arrays, in lists, tuples or "
+            "dictionaries."
+            for name, kind in self.unsaved.items()
+        }
+
 
 def observation_statistics(statistics: State) -> dict[str, np.ndarray]:
     """The 'mean' and 'var' of each NormalizeObservation, as in 'NormalizeObservation/mean'."""
@@ -125,7 +141,7 @@ class _Normalizer:
 def _layers(env: Any) -> dict[str, Any]:
     """The innermost first."""
     chain = [env]
-    while isinstance(chain[-1], gym.Wrapper):
+    while isinstance(chain[-1], gym.Wrapper | gym.vector.VectorWrapper | OneOfVector):
         chain.append(chain[-1].env)
     layers: dict[str, Any] = {}
     for layer in reversed(chain):

@@ -92,6 +92,20 @@ class Leaf:
         array = array.reshape(self.part.shape)
         return array if self.scale == 1 else array * np.float32(self.scale)
 
+    def encode_many(self, observations: Any, count: int) -> np.ndarray:
+        """As `encode`, where each part has a first axis of `count` environments."""
+        values = self.select(observations)
+        if self.one_hot_sizes is not None:
+            one_hot = np.zeros((count, *self.part.shape), np.float32)
+            indices = self._first_index + np.reshape(values, (count, -1)).astype(np.int64)
+            np.put_along_axis(one_hot, indices, 1, axis=1)
+            return one_hot
+        if self.image_axes is not None:
+            axes = (0, *(axis + 1 for axis in self.image_axes))
+            values = np.reshape(values, (count, *self.space.shape)).transpose(axes)
+        array = np.array(values, self.part.dtype, order="C").reshape(count, *self.part.shape)
+        return array if self.scale == 1 or self.image_axes else array * np.float32(self.scale)
+
 
 class ObservationAdapter:
     """Images become channel-last parts of their own; all the rest becomes one vector."""
@@ -128,6 +142,19 @@ class ObservationAdapter:
                 mask = observation[ACTION_MASK]
             legal = np.ones(self.mask_size) if mask is None else mask
             parts[LEGAL] = np.array(legal, bool).reshape(self.mask_size)
+        return parts
+
+    def encode_many(self, observations: Any, masks: Any, count: int) -> Arrays:
+        """As `encode`, for a vector environment."""
+        parts = {name: leaf.encode_many(observations, count) for name, leaf in self.images.items()}
+        if "vector" in self.parts:
+            vectors = [leaf.encode_many(observations, count) for leaf in self.features]
+            parts["vector"] = vectors[0] if len(vectors) == 1 else np.concatenate(vectors, axis=1)
+        if self.mask_size:
+            if self.mask_in_observation:
+                masks = observations[ACTION_MASK]
+            legal = np.ones((count, self.mask_size)) if masks is None else masks
+            parts[LEGAL] = np.array(legal, bool).reshape(count, self.mask_size)
         return parts
 
     def decode(self, parts: Arrays) -> Any:

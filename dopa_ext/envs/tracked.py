@@ -1,9 +1,8 @@
 """One environment that resets itself, reports its episodes and can be restored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from dopa_ext.core.errors import ConfigError, MisfitError
@@ -13,32 +12,15 @@ from dopa_ext.core.state import State
 from dopa_ext.envs.contract import Contract, Misfit, read_reset
 from dopa_ext.envs.global_random import seed_globals
 from dopa_ext.envs.lasting import LastingState
-from dopa_ext.envs.reading import ACTION_MASK, Reading
+from dopa_ext.envs.reading import ACTION_MASK
+from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.spaces import Adapters
+from dopa_ext.envs.vector_protocol import OneOfVector
 
 # A true `info[LIFE_LOST]` ends the agent's episode, but not the game or its reported return.
 LIFE_LOST = "life_lost"
 # A seeded Atari reset costs 150 ms, and a restore replays every step since the last one.
 _STEPS_BETWEEN_SEEDS = 5_000
-
-
-class EnvironmentRecipe(NamedTuple):
-    create: Callable[[], gym.Env]
-    wrappers: Sequence[Callable[[gym.Env], gym.Env]] = ()
-    max_steps: int | None = None
-    reading: Reading = Reading()
-
-    def make(self) -> gym.Env:
-        env = _checked(self.create(), "Runner.create_environment_fn")
-        for wrap in self.wrappers:
-            env = _checked(wrap(env), "One of Runner.wrappers")
-        return env
-
-
-def _checked(env: Any, maker: str) -> gym.Env:
-    if not isinstance(env, gym.Env):
-        raise ConfigError(f"{maker} gave a {type(env).__name__}. It must give one gymnasium.Env.")
-    return env
 
 
 class Episode(NamedTuple):
@@ -88,7 +70,8 @@ class TrackedEnv:
 
     def describe(self) -> tuple[str, State]:
         """The environment's name and spaces."""
-        name = self.env.spec.id if self.env.spec else type(self.env.unwrapped).__name__
+        env: Any = self.env.env if isinstance(self.env, OneOfVector) else self.env
+        name = env.spec.id if env.spec else type(env.unwrapped).__name__
         return name, self.adapters.describe()
 
     def observe(self) -> Arrays:
@@ -100,9 +83,9 @@ class TrackedEnv:
 
     def step(self, action: Any) -> Outcome:
         self._actions.append(action)
-        result = self.env.step(self.adapters.actions.decode(action))
         self._length += 1
         try:
+            result = self.env.step(self.adapters.actions.decode(action))
             raw, reward, terminated, truncated, info = self._contract.read_step(result)
         except Misfit as misfit:
             raise MisfitError(f"At step {self._length:,} of an episode, {misfit}.") from None
@@ -120,7 +103,7 @@ class TrackedEnv:
         terminated = bool(terminated or info.get(LIFE_LOST))
         truncated = truncated and not terminated
         if self._contract.notices:
-            notices, self._contract.notices = self._contract.notices, {}
+            notices = self._contract.take_notices()
         return Outcome(last, reward, terminated, truncated, self._observation, episode, notices)
 
     def statistics(self) -> State:
@@ -166,13 +149,7 @@ class TrackedEnv:
                 for name, part in self._observation.items()
             )
         self._contract.notices |= notices
-        now = self._lasting.unsaved_numbers()
-        lost = (
-            f"{name} was {saved:g}, and is {now[name]:g}"
-            for name, saved in state.get("numbers", {}).items()
-            if now.get(name, saved) != saved
-        )
-        restored = Restored(exact, next(lost, None))
+        restored = Restored(exact, self._lasting.lost_number(state.get("numbers", {})))
         self.set_lasting_state(state)
         if not exact:
             self.restart(derive_seed(state["seed"], "after", len(state["actions"])))
@@ -183,12 +160,8 @@ class TrackedEnv:
 
     def _lasting_state(self) -> State:
         state = self._lasting.get_state()
-        for name, kind in self._lasting.unsaved.items():
-            self._contract.notice(
-                f"state of {name}",
-                f"{name}.get_state() holds a {kind}, which a checkpoint cannot, so a resume loses "
-                "it. Give numbers, text and NumPy arrays, in lists, tuples or dictionaries.",
-            )
+        for key, text in self._lasting.notices().items():
+            self._contract.notice(key, text)
         return state
 
     def _next_episode(self, seed: int | None) -> None:

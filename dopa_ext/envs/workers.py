@@ -20,7 +20,8 @@ import gin
 from dopa_ext.core.errors import ConfigError, MisfitError, ReportedError, RunError
 from dopa_ext.core.gin_names import register_path
 from dopa_ext.core.signals import ALWAYS, UNLESS_TAKEN
-from dopa_ext.envs.tracked import EnvironmentRecipe, TrackedEnv, refuse_shared
+from dopa_ext.envs.recipe import EnvironmentRecipe
+from dopa_ext.envs.tracked import TrackedEnv, refuse_shared
 
 _SECONDS_TO_CLOSE = 5
 _SECONDS_BEFORE_WARNING = 60
@@ -52,8 +53,12 @@ class WorkerPlan(NamedTuple):
 
 
 class LocalGroup:
-    def __init__(self, recipe: EnvironmentRecipe, seeds: Sequence[int]) -> None:
-        self.envs = [TrackedEnv(recipe, seed) for seed in seeds]
+    def __init__(
+        self, recipe: EnvironmentRecipe, seeds: Sequence[int], first: TrackedEnv | None = None
+    ) -> None:
+        """`first` is made already."""
+        self.envs = [first or TrackedEnv(recipe, seeds[0])]
+        self.envs += [TrackedEnv(recipe, seed) for seed in seeds[1:]]
         refuse_shared(self.envs)
 
     def call(self, method: str, arguments: Arguments) -> list[Any]:

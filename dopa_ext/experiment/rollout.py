@@ -1,6 +1,7 @@
 """An agent acting in environments: the one loop under training and evaluation."""
 
 import logging
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -9,17 +10,19 @@ from dopa_ext.core.errors import MisfitError
 from dopa_ext.core.seeding import derive_seed, random_stream
 from dopa_ext.core.specs import LEGAL, Arrays, Transition
 from dopa_ext.core.state import State, gather_state, scatter_state
-from dopa_ext.envs.batched import BatchedEnv
+from dopa_ext.envs.batched import Environments
 from dopa_ext.envs.tracked import Episode
 
 _ENDLESS_STEPS = 30_000  # Above the default max_steps_per_episode.
 _STEPS_TO_REHEARSE = 20
 
+Kind = TypeVar("Kind", bound=Environments)
 
-class Rollout:
+
+class Rollout(Generic[Kind]):
     """It has its own acting state and random stream, so evaluation cannot change training."""
 
-    def __init__(self, agent: Player, env: BatchedEnv, seed: int, training: bool) -> None:
+    def __init__(self, agent: Player, env: Kind, seed: int, training: bool) -> None:
         self.agent, self.env, self.training = agent, env, training
         self.rng = random_stream(seed, "acting")
         self.state = agent.initial_state(env.size)

@@ -31,8 +31,10 @@ from dopa_ext.envs.factories import create_gym_environment
 from dopa_ext.envs.global_random import OwnGlobals
 from dopa_ext.envs.lasting import NORMALIZED_OUTSIDE, observation_statistics
 from dopa_ext.envs.reading import ObservationLayout, Reading
+from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.spaces import saved_reading
-from dopa_ext.envs.tracked import EnvironmentRecipe, refuse_shared
+from dopa_ext.envs.tracked import refuse_shared
+from dopa_ext.envs.vector import open_environments
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.training import Plan, Training
@@ -57,7 +59,8 @@ class Runner(Hyperparameters):
 
     base_dir: str | os.PathLike[str] | None = dataclasses.field(kw_only=False)
     create_agent_fn: Callable[[Setup], Player] = create_agent  # Builds the agent.
-    create_environment_fn: Callable[[], gym.Env] = create_gym_environment  # Makes one environment.
+    # Makes one environment, or a vector environment of `num_envs`.
+    create_environment_fn: Callable[..., Any] = create_gym_environment
     wrappers: Sequence[Callable[[gym.Env], gym.Env]] = ()  # Applied to each environment, in order.
     ignored_parts: Sequence[str] = ()  # Parts of the observation that the agent does not see.
     # Whether a Box of several axes is an image, and which axis has its channels. Also by part.
@@ -209,7 +212,7 @@ class Runner(Hyperparameters):
                 f"{self.num_workers + 1} or more, since this process steps a share too."
             )
         workers = plan_workers(self.num_workers, recipe, Runner) if self.num_workers else None
-        env = BatchedEnv(recipe, self.num_envs, derive_seed(self.run_seed, "train"), workers)
+        env = open_environments(recipe, self.num_envs, derive_seed(self.run_seed, "train"), workers)
         self._resources.callback(env.close)
         self._schedule_used = False
         self.agent = self.create_agent_fn(
@@ -230,7 +233,8 @@ class Runner(Hyperparameters):
             with self.evaluation_globals:
                 own = BatchedEnv(recipe, 1, derive_seed(self.run_seed, "eval"))
             self._resources.callback(own.close)
-            refuse_shared([*env.local.envs, own.first])
+            if isinstance(env, BatchedEnv):
+                refuse_shared([*env.local.envs, own.first])
             own.noticed = env.noticed
             self.evaluation = Rollout(self.agent, own, self.run_seed, training=False)
         self.live_hooks = [create() for create in self.hooks]
@@ -251,7 +255,7 @@ class Runner(Hyperparameters):
                 f"{type(self.agent).__name__}.{due[0]} puts the first at step {due[1]:,}. "
                 "Lower it, or raise Runner.num_iterations."
             )
-        if observation_statistics(self.training.env.first.statistics()):
+        if observation_statistics(self.training.env.statistics()):
             logging.warning(NORMALIZED_OUTSIDE)
 
     def _run_steps(self) -> int:

@@ -10,10 +10,11 @@ import numpy as np
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.compute.runtime import Runtime
 from dopa_ext.configuration.operative import OperativeConfig
-from dopa_ext.core.errors import ConfigError, Interrupted, RunError
+from dopa_ext.core.errors import Interrupted, RunError
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.signals import UNSAVED
 from dopa_ext.core.state import State
+from dopa_ext.envs.batched import BatchedEnv, Environments
 from dopa_ext.envs.global_random import OwnGlobals
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.experiment.hooks import Hook
@@ -38,8 +39,8 @@ class Plan(NamedTuple):
     """What a Runner has built and settled, under the names that it has there."""
 
     agent: Player
-    training: Rollout
-    evaluation: Rollout | None
+    training: Rollout[Environments]
+    evaluation: Rollout[BatchedEnv] | None
     evaluation_globals: OwnGlobals
     live_hooks: list[Hook]
     config: OperativeConfig
@@ -68,18 +69,14 @@ class Training:
         policy, state = self._folder.checkpoints.load(skip_damaged_replay)
         env = self._plan.training.env
         Adapters.from_description(policy["spaces"]).check_same(env.adapters)
-        if (saved := len(state["training"]["env"]["envs"])) != env.size:
-            raise ConfigError(
-                f"This run has Runner.num_envs = {saved}, which cannot change on resume. "
-                "Bind that value, or use a new --base_dir."
-            )
+        env.check_state(state["training"]["env"])
         self._agent.weights.set_state(policy["weights"])
         self._agent.set_state(state["agent"])
         self._history.set_state(state["history"])
         self._plan.training.set_state(state["training"])
         if evaluation := self._plan.evaluation:
             with self._plan.evaluation_globals:
-                evaluation.env.first.freeze(env.first.statistics())
+                evaluation.env.first.freeze(env.statistics())
                 if state["evaluation"]:
                     evaluation.set_state(state["evaluation"])
                     self._evaluating = True
@@ -150,11 +147,11 @@ class Training:
             hook.should_stop(rows) for hook in self._plan.live_hooks
         )
 
-    def _evaluate(self, rollout: Rollout) -> None:
+    def _evaluate(self, rollout: Rollout[BatchedEnv]) -> None:
         plan, history = self._plan, self._history
         with plan.evaluation_globals:
             if not self._evaluating:
-                rollout.env.first.freeze(plan.training.env.first.statistics())
+                rollout.env.first.freeze(plan.training.env.statistics())
                 rollout.restart(derive_seed(plan.run_seed, "eval", len(history.rows)))
                 self._evaluating = True
             self._play(rollout, history.eval, plan.evaluation_steps)
@@ -239,7 +236,7 @@ class Training:
         policy = {
             "config": plan.config.text(),
             "spaces": plan.training.env.adapters.describe(),
-            "statistics": plan.training.env.first.statistics(),
+            "statistics": plan.training.env.statistics(),
             **self._agent.get_counts(),
             "weights": self._agent.weights.get_state(),
         }

@@ -6,7 +6,7 @@ from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.operative import OperativeConfig
 from dopa_ext.configuration.statements import Reference, leaves
 from dopa_ext.core.gin_names import EXTERNAL
-from dopa_ext.envs.tracked import EnvironmentRecipe
+from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.workers import WorkerPlan
 
 

@@ -20,8 +20,9 @@ from dopa_ext.core.ownership import user_path
 from dopa_ext.core.specs import Transition, zeros
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.global_random import OwnGlobals
+from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.spaces import saved_reading
-from dopa_ext.envs.tracked import EnvironmentRecipe, Episode
+from dopa_ext.envs.tracked import Episode
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.runner import Runner
 from dopa_ext.policies.policy import (

@@ -28,6 +28,7 @@ ADDED_HYPERPARAMETERS = {
     "Runner.observation_layout": "auto",
     "Runner.tensor_float_32": True,
     "Runner.xla": "auto",
+    "create_gym_environment.vectorized": False,
 }
 
 

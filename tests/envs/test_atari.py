@@ -10,7 +10,7 @@ import dopa_ext
 from dopa_ext import ConfigError
 from dopa_ext.envs.atari import create_atari_environment
 from dopa_ext.envs.batched import BatchedEnv
-from dopa_ext.envs.tracked import EnvironmentRecipe
+from dopa_ext.envs.recipe import EnvironmentRecipe
 
 
 @pytest.mark.parametrize("name", ["Pong", "pong", "ALE/Pong-v5", "PongNoFrameskip-v4"])

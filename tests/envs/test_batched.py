@@ -10,7 +10,7 @@ from dopa_ext.envs.actions import adapt_actions
 from dopa_ext.envs.atari import create_atari_environment
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.factories import create_gym_environment, create_minatar_environment
-from dopa_ext.envs.tracked import EnvironmentRecipe
+from dopa_ext.envs.recipe import EnvironmentRecipe
 from tests.support import build, play, refusal, tiny
 from tests.tasks import Spaces
 

@@ -14,7 +14,7 @@ import dopa_ext
 from dopa_ext import ConfigError, RunError
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.reading import Reading
-from dopa_ext.envs.tracked import EnvironmentRecipe
+from dopa_ext.envs.recipe import EnvironmentRecipe
 from tests.support import build, metrics, refusal, tiny, train
 from tests.tasks import Constant, Spaces, Task
 

@@ -1,0 +1,69 @@
+"""How a run's environments are made."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from dopa_ext.core.errors import ConfigError
+from dopa_ext.envs.reading import Reading
+from dopa_ext.envs.vector_protocol import OneOfVector, refuse_normalizers
+
+_FACTORY = "Runner.create_environment_fn"
+
+
+class EnvironmentRecipe(NamedTuple):
+    create: Callable[..., Any]
+    wrappers: Sequence[Callable[[Any], Any]] = ()
+    max_steps: int | None = None
+    reading: Reading = Reading()
+
+    def make(self) -> gym.Env:
+        size = self._size_parameter()
+        env = self.create(num_envs=1) if size and size.default is size.empty else self.create()
+        if isinstance(env, VectorEnv):
+            if env.num_envs == 1:
+                return OneOfVector(self._wrapped_vector(env))
+            env.close()
+            return OneOfVector(self.make_vector(1))
+        env = _checked(env, _FACTORY, gym.Env)
+        for wrap in self.wrappers:
+            env = _checked(wrap(env), "One of Runner.wrappers", gym.Env)
+        return env
+
+    def make_vector(self, size: int) -> VectorEnv:
+        if self._size_parameter():
+            env = _checked(self.create(num_envs=size), _FACTORY, VectorEnv)
+            if env.num_envs == size:
+                return self._wrapped_vector(env)
+            env.close()
+        raise ConfigError(
+            f"{_FACTORY} gives a vector environment, so it must take the argument num_envs, and "
+            "make that many: Runner.num_envs for training, and 1 for evaluation."
+        )
+
+    def _size_parameter(self) -> inspect.Parameter | None:
+        try:
+            return inspect.signature(self.create).parameters.get("num_envs")
+        except ValueError:  # A compiled class may have no signature.
+            return None
+
+    def _wrapped_vector(self, env: VectorEnv) -> VectorEnv:
+        for wrap in self.wrappers:
+            if gym.Wrapper in getattr(wrap, "__mro__", ()):
+                raise ConfigError(
+                    f"Runner.wrappers has {wrap.__name__}, which wraps one environment, and this "
+                    "is a vector environment. Use a VectorWrapper, as in gymnasium.wrappers.vector."
+                )
+            env = _checked(wrap(env), "One of Runner.wrappers", VectorEnv)
+        refuse_normalizers(env)
+        return env
+
+
+def _checked(env: Any, maker: str, kind: type) -> Any:
+    if not isinstance(env, kind):
+        name = "gymnasium.Env" if kind is gym.Env else "gymnasium.vector.VectorEnv"
+        raise ConfigError(f"{maker} gave a {type(env).__name__}. It must give one {name}.")
+    return env
