@@ -26,8 +26,8 @@ def few_pixels(output_type):
         num_actions: int
 
         @linen.compact
-        def __call__(self, frames):
-            return output_type(linen.Dense(self.num_actions)(frames[::21, ::21].ravel() / 255))
+        def __call__(self, x):
+            return output_type(linen.Dense(self.num_actions)(x[::21, ::21].ravel() / 255))
 
     return FewPixels
 

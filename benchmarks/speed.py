@@ -140,9 +140,8 @@ def main() -> None:
         other = max(others, key=speeds.get)
         mine, theirs = speeds[ours], speeds[other]
         verdict = "" if target is None else f"{target}{', missed' * (mine < target * theirs)}"
-        print(
-            f"| `{name}` | {mine:,.0f} | {other} | {theirs:,.0f} | {mine / theirs:.2f} | {verdict} |"
-        )
+        figures = f"{mine:,.0f} | {other} | {theirs:,.0f} | {mine / theirs:.2f}"
+        print(f"| `{name}` | {figures} | {verdict} |")
 
 
 def _output(command: list) -> str:

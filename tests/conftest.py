@@ -30,3 +30,4 @@ def empty_configuration():
 def without_xla(monkeypatch):
     """For tests that run an agent for a moment, and would spend their time compiling."""
     monkeypatch.setattr("dopa_ext.compute.dispatch._MAX_PIXELS_FOR_XLA", 0)
+    monkeypatch.setattr("dopa_ext.compute.dispatch._MAX_PRODUCTS_OF_OVERHEAD", 0)

@@ -42,9 +42,7 @@ class PQNAgent(OnPolicyAgent):
 
     def batches(self, rollout: Arrays) -> Iterator[RolloutBatch]:
         rollout = self.with_targets(rollout)  # Peng's Q(lambda): a state's value is its largest Q.
-        yield from self.minibatches(rollout, self.num_epochs, self.minibatch_size)
-        if self.normalize_pictures:  # Only now, so that learning sees the inputs as acting did.
-            self.model.update({name: rollout[name][-1] for name in self.inputs})
+        return iter(self.minibatches(rollout, self.num_epochs, self.minibatch_size))
 
     def loss(self, batch: RolloutBatch) -> tf.Tensor:
         """Algorithm 1: the squared error from the lambda-return."""
@@ -87,6 +85,10 @@ class PQNAgent(OnPolicyAgent):
                 "normalize_pictures needs an environment with images. Bind it to False."
             )
         return NormalizedImages(network, images)
+
+    def _update_statistics(self, rollout: Arrays) -> None:
+        if self.normalize_pictures:
+            self.model.update({name: rollout[name][-1] for name in self.inputs})
 
     def diagnose(self) -> dict[str, Any]:
         return {**super().diagnose(), "epsilon": self.epsilon}

@@ -13,7 +13,7 @@ import numpy as np
 
 from dopa_ext.compute.backend import tf
 
-Call = Callable[[list[Any]], list[Any]]  # From the flat arguments to the flat results.
+Call = Callable[[list[Any]], list[Any]]  # From the flat arguments to the flat results, as tensors.
 Read = Callable[[], list[Any]]
 
 
@@ -21,7 +21,7 @@ class PublicCalls:
     def caller(self, concrete: Any, needs_options: bool) -> Call:
         def call(arrays: list[Any]) -> list[Any]:
             results = tf.nest.flatten(concrete(*map(tf.constant, arrays)))
-            return [tensor.numpy() for tensor in results if tensor is not None]
+            return [tensor for tensor in results if tensor is not None]
 
         return call
 
@@ -52,10 +52,10 @@ class DirectCalls(PublicCalls):
         options = tuple(x for pair in pairs for x in pair)
 
         def call(arrays: list[Any]) -> list[Any]:
-            device, inputs = context.device_name, template.copy()
+            inputs = template.copy()
             for i in needed:
-                inputs[i] = tensor(arrays[i], device)
-            return [x.numpy() for x in execute(name, count, inputs, options, context) or ()]
+                inputs[i] = tensor(arrays[i], None)  # Naming a device costs ten times the rest.
+            return execute(name, count, inputs, options, context) or []
 
         return call
 

@@ -4,25 +4,35 @@ import contextlib
 import logging
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from dopa_ext.compute import numpy_graph, pitfalls, shortcuts, weight_cache
 from dopa_ext.compute.backend import native_log_hidden, tf
 from dopa_ext.compute.calls import Call, fastest_calls
 from dopa_ext.compute.dispatch import Shapes, Workload, not_for_xla
+from dopa_ext.compute.unread import Unread
 
 _runs_eagerly = tf.config.functions_run_eagerly  # Looking it up costs more than calling it.
+
+
+class _Trace(NamedTuple):
+    call: Call
+    pack: Callable[[Any], Any]  # From the flat results to their structure.
+    concrete: Any  # Holding it keeps the function registered.
 
 
 class Compiled:
     """Traces `function` once for each set of argument shapes, and runs it as dispatch.py says.
 
-    Arguments and results are arrays, or dictionaries and tuples of arrays.
+    Arguments and results are arrays, or dictionaries and tuples of arrays. With `unread`,
+    results may stay on the device.
     """
 
-    def __init__(self, function: Callable[..., Any], workload: Workload) -> None:
-        self._function, self._workload = function, workload
-        self._traces: dict[Shapes, tuple[Call, Callable[[Any], Any], Any]] = {}
+    def __init__(
+        self, function: Callable[..., Any], workload: Workload, unread: bool = False
+    ) -> None:
+        self._function, self._workload, self._unread = function, workload, unread
+        self._traces: dict[Shapes, _Trace] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         if _runs_eagerly():
@@ -31,14 +41,15 @@ class Compiled:
         _flatten(arguments, arrays)
         shapes = tuple([array.shape for array in arrays])
         if trace := self._traces.get(shapes):
-            return trace[1](iter(trace[0](arrays)))
-        if self._workload.prefers_xla(shapes):
+            return trace.pack(iter(trace.call(arrays)))
+        concrete = None if self._workload.prefers_xla(shapes) else self.trace(arguments, xla=False)
+        if concrete is None or self._workload.is_mostly_overhead(concrete.graph):
             try:
-                return self._first_call(arguments, arrays, shapes, xla=True)
+                return self._first_call(self.trace(arguments, xla=True), arrays, xla=True)
             except _NotForXLA as reason:
                 if self._workload.on_gpu or self._workload.xla is True:
                     logging.info(f"A function runs without XLA, which may be slower: {reason}")
-        return self._first_call(arguments, arrays, shapes, xla=False)
+        return self._first_call(concrete or self.trace(arguments, xla=False), arrays, xla=False)
 
     def trace(self, arguments: tuple[Any, ...], xla: bool) -> Any:
         """A concrete function of the flat arguments."""
@@ -52,8 +63,8 @@ class Compiled:
         with pitfalls.watching_a_trace(), weight_cache.own_trace():
             return function.get_concrete_function(*specs)
 
-    def _first_call(self, arguments: Any, arrays: list[Any], shapes: Shapes, xla: bool) -> Any:
-        concrete = self.trace(arguments, xla)
+    def _first_call(self, concrete: Any, arrays: list[Any], xla: bool) -> Any:
+        shapes = tuple(array.shape for array in arrays)
         operations = _operation_types(concrete.graph)
         if xla and (unserved := not_for_xla(operations)):
             raise _NotForXLA(f"it holds the operation {min(unserved)}.")
@@ -65,8 +76,8 @@ class Compiled:
             and (graph := numpy_graph.translate(concrete.graph))
         ):
             read = weight_cache.reader(variables)
-            self._traces[shapes] = (lambda flat: graph(flat + read()), pack, concrete)
-            return self(*arguments)
+            self._traces[shapes] = _Trace(lambda flat: graph(flat + read()), pack, concrete)
+            return pack(iter(graph(arrays + read())))
         weight_cache.clear()
         with native_log_hidden() if xla else contextlib.nullcontext():
             try:
@@ -77,8 +88,7 @@ class Compiled:
                 reason = next(iter(re.findall(r"[^:\n]*(?:XLA|OpKernel)[^\n]*", error.message)), "")
             else:
                 call = fastest_calls().caller(concrete, needs_options=not (xla and variables))
-                # Holding `concrete` keeps the function registered.
-                self._traces[shapes] = (_after_clearing(call), pack, concrete)
+                self._traces[shapes] = _Trace(_on_arrays(call, self._unread), pack, concrete)
                 return results
         raise _NotForXLA(reason.strip())  # It failed to compile, so no variable has changed.
 
@@ -87,12 +97,10 @@ class _NotForXLA(Exception):
     """The function needs TensorFlow's own kernels."""
 
 
-def _after_clearing(call: Call) -> Call:
-    """It may write variables, and TensorFlow would copy one that NumPy still holds."""
-
+def _on_arrays(call: Call, unread: bool) -> Call:
     def clear_and_call(arrays: list[Any]) -> list[Any]:
-        weight_cache.clear()
-        return call(arrays)
+        weight_cache.clear()  # TensorFlow would copy a variable to write it while NumPy holds it.
+        return [Unread(x) if unread else x.numpy() for x in call(arrays)]
 
     return clear_and_call
 

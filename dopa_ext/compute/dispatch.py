@@ -5,7 +5,7 @@
 | `Runner.eager`, or `tf.config.run_functions_eagerly(True)` | Eagerly |
 | `Runner.xla = True` | XLA |
 | A small function that only reads variables on the CPU | NumPy |
-| A GPU, or a CPU with small images and small networks | XLA |
+| A GPU, or a CPU with little arithmetic to do | XLA |
 | The rest, `Runner.xla = False`, and what XLA cannot compile | TensorFlow's own kernels |
 """
 
@@ -23,6 +23,7 @@ Xla = bool | Literal["auto"]
 
 _MAX_PIXELS_FOR_XLA = 32 * 32  # On a CPU, oneDNN beats XLA on larger convolutions.
 _MAX_PRODUCTS_FOR_XLA = 10**7  # And on an actor and critics with this many in a forward pass.
+_MAX_PRODUCTS_OF_OVERHEAD = 10**6
 # XLA has no kernel for the first four, and drops the checks without a word.
 _NOT_FOR_XLA = {"PrintV2", "PyFunc", "PyFuncStateless", "EagerPyFunc", "Assert", "CheckNumerics"}
 _XLA: contextvars.ContextVar[Xla] = contextvars.ContextVar("xla", default="auto")
@@ -58,6 +59,21 @@ class Workload(NamedTuple):
         rows = next((shape[0] for shape in shapes if len(shape) > 1), 1)
         small = rows == 1 or rows * self.actor_weights <= _MAX_PRODUCTS_FOR_XLA
         return small and self.pixels <= _MAX_PIXELS_FOR_XLA
+
+    def loops(self) -> bool:
+        """Whether several updates gain from being one call. Only XLA has a cheap loop."""
+        return self.prefers_xla(()) and not tf.config.functions_run_eagerly()
+
+    def is_mostly_overhead(self, graph: tf.Graph) -> bool:
+        """Whether its convolutions are so small that starting each kernel would cost more."""
+        convolutions = [op for op in graph.get_operations() if op.type == "Conv2D"]
+        products = [op for op in graph.get_operations() if op.type == "MatMul"]
+        if self.xla != "auto" or not convolutions:
+            return False
+        sizes = [(op.outputs[0].shape, op.inputs[1].shape[:-1]) for op in convolutions]
+        sizes += [(op.inputs[0].shape, op.outputs[0].shape[1:]) for op in products]
+        counts = [(a + b).num_elements() for a, b in sizes]
+        return None not in counts and sum(counts) <= _MAX_PRODUCTS_OF_OVERHEAD
 
 
 def is_on_gpu(variables: Iterable[tf.Variable]) -> bool:

@@ -23,8 +23,10 @@ _SEEDS: contextvars.ContextVar[tuple[Iterator[tf.Tensor], tf.Graph]] = contextva
 @contextlib.contextmanager
 def seeded(stream: int, counter: tf.Tensor | int) -> Iterator[None]:
     """Open this inside the traced function. `counter` must differ from call to call."""
-    counter = tf.cast(counter, tf.int32)
-    seeds = (tf.stack([(stream + i) % 2**31, counter]) for i in itertools.count())
+    # Only a draw touches the counter, so a function without one is never sent it.
+    seeds = (
+        tf.stack([(stream + i) % 2**31, tf.cast(counter, tf.int32)]) for i in itertools.count()
+    )
     token = _SEEDS.set((seeds, tf.compat.v1.get_default_graph()))
     try:
         yield

@@ -48,20 +48,42 @@ def _reshape(op: tf.Operation) -> Kernel:
     return lambda x, _: x.reshape(shape)
 
 
-_ALIASES = ("Identity", "ReadVariableOp")
+def _slice(op: tf.Operation) -> Kernel:
+    def index(i: int, start: int, end: int, stride: int) -> Any:
+        def flagged(mask: str) -> bool:
+            return bool(op.get_attr(f"{mask}_mask") >> i & 1)
+
+        if flagged("ellipsis") or flagged("new_axis"):
+            return ... if flagged("ellipsis") else None
+        if flagged("shrink_axis"):
+            return start
+        return slice(None if flagged("begin") else start, None if flagged("end") else end, stride)
+
+    bounds = (tf.get_static_value(tensor).tolist() for tensor in op.inputs[1:])
+    indices = tuple(index(i, *each) for i, each in enumerate(zip(*bounds, strict=True)))
+    return lambda x, *_: x[indices]
+
+
+_ALIASES = ("Identity", "ReadVariableOp", "StopGradient")
 _KERNELS: dict[str, Callable[[tf.Operation], Kernel]] = {
     "AddV2": lambda _: np.add,
     "ArgMax": _argmax,
     "BiasAdd": lambda _: np.add,
     "Cast": _cast,
+    "ConcatV2": lambda _: lambda *parts: np.concatenate(parts[:-1], int(parts[-1])),
+    "Exp": lambda _: np.exp,
     "MatMul": _matmul,
     "Max": _reduction(np.max),
+    "Maximum": lambda _: np.maximum,
     "Mean": _reduction(np.mean),
+    "Minimum": lambda _: np.minimum,
     "Mul": lambda _: np.multiply,
     "RealDiv": lambda _: np.divide,
     "Relu": lambda _: lambda x: np.maximum(x, _ZERO),
     "Reshape": _reshape,
+    "Rsqrt": lambda _: lambda x: 1 / np.sqrt(x),
     "SelectV2": lambda _: np.where,
+    "StridedSlice": _slice,
     "Sub": lambda _: np.subtract,
     "Tanh": lambda _: np.tanh,
 }
@@ -119,6 +141,8 @@ def _changes_no_shape(op: tf.Operation) -> bool:
 
 def _is_served(op: tf.Operation) -> bool:
     if op.type not in (*_KERNELS, *_ALIASES, "Const", "Placeholder"):
+        return False
+    if op.type == "StridedSlice" and any(x.op.type != "Const" for x in op.inputs[1:]):
         return False
     result = op.outputs[0]
     # NumPy's mean of integers is a float, and it has no bfloat16.

@@ -1,6 +1,6 @@
 """Running means of named numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from dopa_ext.core.state import State
 
@@ -8,6 +8,7 @@ from dopa_ext.core.state import State
 class Averages:
     def __init__(self) -> None:
         self._totals: dict[str, list[float]] = {}  # name: [sum, count]
+        self.catch_up: Callable[[], None] = lambda: None  # Adds what is still on a device.
 
     def add(self, values: Mapping[str, float]) -> None:
         for name, value in values.items():
@@ -15,12 +16,14 @@ class Averages:
 
     def absorb(self, other: "Averages") -> dict[str, float]:
         """Moves all of `other` in here, and returns the means that it had."""
+        other.catch_up()
         for name, (total, count) in other._totals.items():
             self._add(name, total, count)
         return other.drain()
 
     def drain(self) -> dict[str, float]:
         """The means since the last call."""
+        self.catch_up()
         means = {name: total / count for name, (total, count) in sorted(self._totals.items())}
         self._totals = {}
         return means
@@ -31,6 +34,7 @@ class Averages:
         entry[1] += count
 
     def get_state(self) -> State:
+        self.catch_up()
         return {name: list(entry) for name, entry in self._totals.items()}
 
     def set_state(self, state: State) -> None:

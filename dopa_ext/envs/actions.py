@@ -23,6 +23,7 @@ class DiscreteActions:
         else:
             sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
             self.start = np.asarray(space.start)
+        self._first = int(space.start) if isinstance(space, spaces.Discrete) else None
         self.spec = ActionSpec(str(space), sizes=tuple(np.ravel(sizes).tolist()))
         if self.spec.count >= 2**62:
             raise ConfigError(
@@ -31,13 +32,13 @@ class DiscreteActions:
             )
 
     def decode(self, action: Any) -> Any:
-        if isinstance(self.space, spaces.Discrete):
-            return int(action) + int(self.start)
+        if self._first is not None:
+            return int(action) + self._first
         factors = np.reshape(np.unravel_index(action, self.spec.sizes), self.space.shape)
         return (factors + self.start).astype(self.space.dtype)
 
     def decode_many(self, actions: np.ndarray) -> np.ndarray:
-        if not isinstance(self.space, spaces.Discrete):
+        if self._first is None:
             factors = np.stack(np.unravel_index(actions, self.spec.sizes), axis=1)
             actions = factors.reshape(-1, *self.space.shape)
         return (actions + self.start).astype(self.space.dtype)

@@ -117,7 +117,11 @@ class BatchedEnv(Environments):
         self._observe()
 
     def step(self, actions: np.ndarray, extras: Arrays) -> tuple[Transition, list[Episode]]:
-        outcomes = self._call("step", [(action,) for action in actions])
+        if self._workers:
+            outcomes = self._call("step", [(action,) for action in actions])
+        else:
+            self.waiting_for = "the environment"
+            outcomes, self.waiting_for = self.local.step(actions), None
         last, rewards, terminated, truncated, current, episodes, notices = zip(
             *outcomes, strict=True
         )
@@ -157,15 +161,12 @@ class BatchedEnv(Environments):
 
     def _call(self, method: str, arguments: Arguments) -> list[Any]:
         self.waiting_for = "the environment"
-        if not self._workers:  # The same as below, in less time.
-            answers = self.local.call(method, arguments)
-        else:
-            for worker, share in zip(self._workers, self._shares, strict=True):
-                worker.send(method, arguments[share])
-            answers = self.local.call(method, arguments[: len(self.local.envs)])
-            for worker in self._workers:
-                self.waiting_for = worker.name
-                answers += worker.receive()
+        for worker, share in zip(self._workers, self._shares, strict=False):  # None once closed.
+            worker.send(method, arguments[share])
+        answers = self.local.call(method, arguments[: len(self.local.envs)])
+        for worker in self._workers:
+            self.waiting_for = worker.name
+            answers += worker.receive()
         self.waiting_for = None
         return answers
 

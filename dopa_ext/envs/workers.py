@@ -16,12 +16,13 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import gin
+import numpy as np
 
 from dopa_ext.core.errors import ConfigError, MisfitError, ReportedError, RunError
 from dopa_ext.core.gin_names import register_path
 from dopa_ext.core.signals import ALWAYS, UNLESS_TAKEN
 from dopa_ext.envs.recipe import EnvironmentRecipe
-from dopa_ext.envs.tracked import TrackedEnv, refuse_shared
+from dopa_ext.envs.tracked import Outcome, TrackedEnv, refuse_shared
 
 _SECONDS_TO_CLOSE = 5
 _SECONDS_BEFORE_WARNING = 60
@@ -63,6 +64,10 @@ class LocalGroup:
 
     def call(self, method: str, arguments: Arguments) -> list[Any]:
         return [getattr(env, method)(*own) for env, own in zip(self.envs, arguments, strict=True)]
+
+    def step(self, actions: np.ndarray) -> list[Outcome]:
+        """As `call`, in less time."""
+        return [env.step(action) for env, action in zip(self.envs, actions, strict=True)]
 
     def close(self) -> None:
         self.call("close", [()] * len(self.envs))

@@ -224,6 +224,7 @@ class Runner(Hyperparameters):
                 self._run_steps,
                 env.adapters,
                 self._folder.path if self._folder else None,
+                self.runtime.num_threads > 1 + self.num_workers,
             )
         )
         self.agent.prepare_training({name: part[0] for name, part in env.observation.items()})

@@ -125,6 +125,8 @@ class Training:
                 self._folder.write_dopamine_log(history)
             if isinstance(ending, Interrupted):
                 self._say_what_is_saved()
+            elif isinstance(ending, Exception):
+                self._agent.averages.catch_up()  # An unread NaN loss would be the true cause.
             raise
         self._folder.write_dopamine_log(history)
 

@@ -1,7 +1,11 @@
 """Policies' distributions over actions. Each is made from `parameters` [batch, n]."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, Protocol
+
+import numpy as np
 
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import tf
@@ -26,16 +30,19 @@ class Categorical:
 
     def __init__(self, parameters: tf.Tensor, sizes: tuple[int, ...]) -> None:
         self._sizes = sizes
-        self._logs = [tf.nn.log_softmax(logits) for logits in tf.split(parameters, sizes, axis=1)]
+        self._parameters = parameters
+        self._logs = [tf.nn.log_softmax(logits) for logits in _columns(parameters, sizes)]
 
     def mode(self) -> tf.Tensor:
         return self._joint(self._logs)
 
     def sample(self) -> tf.Tensor:
         # The Gumbel-max trick; the floor keeps an illegal action below every legal one.
-        uniforms = [tf.maximum(noise.uniform(log.shape), 1e-20) for log in self._logs]
-        pairs = zip(self._logs, uniforms, strict=True)
-        return self._joint([log - tf.math.log(-tf.math.log(u)) for log, u in pairs])
+        uniforms = tf.maximum(noise.uniform(self._parameters.shape), 1e-20)
+        return self.sample_with(-tf.math.log(-tf.math.log(uniforms)))
+
+    def sample_with(self, draws: tf.Tensor) -> tf.Tensor:
+        return self._joint(_columns(self._parameters + draws, self._sizes))
 
     def log_probability(self, actions: tf.Tensor) -> tf.Tensor:
         total = 0.0
@@ -63,13 +70,16 @@ class Gaussian:
     """Independent dimensions: the means, then the logarithms of the deviations."""
 
     def __init__(self, parameters: tf.Tensor) -> None:
-        self._mean, self._log_std = tf.split(parameters, 2, axis=1)
+        self._mean, self._log_std = _columns(parameters, [parameters.shape[1] // 2] * 2)
 
     def mode(self) -> tf.Tensor:
         return self._mean
 
     def sample(self) -> tf.Tensor:
-        return self._mean + tf.exp(self._log_std) * noise.normal(self._mean.shape)
+        return self.sample_with(noise.normal(self._mean.shape))
+
+    def sample_with(self, draws: tf.Tensor) -> tf.Tensor:
+        return self._mean + tf.exp(self._log_std) * draws
 
     def log_probability(self, actions: tf.Tensor) -> tf.Tensor:
         distance = (actions - self._mean) * tf.exp(-self._log_std)
@@ -88,3 +98,21 @@ class Gaussian:
 
 def make_distribution(actions: ActionSpec, parameters: tf.Tensor) -> Distribution:
     return Categorical(parameters, actions.sizes) if actions.discrete else Gaussian(parameters)
+
+
+def standard_draws(actions: ActionSpec, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Gumbel or normal noise for `sample_with`. Drawn here, it lets a small policy act in NumPy."""
+    if actions.discrete:
+        return rng.gumbel(size=(count, sum(actions.sizes))).astype(np.float32)
+    return rng.standard_normal((count, actions.dimensions), np.float32)
+
+
+def sample_with(distribution: Any, draws: tf.Tensor) -> tf.Tensor:
+    """A user's own distribution draws for itself."""
+    is_ours = type(distribution) in (Categorical, Gaussian)
+    return distribution.sample_with(draws) if is_ours else distribution.sample()
+
+
+def _columns(values: tf.Tensor, widths: Sequence[int]) -> list[tf.Tensor]:
+    edges = itertools.pairwise([0, *itertools.accumulate(widths)])
+    return [values] if len(widths) == 1 else [values[:, start:end] for start, end in edges]

@@ -72,7 +72,10 @@ class NoisyDense(Dense):
 
 class Conv(Named, keras.layers.Conv2D):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        outputs = tf.nn.conv2d(inputs, self.kernel, self.strides, self.padding.upper())
+        strides = self.strides
+        if self.kernel_size == (1, 1):  # With a stride, oneDNN's gradient can corrupt memory.
+            inputs, strides = inputs[:, :: strides[0], :: strides[1]], 1
+        outputs = tf.nn.conv2d(inputs, self.kernel, strides, self.padding.upper())
         return self.activation(tf.nn.bias_add(outputs, self.bias))
 
 

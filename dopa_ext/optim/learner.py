@@ -6,7 +6,6 @@ from typing import Any
 
 from dopa_ext.compute import weight_cache
 from dopa_ext.compute.backend import keras, tf
-from dopa_ext.core.schedules import linear
 from dopa_ext.core.state import State
 from dopa_ext.networks.network import PENALTIES, added_by_the_loss
 from dopa_ext.networks.weights import Variables, named_weights
@@ -81,12 +80,12 @@ class Learner:
         for (name, variable), gradient in zip(self.variables.items(), gradients, strict=True):
             self.optimizer.apply(variable, gradient, self.slots[name], step)
 
-    def anneal(self, steps: int) -> None:
-        """Sets the rate for this many agent steps. Call it outside compiled functions."""
+    def anneal(self, steps: tf.Tensor | int, lag: int = 0) -> None:
+        """Sets the rate for `lag` fewer agent steps than these."""
         if self._decay_steps is not None:
-            if self.optimizer.decay_unit == "updates":
-                steps = int(self.count.numpy())
-            self.rate.assign(linear(self.optimizer.learning_rate, 0, steps, self._decay_steps))
+            elapsed = self.count if self.optimizer.decay_unit == "updates" else steps - lag
+            left = 1 - tf.clip_by_value(tf.cast(elapsed, tf.float64) / self._decay_steps, 0, 1)
+            self.rate.assign(tf.cast(self.optimizer.learning_rate * left, tf.float32))
 
     def forget(self, variable: tf.Variable, where: tf.Tensor) -> None:
         """Restarts the slots of these entries. The step count is shared, and stays."""

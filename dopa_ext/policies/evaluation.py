@@ -35,7 +35,7 @@ from dopa_ext.policies.policy import (
 from dopa_ext.policies.video import Video, prepare_video
 
 _RECIPE = ("create_environment_fn", "wrappers", "max_steps_per_episode")
-_RUNTIME = ("device", "num_threads", "eager")
+_RUNTIME = ("device", "num_threads", "eager", "xla")
 
 
 def evaluate(
@@ -59,7 +59,7 @@ def evaluate(
         asked = {b.parameter: b.value for b in own if b.parameter in _RUNTIME}
         device, threads = asked.get("device", "auto"), asked.get("num_threads", "auto")
         machine = runtime.configure(device, "float32", threads)
-        stack.enter_context(machine.scope(asked.get("eager", False)))
+        stack.enter_context(machine.scope(asked.get("eager", False), asked.get("xla", "auto")))
         stack.enter_context(OwnGlobals())
         recipe = EnvironmentRecipe(*map(runner_setting, _RECIPE))
         env = BatchedEnv(recipe._replace(reading=saved_reading(saved["spaces"])), 1, seed)

@@ -43,6 +43,7 @@ class ReplayBuffer(Hyperparameters):
         self._check_capacity(self.example)
         self.storage = Storage(self.layout, self.max_capacity)
         self._step_offsets = np.arange(self.horizon) * self.layout.num_envs
+        self._twin = np.random.default_rng(0)  # It takes another's state, to draw ahead of it.
         self._gammas = self.gamma ** np.arange(self.horizon + 1)
 
     def __len__(self) -> int:
@@ -76,6 +77,15 @@ class ReplayBuffer(Hyperparameters):
         while some_incomplete and (again := ~self.complete(positions)).any():
             positions[again] = rng.integers(start, end, again.sum())
         return positions
+
+    def prefetch(self, rng: np.random.Generator, steps_ahead: int) -> None:
+        """Starts on the batch that `draw_uniform` gives once so many more steps are stored."""
+        if self.storage.gains_from_guesses() and type(rng.bit_generator) is np.random.PCG64:
+            end = self.storage.end + steps_ahead
+            start = max(self.storage.start, end - self.max_capacity)
+            self._twin.bit_generator.state = rng.bit_generator.state
+            positions = self._twin.integers(start, end, self.batch_size)
+            self.storage.expect(positions, self.returns(positions)[2])
 
     def returns(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each step's n-step reward and discount, and the position of the last step summed."""

@@ -7,9 +7,9 @@ import sys
 import numpy as np
 import zstandard
 
-from dopa_ext.core.frames import join_frames
 from dopa_ext.core.specs import PartSpec
 from dopa_ext.core.state import State
+from dopa_ext.replay.prefetch import Stacker
 
 _MIN_BYTES_TO_COMPRESS = 1024  # Below this, Python's cost per object outweighs the saving.
 
@@ -66,24 +66,21 @@ class CompressedColumn:
 
     def __init__(self, part: PartSpec, size: int) -> None:
         self.values = np.full(size, b"", object)
-        self._blank = np.zeros(part.shape, part.dtype)
-        self._codec = Codec()
+        self._codec, blank = Codec(), np.zeros(part.shape, part.dtype)
+        self._blank = np.array(self._codec.compress(blank.tobytes()), object)
+        self.stacker = Stacker(blank)
 
     def write(self, start: int, values: np.ndarray) -> None:
         for slot, frame in enumerate(values, start):
             self.values[slot] = self._codec.compress(frame.tobytes())
 
     def stacks(self, slots: np.ndarray, present: np.ndarray) -> np.ndarray:
-        blank, rows = self._blank, np.where(present, slots, -1).tolist()
-        frames = {-1: blank}
-        for slot in set(itertools.chain.from_iterable(rows)) - {-1}:
-            data = self._codec.decompress(self.values[slot])
-            frames[slot] = np.frombuffer(data, blank.dtype).reshape(blank.shape)
-        channels = blank.shape[-1] * slots.shape[1]
-        stacks = np.empty((len(rows), *blank.shape[:-1], channels), blank.dtype)
-        for row, stack in zip(rows, stacks, strict=True):
-            join_frames([frames[slot] for slot in row], stack)
-        return stacks
+        return self.stacker.stacks(np.where(present, self.values[slots], self._blank))
+
+    def expect(self, slots: np.ndarray, present: np.ndarray) -> None:
+        """`stacks` will probably be asked for these. Some may not be written yet."""
+        frames = self.values[slots]
+        self.stacker.expect(np.where(present & frames.astype(bool), frames, self._blank))
 
     def mean_bytes(self, slots: np.ndarray) -> float:
         return self.values.itemsize + sum(map(sys.getsizeof, self.values[slots])) / len(slots)

@@ -1,5 +1,6 @@
 """The steps that an on-policy agent gathers, and the batches that it makes of them."""
 
+import itertools
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from dopa_ext.core.specs import ENDED, MEMORY, Arrays, Transition
 
 NEXT_MEMORY = "next_memory"  # An extra: the memory that the step's next observation meets.
 _OUTCOME = ("reward", "next_value", "terminated", "truncated")
+_BYTES_IN_A_GROUP = 2**27
 
 
 class RolloutBatch(NamedTuple):
@@ -80,13 +82,32 @@ def as_batch(rollout: Arrays, inputs: Collection[str], chosen: Any = slice(None)
     return RolloutBatch(observation, action, advantage, target, extras=rows)
 
 
-def minibatches(
-    rollout: Arrays, inputs: Collection[str], rng: np.random.Generator, epochs: int, size: int
-) -> Iterator[RolloutBatch]:
-    """Each epoch is one pass over the rollout, in a new order."""
-    time, envs = rollout["reward"].shape
-    count, size = (envs, max(1, size // time)) if MEMORY in rollout else (time * envs, size)
-    for _ in range(epochs):
-        order = rng.permutation(count)
-        for start in range(0, count, size):
-            yield as_batch(rollout, inputs, order[start : start + size])
+class Minibatches(Iterator[RolloutBatch]):
+    """Each epoch is one pass over the rollout, in a new order. None depends on an update."""
+
+    def __init__(
+        self,
+        rollout: Arrays,
+        inputs: Collection[str],
+        rng: np.random.Generator,
+        epochs: int,
+        size: int,
+    ) -> None:
+        time, envs = rollout["reward"].shape
+        count, size = (envs, max(1, size // time)) if MEMORY in rollout else (time * envs, size)
+        self._batches = (
+            as_batch(rollout, inputs, order[start : start + size])
+            for order in (rng.permutation(count) for _ in range(epochs))
+            for start in range(0, count, size)
+        )
+        each = sum(part.nbytes for part in rollout.values()) * min(size, count) // count
+        self._most_in_a_group = max(1, _BYTES_IN_A_GROUP // each)
+
+    def __next__(self) -> RolloutBatch:
+        return next(self._batches)
+
+    def groups(self) -> Iterator[list[RolloutBatch]]:
+        """In the same order. The batches of a group have one shape."""
+        for _, alike in itertools.groupby(self, lambda batch: len(batch.action)):
+            while group := list(itertools.islice(alike, self._most_in_a_group)):
+                yield group

@@ -15,6 +15,7 @@ from dopa_ext.core.specs import LEGAL, Arrays, EnvSpec, PartSpec, Transition
 from dopa_ext.core.state import Segment, State
 from dopa_ext.replay.columns import (
     Codec,
+    CompressedColumn,
     PlainColumn,
     bytes_per_slot,
     join_bytes,
@@ -24,6 +25,7 @@ from dopa_ext.replay.columns import (
 
 SEGMENT_SIZE = 16_384  # Transitions in one file on disk.
 _STEPS_MEASURED = 64
+_PATIENCE = 100  # Wrong guesses in a row. Prioritized draws, for one, depend on the last update.
 
 
 class Layout(NamedTuple):
@@ -62,6 +64,7 @@ class Storage:
         self.ages = np.zeros(stride, np.int32)  # Of the episodes in flight.
         parts = layout.spec.observation
         self._frames = {name: make_column(part, self.size) for name, part in parts.items()}
+        self._compressed = [c for c in self._frames.values() if isinstance(c, CompressedColumn)]
         self._fields = {name: PlainColumn(part, self.size) for name, part in layout.fields.items()}
         self.fields = {name: column.values for name, column in self._fields.items()}
         # Truncated episodes' last observations, by the position of their last step.
@@ -113,14 +116,7 @@ class Storage:
         termination the newest frame is zeros.
         """
         count = len(before)
-        steps = np.concatenate([before, after])
-        slots = steps % self.size
-        ages, ended = self.fields["age"][slots], self.fields["ended"][slots[count:]]
-        slots[count:] += self.stride
-        ages[count:] += 1
-        stack_slots = (slots[:, None] - self._stack_offsets * self.stride) % self.size
-        present = self._stack_offsets <= ages[:, None]
-        present[count:, -1] = ~ended
+        stack_slots, present = self._stack_slots(before, after)
         stacks = {
             name: column.stacks(stack_slots[:, -1:], present[:, -1:])
             if name == LEGAL
@@ -128,10 +124,20 @@ class Storage:
             for name, column in self._frames.items()
         }
         if self._finals:
-            for row in (np.flatnonzero(ended) + count).tolist():
-                if final := self._finals.get(int(steps[row])):
-                    self._show_final(final, stacks, row)
+            for row in np.flatnonzero(~present[count:, -1]).tolist():
+                if final := self._finals.get(int(after[row])):
+                    self._show_final(final, stacks, count + row)
         return stacks
+
+    def gains_from_guesses(self) -> bool:
+        """Whether there is anything to decompress, and `expect` has mostly been right."""
+        return bool(self._compressed) and self._compressed[0].stacker.guesses_unused < _PATIENCE
+
+    def expect(self, before: np.ndarray, after: np.ndarray) -> None:
+        """Begins the work of a later call of `observations`. A wrong guess changes no result."""
+        stack_slots, present = self._stack_slots(before, after)
+        for column in self._compressed:
+            column.expect(stack_slots, present)
 
     def get_state(self) -> State:
         first = self._first_kept()
@@ -185,6 +191,16 @@ class Storage:
             if (end := min(end + self._history, self.end)) > done:
                 yield max(start - ahead, done), end
                 done = end
+
+    def _stack_slots(self, before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each frame's slot, and whether it belongs to the episode. Both are [rows, stack]."""
+        count, slots = len(before), np.concatenate([before, after]) % self.size
+        ages, ended = self.fields["age"][slots], self.fields["ended"][slots[count:]]
+        slots[count:] += self.stride
+        ages[count:] += 1
+        present = self._stack_offsets <= ages[:, None]
+        present[count:, -1] = ~ended
+        return (slots[:, None] - self._stack_offsets * self.stride) % self.size, present
 
     def _first_kept(self) -> int:
         return max(0, self.start - self._history)

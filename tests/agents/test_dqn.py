@@ -128,4 +128,4 @@ def test_acting_on_one_picture_avoids_onednn_and_learning_uses_it():
     runner = build(*bindings, "Runner.evaluation_steps = 0", files=["configs/dqn/atari.gin"])
     with spied_traces() as traced:
         play(runner, 8)
-    assert [call.args[2] for call in traced.call_args_list] == [True, False]  # XLA or not.
+    assert [call.kwargs["xla"] for call in traced.call_args_list] == [True, False]  # XLA or not.

@@ -42,7 +42,7 @@ def card(name="H100", capability=(9, 0)):
 
 
 def compiled_by_xla(traces):
-    return [call.args[2] for call in traces.call_args_list if len(call.args) > 2]
+    return [call.kwargs["xla"] for call in traces.call_args_list]
 
 
 @each_agent(quick=("dqn", "acktr"))

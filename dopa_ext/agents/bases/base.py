@@ -50,6 +50,7 @@ class Agent(Player):
     # Released agents, not ancestors, under whose names gin files may bind this one.
     also_bound_as: ClassVar[tuple[str, ...]] = ()
     updates = 0
+    _schedule_lag = 0  # Steps by which the rates' schedules trail the count.
 
     # Building.
 
@@ -60,7 +61,8 @@ class Agent(Player):
         self.inputs = stacked_parts(self.setup.spec.observation, self.stack_size)
         self.architecture = self.network or fitting_architecture(self.inputs)
         self.learners: list[Learner] = []
-        self._functions = self.parts["functions"] = Functions(self)
+        self._functions = self.parts["functions"] = Functions(self, self._anneal)
+        self.averages.catch_up = self._functions.catch_up
         self.model = self.build_network(self.create_network)
         self.weights = Variables(named_variables(self.model))
         self._functions.workload = self.workload()
@@ -172,9 +174,15 @@ class Agent(Player):
     def report(self, scalars: Mapping[str, Any]) -> None:
         """Each number's mean reaches metrics.jsonl and TensorBoard. It works inside a loss."""
         if self._functions.reports is None:
+            self._functions.catch_up()  # So that each sum keeps its order.
             super().report(scalars)
         else:
             self._functions.collect(scalars)
+
+    def _anneal(self) -> None:
+        """Every compiled update begins with it."""
+        for learner in self.learners:
+            learner.anneal(self.steps, self._schedule_lag)
 
     def standalone(self) -> contextlib.AbstractContextManager[Any]:
         """For calling `greedy` in a graph that will run without this agent."""

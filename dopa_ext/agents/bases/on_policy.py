@@ -8,6 +8,7 @@ import gin
 import numpy as np
 
 from dopa_ext.agents.bases.base import Agent
+from dopa_ext.agents.bases.functions import Function
 from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import Count, Proportion
 from dopa_ext.core.machine import usable_memory
@@ -17,7 +18,7 @@ from dopa_ext.core.state import State
 from dopa_ext.losses.returns import explained_variance, lambda_returns
 from dopa_ext.losses.shapes import one_for_each_sample
 from dopa_ext.networks.network import EXPLORING, LEARNING, Observation
-from dopa_ext.replay.rollouts import NEXT_MEMORY, RolloutBatch, RolloutBuffer, minibatches
+from dopa_ext.replay.rollouts import NEXT_MEMORY, Minibatches, RolloutBatch, RolloutBuffer
 
 
 @gin.configurable
@@ -34,8 +35,9 @@ class OnPolicyAgent(Agent):
         self.store(transition)
         if len(self._rollout.rows) >= self._length:
             self._value_next_observation()
-            for batch in self.batches(self._rollout.drain()):
-                self.update(batch)
+            rollout = self._rollout.drain()
+            self._update_on(self.batches(rollout))
+            self._update_statistics(rollout)
 
     def store(self, transition: Transition) -> None:
         """Adds one step of every environment to the rollout."""
@@ -50,8 +52,6 @@ class OnPolicyAgent(Agent):
 
     def update(self, batch: RolloutBatch) -> None:
         """One call of `learn`, with what surrounds it in Python."""
-        for learner in self.learners:  # To the rollout's start, so that the last one still counts.
-            learner.anneal(self.steps - self._length * self.setup.num_envs)
         self.updates += 1
         self.compiled_learn(batch, counter=self.updates)
 
@@ -87,11 +87,13 @@ class OnPolicyAgent(Agent):
 
     def minibatches(self, rollout: Arrays, epochs: int, size: int) -> Iterable[RolloutBatch]:
         """Of a rollout with targets. Each epoch is one pass over it, in a new order."""
-        return minibatches(rollout, self.inputs, self.rng, epochs, size)
+        return Minibatches(rollout, self.inputs, self.rng, epochs, size)
 
     def build_training(self, example: Arrays) -> None:
         self.rng = random_stream(self.setup.seed, "minibatches")
         self._length = math.ceil(self.rollout_steps / self.setup.num_envs)
+        # The rate is that of the rollout's start, so that the last rollout still counts.
+        self._schedule_lag = self._length * self.setup.num_envs
         self._rollout = self.parts["rollout"] = RolloutBuffer()
         self._unvalued, self._memory = None, usable_memory()
         self._state_values = self.compile(self.state_values, EXPLORING, "bootstrap")
@@ -125,6 +127,22 @@ class OnPolicyAgent(Agent):
     def get_state(self) -> State:
         self._value_next_observation()  # `truncate` needs it, if the resume loses an episode.
         return super().get_state()
+
+    def _update_on(self, batches: Iterable[RolloutBatch]) -> None:
+        """In few calls, unless a subclass's code runs between two updates."""
+        is_plain = getattr(self.update, "__func__", None) is OnPolicyAgent.update
+        loops = isinstance(self.compiled_learn, Function) and self._functions.workload.loops()
+        if not (isinstance(batches, Minibatches) and is_plain and loops):
+            for batch in batches:
+                self.update(batch)
+            return
+        for group in batches.groups():
+            self.updates += 1
+            self.compiled_learn.repeat(group, counter=self.updates)
+            self.updates += len(group) - 1
+
+    def _update_statistics(self, rollout: Arrays) -> None:
+        """Of the inputs. Only after the updates, so that learning sees them as acting did."""
 
     def _value_next_observation(self) -> None:
         step, self._unvalued = self._unvalued, None

@@ -7,6 +7,7 @@ import gin
 import numpy as np
 
 from dopa_ext.agents.bases.clipping import ClippingWatch
+from dopa_ext.agents.bases.exploration import count_of
 from dopa_ext.agents.bases.on_policy import OnPolicyAgent
 from dopa_ext.agents.bases.protocol import ENVIRONMENT
 from dopa_ext.compute.backend import keras, tf
@@ -20,7 +21,12 @@ from dopa_ext.losses.shapes import one_for_each_sample
 from dopa_ext.losses.td import td_loss
 from dopa_ext.networks.actor_critic import ActorCritic
 from dopa_ext.networks.builder import Builder
-from dopa_ext.networks.distributions import Distribution, make_distribution
+from dopa_ext.networks.distributions import (
+    Distribution,
+    make_distribution,
+    sample_with,
+    standard_draws,
+)
 from dopa_ext.networks.network import EXPLORING, Observation
 from dopa_ext.networks.normalizer import Normalizer
 from dopa_ext.networks.recurrent import RecurrentCore
@@ -79,9 +85,7 @@ class PolicyGradientAgent(OnPolicyAgent):
         self.report(self._clipping.measure(rollout["action"], rollout["policy"]))
         if self.normalize_rewards:
             rollout = {**rollout, "reward": self._scaled_rewards(rollout)}
-        yield from self.split(rollout)
-        if self.normalize_observations:  # Only now, so that learning sees the inputs as acting did.
-            self.model.normalizers["vector"].update(rollout["vector"])
+        return iter(self.split(rollout))
 
     def split(self, rollout: Arrays) -> Iterable[RolloutBatch]:
         """The whole rollout, as one batch."""
@@ -95,6 +99,10 @@ class PolicyGradientAgent(OnPolicyAgent):
             inputs, acted = tf.nest.map_structure(lambda x: tf.gather(x, rows), (inputs, acted))
         now = self.distribution(self.model(inputs, training=False).policy)
         return tf.reduce_mean(self.distribution(acted).divergence(now))
+
+    def _update_statistics(self, rollout: Arrays) -> None:
+        if self.normalize_observations:
+            self.model.normalizers["vector"].update(rollout["vector"])
 
     def _entropy_weight(self) -> tf.Tensor | float:
         if self._entropy_steps is None:
@@ -120,7 +128,8 @@ class PolicyGradientAgent(OnPolicyAgent):
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
         if not training:
             return self.compiled_greedy(inputs)
-        outputs = self._sample(inputs, counter=self.steps)
+        draws = standard_draws(self.actions, count_of(inputs), rng)
+        outputs = self._sample(inputs, draws, counter=self.steps)
         return {**outputs, NEXT_MEMORY: outputs[MEMORY]} if MEMORY in outputs else outputs
 
     def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
@@ -130,10 +139,10 @@ class PolicyGradientAgent(OnPolicyAgent):
     def state_values(self, inputs: Observation) -> tf.Tensor:
         return self.model(inputs).value
 
-    def _sample_actions(self, inputs: Observation) -> dict[str, tf.Tensor]:
+    def _sample_actions(self, inputs: Observation, draws: tf.Tensor) -> dict[str, tf.Tensor]:
         policy, value, memory = self.model(inputs)
         # Not clipped: only the environment's copy is, so probabilities stay true.
-        action = self.distribution(policy).sample()
+        action = sample_with(self.distribution(policy), draws)
         return {"action": action, "policy": policy, "value": value, **memory}
 
     # Building.

@@ -29,6 +29,7 @@ class Setup(NamedTuple):
     run_steps: Callable[[], int] = lambda: 1  # The length of a schedule that lasts the 'run'.
     adapters: Adapters | None = None  # The environment's own spaces. Only a Runner gives these.
     base_dir: Path | None = None
+    spare_core: bool = False  # Whether a second thread would have a core to itself.
 
 
 class Player(Hyperparameters):

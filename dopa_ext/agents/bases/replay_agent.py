@@ -1,5 +1,6 @@
 """The base of the agents that learn from replay: observe, store, and update when it is due."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -45,16 +46,17 @@ class ReplayAgent(Agent):
         self.steps += 1
         due = self.steps > self.min_replay_history and self.steps % self.update_period == 0
         if due and len(self.replay):
-            for _ in range(self.updates_per_period):
-                self.update(self.sample())
+            for left in reversed(range(self.updates_per_period)):
+                batch = self.sample()
+                if self.setup.spare_core:
+                    self.replay.prefetch(self.rng, 0 if left else self._stored_until_due())
+                self.update(batch)
 
     def sample(self) -> Batch:
         return self.batch_at(self.replay.draw_uniform(self.rng, self.replay.batch_size), self.rng)
 
     def update(self, batch: Batch) -> np.ndarray:
         """One call of `learn`, with what surrounds it in Python. Gives each sample's loss."""
-        for learner in self.learners:
-            learner.anneal(self.steps)
         self.updates += 1
         losses = self.compiled_learn(batch, counter=self.updates)
         if self.dormancy is not None:
@@ -64,6 +66,11 @@ class ReplayAgent(Agent):
     def learn(self, batch: Batch) -> tf.Tensor:
         """The compiled part of an update. Gives each sample's loss, [batch]."""
         raise NotImplementedError
+
+    def _stored_until_due(self) -> int:
+        """Before the next round. All environments store a step before any of them is counted."""
+        size, then = self.setup.num_envs, self.steps + self.update_period
+        return size * (math.ceil(then / size) - math.ceil(self.steps / size))
 
     # Building.
 
