@@ -35,6 +35,7 @@ _HOMES = {
     "ConfigError": "core.errors",
     "RunError": "core.errors",
     "load_gin_configs": "gin_configs",
+    "read_metrics": "analysis.runs",
     "Hook": "experiment.hooks",
     "load_policy": "policies.policy",
     "Runner": "experiment.runner",

@@ -13,12 +13,16 @@ from dopa_ext.core.log import log_to_stderr
 from dopa_ext.core.signals import ALWAYS
 
 
-def define_gin_flags(values: flags.FlagValues) -> None:
+def define_gin_files(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string("gin_files", [], "A gin file.", flag_values=values)
     define_gin_bindings(values)
     flags.DEFINE_bool(
         "dry_run", False, "Check it all, and print the configuration.", flag_values=values
     )
+
+
+def define_gin_flags(values: flags.FlagValues) -> None:
+    define_gin_files(values)
     flags.DEFINE_bool(
         "allow_changed_config", False, "Resume with other hyperparameters.", flag_values=values
     )
@@ -32,7 +36,16 @@ def define_gin_bindings(values: flags.FlagValues) -> None:
 
 def define_policy_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("base_dir", None, "The run's folder.", values)
-    flags.DEFINE_enum("checkpoint", "latest", ["latest", "best"], "Which policy.", values)
+    flags.DEFINE_string(
+        "checkpoint", "latest", "latest, best, or a kept iteration's number.", values
+    )
+
+
+def chosen_checkpoint(values: flags.FlagValues) -> Any:
+    text = values.checkpoint.lower()
+    if not (text in ("latest", "best") or (text.isdecimal() and len(text) < 20)):
+        raise ConfigError(f"--checkpoint {text!r} is unclear. Give latest, best, or an iteration.")
+    return int(text) if text.isdecimal() else text
 
 
 def require(values: flags.FlagValues, name: str, meaning: str) -> Any:

@@ -20,13 +20,14 @@ flags.DEFINE_bool("show_distribution", False, "Film the predicted returns too.",
 
 def _main() -> None:
     base_dir = cli.require(_FLAGS, "base_dir", "the folder of a training run")
+    checkpoint = cli.chosen_checkpoint(_FLAGS)
     if _FLAGS.show_distribution:
         cli.require(_FLAGS, "video", "the .mp4 file that --show_distribution draws into")
     from dopa_ext.policies.evaluation import evaluate
 
     result = evaluate(
         base_dir,
-        _FLAGS.checkpoint,
+        checkpoint,
         _FLAGS.episodes,
         _FLAGS.seed,
         _FLAGS.gin_bindings,

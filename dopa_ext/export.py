@@ -16,11 +16,12 @@ flags.DEFINE_enum("format", None, ["saved_model", "onnx"], "By default, as --out
 
 def _main() -> None:
     base_dir = cli.require(_FLAGS, "base_dir", "the folder of a training run")
+    checkpoint = cli.chosen_checkpoint(_FLAGS)
     out = user_path(cli.require(_FLAGS, "out", "the path to write"))
     from dopa_ext.policies.exporting import export
 
     onnx = _FLAGS.format == "onnx" if _FLAGS.format else out.suffix == ".onnx"
-    export(base_dir, _FLAGS.checkpoint, out, onnx)
+    export(base_dir, checkpoint, out, onnx)
     cli.show(out)
 
 

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dopa_ext import ConfigError, RunError
-from dopa_ext.analysis.page import write_report
+from dopa_ext.analysis.report_files import write_report
 from dopa_ext.policies.evaluation import evaluate
 from dopa_ext.policies.exporting import export
 from dopa_ext.sweeps.plan import make_plan

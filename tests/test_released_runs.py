@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from dopa_ext.analysis.page import write_report
+from dopa_ext.analysis.report_files import write_report
 from dopa_ext.analysis.runs import group_runs, read_runs
 from dopa_ext.policies.evaluation import evaluate
 from tests.support import ROOT, build, metrics, train

@@ -111,10 +111,8 @@ class ACKTRAgent(PolicyGradientAgent):
         with recording(affine_layers(self.model)) as calls:
             self.model(self.builder().example())
         decay_steps = self.duration(rule.decay_steps)
-        learner = self.parts[name] = KFACLearner(
-            layers, calls, rule, self.max_grad_norm, decay_steps
-        )
-        self.learners.append(learner)
+        learner = KFACLearner(layers, calls, rule, self.max_grad_norm, decay_steps)
+        self._keep_learner(name, learner)
         return learner
 
     def unused(self) -> dict[str, str | None]:

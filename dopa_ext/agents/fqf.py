@@ -9,6 +9,7 @@ from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Decay, NonNegative, Positive, Range
 from dopa_ext.core.limits import Atoms, Width
+from dopa_ext.core.schedules import Scheduled
 from dopa_ext.core.seeding import random_stream
 from dopa_ext.losses.fractions import LEAST_PROBABILITY, fraction_loss, wasserstein_gradient
 from dopa_ext.losses.quantile import quantile_loss
@@ -41,10 +42,11 @@ class FQFAgent(ValueAgent):
     # 'target' reads the targets at the taus that the target network proposes for the next state.
     target_fractions: Literal["online", "target"] = "online"
     fraction_loss: Literal["direct", "sqloss"] = "direct"  # W1 itself, or its gradient's square.
-    entropy_coefficient: NonNegative = 0.0  # Weighs the entropy of the proposal's probabilities.
+    # Weighs the entropy of the proposal's probabilities.
+    entropy_coefficient: Scheduled[NonNegative] = 0.0
     proposal_initializer: InitializerName = "glorot"  # How the proposal's first weights are drawn.
     proposal_gain: Positive = 0.01  # Scales its first weights, so that the fractions start even.
-    fraction_learning_rate: NonNegative = 2.5e-9  # The rate of the proposal's optimizer.
+    fraction_learning_rate: Scheduled[NonNegative] = 2.5e-9  # The rate of the proposal's optimizer.
     fraction_optimizer: Callable[..., Optimizer] | None = None  # None is the paper's RMSProp.
     fraction_decay: Decay = 0.95  # That RMSProp's decay.
     fraction_epsilon: Positive = 1e-10  # That RMSProp's epsilon, inside the root.
@@ -123,7 +125,8 @@ class FQFAgent(ValueAgent):
         if self.fraction_optimizer is None:  # All, so that the main optimizer's cannot reach it.
             own = {"decay": self.fraction_decay, "epsilon": self.fraction_epsilon}
             settings = defaults_of(RMSProp) | own
-        settings["learning_rate"] = self.fraction_learning_rate
+        rate = self._schedules.fields.get("fraction_learning_rate", self.fraction_learning_rate)
+        settings["learning_rate"] = rate
         self._scoped = bound_in_scope("fractions", optimizer)
         settings = {name: value for name, value in settings.items() if name not in self._scoped}
         rule = self.new_rule("fractions", optimizer, **settings)

@@ -8,6 +8,7 @@ from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import NonNegative, Positive, Proportion, Range
 from dopa_ext.core.limits import Atoms, Width
+from dopa_ext.core.schedules import Scheduled
 from dopa_ext.losses.quantile import munchausen_bonus, quantile_loss, soft_quantiles
 from dopa_ext.losses.td import only_legal, take
 from dopa_ext.networks.builder import Builder
@@ -34,7 +35,8 @@ class ImplicitQuantileAgent(ValueAgent):
     quantile_embedding_dim: Width = 64  # The number of cosines that embed a tau.
     munchausen: bool = False  # Bootstraps from a softmax policy: Vieillard et al. (2020).
     munchausen_temperature: Positive = 0.03  # That softmax's temperature.
-    munchausen_alpha: Proportion = 0.9  # Weighs the log-policy that is added to the reward.
+    # Weighs the log-policy that is added to the reward.
+    munchausen_alpha: Scheduled[Proportion] = 0.9
     munchausen_clip: Negative = -1.0  # The least that the scaled log-policy can be.
 
     also_bound_as = ("DQNAgent",)

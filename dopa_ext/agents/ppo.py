@@ -6,6 +6,7 @@ from dopa_ext.agents.bases.policy_gradient import PolicyGradientAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import Count, Positive
+from dopa_ext.core.schedules import Scheduled
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.policy import clipped_surrogate, clipped_value_loss
 from dopa_ext.networks.distributions import Distribution
@@ -21,7 +22,8 @@ class PPOAgent(PolicyGradientAgent):
     normalize_advantages = True
     num_epochs: Count = 4  # Passes over each rollout.
     minibatch_size: Count = 256  # Steps an update. With memory, rounded down to whole environments.
-    clip_epsilon: Positive = 0.2  # How far from 1 a probability ratio still gets a gradient.
+    # How far from 1 a probability ratio still gets a gradient.
+    clip_epsilon: Scheduled[Positive] = 0.2
     clip_value_loss: bool = True  # Clips the value's change by the same epsilon.
     recurrent: bool = False  # Puts a RecurrentCore after the torso.
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from dopa_ext.agents.bases.action_spaces import check_joint_actions
-from dopa_ext.agents.bases.exploration import EpsilonGreedy
+from dopa_ext.agents.bases.exploration import EpsilonGreedy, idle_epsilons, training_epsilon
 from dopa_ext.agents.bases.on_policy import OnPolicyAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Natural, Proportion
+from dopa_ext.core.schedules import Scheduled
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.td import only_legal, take, td_loss
 from dopa_ext.networks.builder import Builder
@@ -32,9 +33,9 @@ class PQNAgent(OnPolicyAgent):
     num_epochs: Count = 4  # Passes over each rollout.
     minibatch_size: Count = 256  # Steps an update.
     epsilon_start: Proportion = 1.0  # The share of random actions at step 0.
-    epsilon_train: Proportion = 0.01  # The share that it falls to.
-    epsilon_eval: Proportion = 0.001  # The share in evaluation.
-    epsilon_decay_period: Natural = 1_000_000  # Steps that the fall takes.
+    epsilon_train: Scheduled[Proportion] = 0.01  # The share of random actions after the fall.
+    epsilon_eval: Scheduled[Proportion] = 0.001  # The share of random actions in evaluation.
+    epsilon_decay_period: Natural = 1_000_000  # Steps that epsilon's fall takes.
     dueling: bool = False  # Separate heads for the state's value and the actions' advantages.
     normalize_pictures: bool = False  # Standardises each pixel by its running statistics.
 
@@ -60,7 +61,7 @@ class PQNAgent(OnPolicyAgent):
 
     @property
     def epsilon(self) -> float:
-        return self._exploration.epsilon(self.steps)
+        return training_epsilon(self, self._exploration)
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
         outputs = self.compiled_greedy(inputs)
@@ -89,6 +90,9 @@ class PQNAgent(OnPolicyAgent):
     def _update_statistics(self, rollout: Arrays) -> None:
         if self.normalize_pictures:
             self.model.update({name: rollout[name][-1] for name in self.inputs})
+
+    def unused(self) -> dict[str, str | None]:
+        return {**super().unused(), **idle_epsilons(self)}
 
     def diagnose(self) -> dict[str, Any]:
         return {**super().diagnose(), "epsilon": self.epsilon}

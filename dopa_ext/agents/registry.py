@@ -57,7 +57,10 @@ def registered_name(agent: Player) -> str:
 
 
 @gin.configurable
-def create_agent(setup: Setup, agent_name: str = DEFAULT_AGENT) -> Agent:
+def create_agent(
+    setup: Setup,
+    agent_name: str = DEFAULT_AGENT,  # A name that `register_agent` gave.
+) -> Agent:
     """The named agent, ready to act."""
     agent = agent_class(agent_name)(setup)
     agent.build()

@@ -8,6 +8,7 @@ from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import NonNegative
+from dopa_ext.core.schedules import Scheduled
 from dopa_ext.networks.network import Observation
 from dopa_ext.replay.buffer import Batch
 
@@ -16,7 +17,8 @@ from dopa_ext.replay.buffer import Batch
 class TD3Agent(DeterministicPolicyAgent):
     """A subclass may override `target_actions`, `targets`, `loss` and `actor_loss`."""
 
-    target_noise: NonNegative = 0.2  # The deviation of the noise on the target's actions.
+    # The deviation of the noise on the target's actions.
+    target_noise: Scheduled[NonNegative] = 0.2
     target_noise_clip: NonNegative = 0.5  # The bound on that noise.
 
     num_critics = 2

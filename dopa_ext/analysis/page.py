@@ -1,22 +1,16 @@
-"""A report's three files."""
+"""A report's page, which holds its own pictures."""
 
 import base64
-import csv
 import html
-import io
-import logging
 import math
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import Any
 
-from dopa_ext.analysis.plots import MAKER, draw_curves
-from dopa_ext.analysis.runs import Group, group_runs, read_runs
-from dopa_ext.analysis.statistics import Score, atari_aggregates, final_scores, unequal_lengths
-from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.ownership import begins, claim, claim_folder
-from dopa_ext.runs.state_files import replace_durably
+from dopa_ext.analysis.across_tasks import Comparison
+from dopa_ext.analysis.plots import LEAST_SEEDS_FOR_A_BAND
+from dopa_ext.analysis.runs import Group
+from dopa_ext.analysis.statistics import Score
 
+OUR_PAGE = rb"<!doctype html>\s+<html[^\n]*<title>dopa_ext report</title>"
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>dopa_ext report</title>
 <meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">
@@ -27,8 +21,14 @@ th, td { padding: .25rem .8rem; border-bottom: 1px solid #ddd; text-align: left 
 td { font-variant-numeric: tabular-nums } p { color: #444 }
 </style>"""
 _CURVES = (
-    "Means over seeds, with 95% intervals (Student's t). A line is thin where only some seeds "
+    f"Means over seeds. From {LEAST_SEEDS_FOR_A_BAND} seeds on, a band is their 95% interval "
+    "(Student's t); with fewer, the faint lines are the runs. A mean is thin where only some seeds "
     "have got that far. Time counts training and evaluation."
+)
+_COMPARISON = (
+    "The share of runs whose final score is above each level, and the probability that a run of "
+    "one group beats a run of another on a task drawn at random (Agarwal et al., 2021). Both take "
+    "the tasks that these groups share, and have 95% stratified bootstrap intervals."
 )
 _FINALS = (
     "The return at the last step that all of a group's runs reached. Unfinished runs count only "
@@ -42,50 +42,26 @@ _AGGREGATES = (
 _COLUMNS = ("group", "environment", "score", "95% interval", "seeds", "unfinished", "steps", "of")
 
 
-def write_report(folders: Sequence[Path], out: Path) -> Path:
-    _claim(out)
-    runs, notes = read_runs(folders)
-    groups = group_runs(runs)
-    finals, aggregates, png = final_scores(groups), atari_aggregates(groups), draw_curves(groups)
-    notes += unequal_lengths(groups, [*finals, *aggregates])
-    for note in notes:
-        logging.warning(note)
-    files = {
-        "curves.png": png,
-        "scores.csv": _csv([*finals, *aggregates]).encode(),
-        "index.html": _page(groups, finals, aggregates, png, notes).encode(errors="replace"),
-    }
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        for name, data in files.items():
-            replace_durably(out / name, data)
-    except OSError as error:
-        raise ConfigError(
-            f"cannot write to {out}: {error.strerror}. Choose another --out."
-        ) from None
-    return out / "index.html"
-
-
-def _claim(out: Path) -> None:
-    page = out / "index.html"
-
-    def is_our_picture(path: Path) -> bool:
-        """Released reports did not sign it, but their page holds it."""
-        signed = begins(rb"\x89PNG.*tEXtSoftware\0" + MAKER.encode())(path)
-        return signed or b'base64,%b"' % base64.b64encode(path.read_bytes()) in page.read_bytes()
-
-    claim_folder(out, "--out")
-    claim(page, begins(rb"<!doctype html>\s+<html[^\n]*<title>dopa_ext report</title>"), "--out")
-    claim(out / "scores.csv", begins(",".join(Score._fields).encode() + rb"\r?\n"), "--out")
-    claim(out / "curves.png", is_our_picture, "--out")
-
-
-def _page(
-    groups: list[Group], finals: list[Score], aggregates: list[Score], png: bytes, notes: list[str]
+def make_page(
+    groups: list[Group],
+    finals: list[Score],
+    aggregates: list[Score],
+    comparison: Comparison | None,
+    pictures: dict[str, bytes],
+    smooth: int,
+    notes: list[str],
 ) -> str:
-    image = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    parts = [_HEAD, "<h1>Learning curves</h1>", f'<img alt="Learning curves" src="{image}">']
-    parts += [f"<p>{_CURVES}</p>"]
+    smoothing = f" Each run's values are means of its last {smooth}." * (smooth > 1)
+    parts = [_HEAD, "<h1>Learning curves</h1>", _image("Learning curves", pictures["curves"])]
+    parts += [f"<p>{_CURVES}{smoothing}</p>"]
+    if comparison:
+        parts += [f"<h2>Across tasks</h2><p>{_COMPARISON}</p>"]
+        parts += [_image("Performance profiles", pictures["profiles"])]
+        if lines := [
+            [each.group, each.over, f"{each.probability:.2f}", _interval(each.low, each.high)]
+            for each in comparison.improvements
+        ]:
+            parts += [_table(["group", "beats", "with probability", "95% interval"], lines)]
     for title, text, scores in [
         ("Across games", _AGGREGATES, aggregates),
         ("Final scores", _FINALS, finals),
@@ -100,14 +76,23 @@ def _page(
     return "\n".join([*parts, "</html>\n"])
 
 
-def _cells(score: Score) -> list[str]:
-    def shown(value: float) -> str:
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+def _image(title: str, png: bytes) -> str:
+    return f'<img alt="{title}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
 
-    interval = "" if math.isnan(score.low) else f"{shown(score.low)} to {shown(score.high)}"
+
+def _shown(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _interval(low: float, high: float) -> str:
+    return "" if math.isnan(low) else f"{_shown(low)} to {_shown(high)}"
+
+
+def _cells(score: Score) -> list[str]:
+    interval = _interval(score.low, score.high)
     counts = [f"{count:,}" for count in (score.seeds, score.unfinished, score.steps)]
     measure = score.measure.replace("_", " ")
-    return [score.group, score.environment, shown(score.score), interval, *counts, measure]
+    return [score.group, score.environment, _shown(score.score), interval, *counts, measure]
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -115,14 +100,3 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
         return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>\n"
 
     return f"<div><table>{line('th', header)}{''.join(line('td', r) for r in rows)}</table></div>"
-
-
-def _csv(scores: Sequence[Score]) -> str:
-    def cell(value: Any) -> Any:
-        if isinstance(value, str):  # A spreadsheet would run these as formulas.
-            return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-        return "" if math.isnan(value) else value
-
-    text = io.StringIO()
-    csv.writer(text).writerows([Score._fields, *(map(cell, score) for score in scores)])
-    return text.getvalue()

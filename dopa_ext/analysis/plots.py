@@ -1,11 +1,12 @@
-"""Learning curves: for each environment, one panel against steps and one against time."""
+"""A report's figures."""
 
+import contextlib
 import io
 import itertools
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib
@@ -13,80 +14,131 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from dopa_ext.analysis.across_tasks import Comparison
 from dopa_ext.analysis.runs import Group
-from dopa_ext.analysis.statistics import Curve, curve
+from dopa_ext.analysis.series import Series
 
-MAKER = "dopa_ext report"  # In the file, by which a later report knows it.
-# Users' names stay text: a dollar sign starts no formula.
-_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+MAKER = "dopa_ext report"  # In each file, by which a later report knows it.
+LEAST_SEEDS_FOR_A_BAND = 5  # With fewer, Student's interval dwarfs the curves.
+_STYLE: Any = {
+    "text.parse_math": False,  # Users' names stay text: a dollar sign starts no formula.
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
+    "svg.fonttype": "none",
+    "svg.hashsalt": MAKER,
+}
+# Without a date, the same runs give the same file.
+_METADATA: dict[str, Any] = {
+    "png": {"Software": MAKER},
+    "pdf": {"Creator": MAKER, "CreationDate": None},
+    "svg": {"Creator": MAKER, "Date": None},
+}
+# Okabe and Ito's (2008) colours, which colour-blind readers tell apart. Yellow is too faint.
+_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 _PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_LINE = 5.0, 3.4, 0.22  # Inches.
 _TIME_UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
-def draw_curves(groups: Sequence[Group]) -> bytes:
-    """A PNG."""
-    environments = sorted({name for group in groups for name in group.runs})
-    columns = math.ceil(math.sqrt(len(environments) / 4))
-    rows = math.ceil(len(environments) / columns)
-    colours = matplotlib.color_sequences["tab10"]
-    looks = itertools.cycle(itertools.product(["-", "--", "-.", ":"], colours))
-    styles: list[dict[str, Any]]
-    styles = [
-        {"linestyle": line, "color": colour}
-        for line, colour in itertools.islice(looks, len(groups))
-    ]
-    labels = [textwrap.fill(f"{group.label} ({_seeds(group)})", 120) for group in groups]
-    legend_height = _LEGEND_LINE * (1 + sum(1 + label.count("\n") for label in labels))
-    width, height = 2 * columns * _PANEL_WIDTH, rows * _PANEL_HEIGHT + legend_height
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The page shows every letter.
-        figure = Figure((width, height))
-        # Fixed margins, since an automatic layout takes many seconds with 57 games.
-        margins = {"left": 1 / width, "right": 1 - 0.2 / width, "top": 1 - 0.4 / height}
-        grid = figure.add_gridspec(
-            rows, 2 * columns, bottom=(legend_height + 0.55) / height, hspace=0.42, **margins
-        )
-        for i, environment in enumerate(environments):
-            panels = [figure.add_subplot(grid[2 * i + side]) for side in (0, 1)]
-            _draw_environment(panels, environment, groups, styles)
-        handles = [Line2D([], [], **style) for style in styles]
-        figure.legend(handles, labels, loc="lower center", frameon=False)
-        png, dpi = io.BytesIO(), 100 if columns < 3 else 60
-        figure.savefig(png, format="png", dpi=dpi, metadata={"Software": MAKER})
-    return png.getvalue()
+class Drawing:
+    """All figures of one report give a group the same look."""
 
+    def __init__(self, groups: Sequence[Group], formats: Sequence[str]) -> None:
+        looks = itertools.cycle(itertools.product(["-", "--", "-.", ":"], _COLOURS))
+        self._styles: dict[str, dict[str, Any]] = {
+            group.label: {"linestyle": line, "color": colour}
+            for group, (line, colour) in zip(groups, looks, strict=False)
+        }
+        self._legends = {group.label: f"{group.label} ({_seeds(group)})" for group in groups}
+        self._formats = formats
 
-def _draw_environment(
-    panels: list[Any], environment: str, groups: Sequence[Group], styles: list[dict[str, Any]]
-) -> None:
-    present = [(g.runs.get(environment), s) for g, s in zip(groups, styles, strict=True)]
-    curves = [(curve(runs), style) for runs, style in present if runs]
-    phases = sorted({runs[0].phase for runs, _ in present if runs})
-    longest = max(each.seconds[-1] for each, _ in curves)
-    unit, seconds = next((u for u in _TIME_UNITS if longest >= 2 * u[1]), _TIME_UNITS[-1])
-    low = min(run.returns.min() for runs, _ in present for run in runs or ())
-    high = max(run.returns.max() for runs, _ in present for run in runs or ())
-    for each, style in curves:
-        _draw_curve(panels[0], each.steps, each, style)
-        _draw_curve(panels[1], each.seconds / seconds, each, style)
-    for panel, label in zip(panels, ("agent steps", unit), strict=True):
-        panel.set_title(environment, y=1)
-        panel.set_xlabel(label)
-        panel.grid(alpha=0.25)
-        panel.xaxis.set_major_locator(MaxNLocator(5))
-        if high > low:  # Two seeds' band would dwarf the curves.
+    def curves(self, series: Sequence[Series], axes: Sequence[str]) -> dict[str, bytes]:
+        """By format. An environment's panels, for each metric and axis, lie side by side."""
+        environments = sorted({each.environment for each in series})
+        kinds = list(itertools.product(dict.fromkeys(each.metric for each in series), axes))
+        across = math.ceil(math.sqrt(len(environments) / 2 / len(kinds)))
+        columns, files = across * len(kinds), dict[str, bytes]()
+        count, labels = len(environments) * len(kinds), {each.group for each in series}
+        with self._figure(
+            count, columns if columns <= 4 or across > 1 else 4, labels, files
+        ) as panels:
+            wanted = itertools.product(environments, kinds)
+            for panel, (environment, (metric, axis)) in zip(panels, wanted, strict=True):
+                panel.set_title(environment, y=1)
+                own = [s for s in series if (s.environment, s.metric) == (environment, metric)]
+                self._draw_metric(panel, own, axis) if own else panel.set_axis_off()
+        return files
+
+    def profiles(self, comparison: Comparison) -> dict[str, bytes]:
+        files: dict[str, bytes] = {}
+        with self._figure(1, 1, {each.group for each in comparison.profiles}, files) as (panel,):
+            for group, thresholds, share, low, high in comparison.profiles:
+                self._band(panel, thresholds, low, high, group)
+                panel.plot(thresholds, share, **self._styles[group])
+            panel.set(xlabel=f"score ({comparison.scale})", ylabel="share of runs above it")
+            panel.set_ylim(-0.02, 1.02)
+        return files
+
+    @contextlib.contextmanager
+    def _figure(
+        self, count: int, columns: int, groups: set[str], files: dict[str, bytes]
+    ) -> Iterator[list[Any]]:
+        """Gives the panels, and then fills `files`."""
+        shown = [group for group in self._styles if group in groups]
+        labels = [textwrap.fill(self._legends[group], 55 * min(columns, 2)) for group in shown]
+        legend_height = _LEGEND_LINE * (1 + sum(1 + label.count("\n") for label in labels))
+        rows = math.ceil(count / columns)
+        width, height = columns * _PANEL_WIDTH, rows * _PANEL_HEIGHT + legend_height
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # The page shows every letter.
+            figure = Figure((width, height))
+            # Fixed margins, since an automatic layout takes many seconds with 57 games.
+            margins = {"left": 0.9 / width, "right": 1 - 0.2 / width, "top": 1 - 0.4 / height}
+            margins["bottom"] = (legend_height + 0.55) / height
+            grid = figure.add_gridspec(rows, columns, hspace=0.42, wspace=0.25, **margins)
+            panels = [figure.add_subplot(grid[i]) for i in range(count)]
+            for panel in panels:
+                panel.grid(alpha=0.25)
+            yield panels
+            handles = [Line2D([], [], **self._styles[group]) for group in shown]
+            figure.legend(handles, labels, loc="lower center", frameon=False)
+            for name in self._formats:
+                file, dpi = io.BytesIO(), 100 if columns < 6 else 60
+                figure.savefig(file, format=name, dpi=dpi, metadata=_METADATA[name])
+                files[name] = file.getvalue()
+
+    def _draw_metric(self, panel: Any, series: Sequence[Series], axis: str) -> None:
+        longest = max(each.curve.seconds[-1] for each in series)
+        unit, seconds = next((u for u in _TIME_UNITS if longest >= 2 * u[1]), _TIME_UNITS[-1])
+
+        def x_of(line: Any) -> Any:
+            return line.steps if axis == "steps" else line.seconds / seconds
+
+        for each in series:
+            curve, style = each.curve, self._styles[each.group]
+            if len(each.traces) >= LEAST_SEEDS_FOR_A_BAND:
+                band = (curve.mean - curve.margin, curve.mean + curve.margin)
+                self._band(panel, x_of(curve), *band, each.group)
+            elif len(each.traces) > 1:
+                for trace in each.traces:
+                    dot = "." * (len(trace.steps) == 1)
+                    panel.plot(x_of(trace), trace.returns, marker=dot, lw=0.7, alpha=0.45, **style)
+            if not (complete := curve.seeds == curve.seeds.max()).all():
+                panel.plot(x_of(curve), curve.mean, linewidth=0.9, **style)
+            dot = "o" * int(complete.sum() == 1)
+            panel.plot(x_of(curve)[complete], curve.mean[complete], marker=dot, lw=1.8, **style)
+        low = min(trace.returns.min() for each in series for trace in each.traces)
+        high = max(trace.returns.max() for each in series for trace in each.traces)
+        if high > low:  # A band may be far wider where few seeds are left.
             panel.set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))
-    panels[0].set_ylabel(f"{' or '.join(phases)} return")
-    panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+        names = " or ".join(sorted({each.column for each in series})).replace("_", " ")
+        panel.set(xlabel="agent steps" if axis == "steps" else unit, ylabel=names)
+        panel.xaxis.set_major_locator(MaxNLocator(5))
+        if axis == "steps":
+            panel.xaxis.set_major_formatter(EngFormatter(sep=""))
 
-
-def _draw_curve(panel: Any, x: Any, each: Curve, style: dict[str, Any]) -> None:
-    complete = each.seeds == each.seeds.max()
-    band = (each.mean - each.margin, each.mean + each.margin)
-    panel.fill_between(x, *band, color=style["color"], alpha=0.15, linewidth=0)
-    if not complete.all():
-        panel.plot(x, each.mean, linewidth=0.6, **style)
-    panel.plot(x[complete], each.mean[complete], marker="o" if complete.sum() == 1 else "", **style)
+    def _band(self, panel: Any, x: Any, low: Any, high: Any, group: str) -> None:
+        panel.fill_between(x, low, high, color=self._styles[group]["color"], alpha=0.15, lw=0)
 
 
 def _seeds(group: Group) -> str:

@@ -5,15 +5,16 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dopa_ext.configuration.statements import Binding
+from dopa_ext.configuration.statements import Binding, Reference, map_leaves
 from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.ownership import user_path
 from dopa_ext.runs.migrations import comparable
 from dopa_ext.runs.run_folder import CONFIG
 
@@ -21,12 +22,13 @@ _AGENT = "create_agent.agent_name"
 # Runs that differ only in these are repeats of one setting.
 _INCIDENTAL = re.compile(
     r"Runner\.(seed|num_threads|device|num_workers|checkpoint_seconds|summary_period|hooks|eager"
-    r"|num_iterations|training_steps|evaluation_steps)"
+    r"|num_iterations|training_steps|evaluation_steps|evaluation_episodes|info_keys|keep_every)"
     r"|StopAtReturn\..*|create_\w+_environment\.(game|environment)_name"
 )
 _SCHEDULE = "Runner.schedule_steps"
 _SIGNS_OF_A_RUN = {CONFIG, "metrics.jsonl", "run.json"}
 _ABSENT = "-"
+_LABEL = "--label"
 
 
 @dataclasses.dataclass
@@ -38,8 +40,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.settings = {
-            # So that different agents' shared parameters compare.
-            re.sub(r"^\w+Agent\.", "Agent.", key): value if isinstance(value, str) else repr(value)
+            _shared_name(key): value if isinstance(value, str) else repr(value)
             for key, value in comparable(self.values).items()
             if not _INCIDENTAL.fullmatch(key)
         }
@@ -60,7 +61,8 @@ class Run:
 
     def repeats(self, other: "Run") -> bool:
         """Of two with one setting and seed: whether they are one training, as a copy is."""
-        measuring = ("Runner.training_steps", "Runner.evaluation_steps", _SCHEDULE)
+        measuring: tuple[str, ...] = ("Runner.training_steps", "Runner.evaluation_steps", _SCHEDULE)
+        measuring += ("Runner.evaluation_episodes",)
         if any(self.values.get(key) != other.values.get(key) for key in measuring):
             return True
         pairs = zip(self.rows, other.rows, strict=False)
@@ -80,21 +82,24 @@ class Group:
     runs: dict[str, list[Run]]  # By environment.
 
 
-def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
+def read_runs(
+    folders: Sequence[Path], labels: Mapping[Path, str] | None = None
+) -> tuple[list[Run], list[str]]:
     """The runs that count, and a sentence on each other one."""
     found = dict.fromkeys(run.resolve() for folder in folders for run in _find(folder))
     top = os.path.commonpath([folder.parent for folder in found])
-    runs, notes = [], []
+    by_folder, notes = {}, []
     for folder in found:
         name = str(folder.relative_to(top))
         try:
-            runs.append(_read(folder, name))
+            by_folder[folder] = _read(folder, name)
         except (OSError, ValueError, KeyError, TypeError, ConfigError) as error:
             notes.append(f"{name} is left out, since it cannot be read: {error}")
-    runs = _with_returns(runs, notes)
+    runs = _with_returns(list(by_folder.values()), notes)
     if all(run.is_scheduled_over_its_length() for run in runs):
         for run in runs:
             run.settings.pop(_SCHEDULE, None)
+    _attach_labels(by_folder, labels or {})
     counted = [run for same in _by_setting(runs) for run in _comparable_seeds(same, notes)]
     if not counted:
         lines = "".join(f"\n  {note}" for note in notes)
@@ -102,6 +107,51 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
             f"None of these runs has a return yet. Let them finish an iteration.{lines}"
         )
     return counted, notes
+
+
+def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """The rows of a run's metrics.jsonl, ready for `pandas.DataFrame`.
+
+    A sweep's also have 'run', 'environment', 'seed', and each binding in which its runs differ.
+    """
+    top = user_path(folder)
+    found = [path for path in _find(top) if (path / CONFIG).exists()]
+    if top in found:
+        return _rows(top / "metrics.jsonl")
+    runs = [_read(path, str(path.relative_to(top))) for path in found]
+    keys = sorted({key for run in runs for key in run.settings})
+    keys = [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
+    rows = []
+    for run in runs:
+        values = {_shared_name(key): value for key, value in run.values.items()}
+        own = {"run": run.name, "environment": run.environment, "seed": values.get("Runner.seed")}
+        own |= {key: map_leaves(_plain, values.get(key)) for key in keys}
+        rows += [{**own, **row} for row in run.rows]
+    return rows
+
+
+def _plain(leaf: Any) -> Any:
+    return repr(leaf) if isinstance(leaf, Reference) else leaf
+
+
+def _shared_name(key: str) -> str:
+    """So that different agents' shared parameters compare."""
+    return re.sub(r"^\w+Agent\.", "Agent.", key)
+
+
+def _attach_labels(runs: dict[Path, Run], labels: Mapping[Path, str]) -> None:
+    """A label is a setting, since it may tell of what no binding does, such as changed code."""
+    given: dict[Path, str] = {}
+    for folder in sorted(labels, key=lambda folder: len(folder.parts)):  # The innermost wins.
+        inside = [path for path in runs if path.is_relative_to(folder)]
+        if not inside:
+            raise ConfigError(f"--label names {folder}, which holds none of this report's runs.")
+        if folder in runs:  # One run of a sweep stands for its setting's other seeds and tasks.
+            same = (p for p in runs if runs[p].settings == runs[folder].settings)
+            inside += [p for p in same if p.parent == folder.parent and p not in labels]
+        given |= dict.fromkeys(inside, labels[folder])
+    for path, label in given.items():
+        runs[path].settings[_LABEL] = label
 
 
 def _with_returns(runs: list[Run], notes: list[str]) -> list[Run]:
@@ -152,7 +202,21 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
         values = tuple(run.settings.get(key, _ABSENT) for key in keys)
         members.setdefault(values, {}).setdefault(run.environment, []).append(run)
     settings = [dict(zip(keys, values, strict=True)) for values in members]
-    labels = _labels(settings) if keys else [runs[0].settings.get(_AGENT, "all runs")]
+    firsts = [next(iter(by_environment.values()))[0] for by_environment in members.values()]
+    labels = [""] * len(settings)
+    for given in {run.settings.get(_LABEL) for run in firsts}:
+        places = [i for i, run in enumerate(firsts) if run.settings.get(_LABEL) == given]
+        if given and len(places) == 1:
+            own = [given]
+        elif len(places) == 1:
+            own = [firsts[places[0]].settings.get(_AGENT, "others" if keys else "all runs")]
+        else:
+            own = [f"{given}: {x}" if given else x for x in _labels([settings[i] for i in places])]
+        for i, label in zip(places, own, strict=True):
+            labels[i] = label
+    if len(set(labels)) < len(labels):
+        twice = next(label for label in labels if labels.count(label) > 1)
+        raise ConfigError(f"Two groups of runs would be named {twice!r}. Give another --label.")
     groups = map(Group, labels, settings, members.values())
     return sorted(groups, key=lambda group: group.label)
 
@@ -163,7 +227,7 @@ def _labels(settings: list[dict[str, str]]) -> list[str]:
     def distinct(keys: list[str]) -> int:
         return len({tuple(each[key] for key in keys) for each in settings})
 
-    chosen = [_AGENT] if _AGENT in settings[0] else []
+    chosen = [_AGENT] if _AGENT in settings[0] and distinct([_AGENT]) > 1 else []
     always = {key: all(each[key] != _ABSENT for each in settings) for key in settings[0]}
     while distinct(chosen) < len(settings):
         chosen.append(max(always, key=lambda key: (distinct([*chosen, key]), always[key])))

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special, stats
@@ -43,8 +43,8 @@ def mean_and_margin(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return mean, special.stdtrit(count - 1, 0.975) * np.sqrt(variance / count)
 
 
-def curve(runs: Sequence[Run]) -> Curve:
-    """At each step count, over the runs that have got that far."""
+def curve(runs: Sequence[Any]) -> Curve:
+    """At each step count, over the runs or traces that have got that far."""
     steps = np.unique(np.concatenate([run.steps for run in runs]))
     returns = np.array([np.interp(steps, r.steps, r.returns, np.nan, np.nan) for r in runs])
     # From increments, so that time never runs backwards where a slow seed ends.
@@ -68,13 +68,18 @@ def stratified_interval(scores: np.ndarray) -> np.ndarray:
     return np.array(result.confidence_interval)
 
 
+def final_returns(runs: Sequence[Run]) -> np.ndarray:
+    """Of one group on one task."""
+    return _returns_at(_progress([runs])[1], runs)
+
+
 def final_scores(groups: Sequence[Group]) -> list[Score]:
     scores = []
     for environment in sorted({name for group in groups for name in group.runs}):
         for group in groups:
             if runs := group.runs.get(environment):
                 unfinished, steps = _progress([runs])
-                returns = _returns_at(steps, runs)
+                returns = final_returns(runs)
                 mean, margin = mean_and_margin(returns)
                 interval = map(float, (mean, mean - margin, mean + margin))
                 facts = (len(returns), unfinished, steps, f"{runs[0].phase}_return")

@@ -24,7 +24,7 @@ from dopa_ext.configuration.statements import (
 )
 from dopa_ext.core.errors import ConfigError, suggest
 from dopa_ext.core.gin_names import EXTERNAL, register_path
-from dopa_ext.core.hyperparameters import checked
+from dopa_ext.core.hyperparameters import MAY_BE_SCHEDULED, checked
 
 # Dopamine's users write `atari_lib.create_atari_environment`.
 _DOPAMINE_MODULES = {
@@ -222,6 +222,6 @@ def _checked(binding: Binding) -> Binding:
 
 
 def _wants_callable(annotation: Any) -> bool:
-    if get_origin(annotation) is collections.abc.Callable:
+    if get_origin(annotation) is collections.abc.Callable or annotation is MAY_BE_SCHEDULED:
         return True
     return any(_wants_callable(argument) for argument in get_args(annotation))

@@ -222,6 +222,8 @@ def _reason(binding: Binding, agent: Player) -> str:
             return "this environment has no use for it"
         if "/" in switch:
             return f"{switch} is bound"
+        if agent.settled_hyperparameters().get(switch) != getattr(agent, switch):
+            return f"{type(agent).__name__}.{switch} is a schedule"
         return f"{type(agent).__name__}.{switch} is {getattr(agent, switch)!r}"
     if any(selector == binding.selector for _, selector in gin_state.called()):
         where = f" in the scope '{binding.scope}'" if binding.scope else ""

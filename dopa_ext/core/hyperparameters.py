@@ -33,6 +33,8 @@ NonNegative = Annotated[float, Range("a number of 0 or more", lambda x: x >= 0)]
 Proportion = Annotated[float, Range("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 Decay = Annotated[float, Range("a number from 0 to below 1", lambda x: 0 <= x < 1)]
 
+MAY_BE_SCHEDULED = "or a schedule such as @Linear"  # Marks a type, and ends its description.
+
 _DESCRIPTIONS: dict[Any, str] = {
     bool: "True or False",
     int: "a whole number",
@@ -90,7 +92,7 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     except ValueError:
         hint = suggest(value, _words(annotation)) if isinstance(value, str) else ""
         raise ConfigError(
-            f"{name} = {value!r} is not allowed: give {_describe(annotation)}. {hint}".strip()
+            f"{name} = {value!r} is not allowed: give {describe(annotation)}. {hint}".strip()
         ) from None
 
 
@@ -104,6 +106,8 @@ def _convert(value: Any, annotation: Any) -> Any:
                 continue
         raise ValueError
     if kind is Annotated:
+        if MAY_BE_SCHEDULED in arguments and callable(value):
+            return value
         value = _convert(value, arguments[0])
         _require(all(r.contains(value) for r in arguments[1:] if isinstance(r, Range)))
     elif kind is Literal:
@@ -131,16 +135,17 @@ def _require(condition: bool) -> None:
         raise ValueError
 
 
-def _describe(annotation: Any) -> str:
+def describe(annotation: Any) -> str:
     kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if kind in (Union, types.UnionType):
-        return ", or ".join(map(_describe, arguments))
+        return ", or ".join(map(describe, arguments))
     if kind is Annotated:
-        return getattr(arguments[1], "description", _describe(arguments[0]))
+        own = getattr(arguments[1], "description", describe(arguments[0]))
+        return f"{own}, {MAY_BE_SCHEDULED}" if MAY_BE_SCHEDULED in arguments else own
     if kind is Literal:
         return " or ".join(map(repr, arguments))
     if kind is collections.abc.Sequence:
-        return f"a list in which each item is {_describe(arguments[0])}"
+        return f"a list in which each item is {describe(arguments[0])}"
     if kind is dict and arguments and arguments[1] is not Any:
         return "a dictionary of such values"
     return _DESCRIPTIONS.get(kind, str(kind))

@@ -1,11 +1,26 @@
 """Values that change with the step count."""
 
-from typing import Literal
+import math
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal, TypeVar
 
-from dopa_ext.core.hyperparameters import Count
+import gin
+import numpy as np
+
+from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.hyperparameters import (
+    MAY_BE_SCHEDULED,
+    Count,
+    Hyperparameters,
+    Natural,
+    Positive,
+)
 
 # A schedule's length in agent steps: 'run' is the whole run, None keeps the value constant.
 Duration = Count | Literal["run"] | None
+_Number = TypeVar("_Number")
+# `Scheduled[float]` is the type of an agent's hyperparameter that may be bound to a schedule.
+Scheduled = Annotated[_Number, MAY_BE_SCHEDULED]
 
 
 def linear(start: float, end: float, elapsed: float, duration: float | None) -> float:
@@ -13,3 +28,77 @@ def linear(start: float, end: float, elapsed: float, duration: float | None) -> 
     if duration is None or elapsed < 0:
         return start
     return end if elapsed >= duration else start + (end - start) * elapsed / duration
+
+
+class Curve(Hyperparameters):
+    """A shipped schedule: a function of the agent's step."""
+
+    def __call__(self, step: int) -> float:
+        raise NotImplementedError
+
+    def settle(self, run_steps: Callable[[], int]) -> None:
+        """Called once, before any step."""
+
+
+class Ramp(Curve):
+    start: float | None = None  # The value until `delay`. It must be bound.
+    end: float | None = 0.0  # The value from `delay + steps` on.
+    steps: Count | Literal["run"] = "run"  # How long it changes. 'run' is until the run's end.
+    delay: Natural = 0  # Steps before it begins to change.
+
+    def settle(self, run_steps: Callable[[], int]) -> None:
+        if self.start is None or self.end is None:
+            name = f"{type(self).__name__}.{'start' if self.start is None else 'end'}"
+            raise ConfigError(f"A schedule needs {name}. Bind it, in the schedule's scope if any.")
+        self._start, self._end = self.start, self.end
+        self._steps = max(1, run_steps() - self.delay) if self.steps == "run" else self.steps
+
+    def share(self, step: int) -> float:
+        return min(1.0, max(0.0, (step - self.delay) / self._steps))
+
+
+@gin.configurable
+class Linear(Ramp):
+    """A straight line from `start` to `end`."""
+
+    def __call__(self, step: int) -> float:
+        return linear(self._start, self._end, step - self.delay, self._steps)
+
+
+@gin.configurable
+class Cosine(Ramp):
+    """Half a wave from `start` to `end` (Loshchilov and Hutter, 2017, eq. 5)."""
+
+    def __call__(self, step: int) -> float:
+        return linear(self._start, self._end, 1 - math.cos(math.pi * self.share(step)), 2)
+
+
+@gin.configurable
+class Exponential(Ramp):
+    """From `start` to `end`, by the same factor at every step."""
+
+    start: Positive | None = None  # The value until `delay`. It must be bound.
+    end: Positive | None = None  # The value from `delay + steps` on. It must be bound.
+
+    def __call__(self, step: int) -> float:
+        return self._start ** (1 - self.share(step)) * self._end ** self.share(step)
+
+
+@gin.configurable
+class Piecewise(Curve):
+    """Straight lines through points. Before the first and after the last, it is level."""
+
+    points: Sequence[Sequence[float]] = ()  # Each is (step, value), in the order of the steps.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        pairs = self.points and all(len(point) == 2 for point in self.points)
+        if not pairs or (np.diff([step for step, _ in self.points]) <= 0).any():
+            raise ConfigError(
+                f"Piecewise.points = {list(self.points)} is not allowed: give (step, value) pairs "
+                "whose steps rise, as in [(0, 1.0), (50_000, 0.1)]."
+            )
+
+    def __call__(self, step: int) -> float:
+        steps, values = np.transpose(self.points)
+        return float(np.interp(step, steps, values))

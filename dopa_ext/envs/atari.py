@@ -32,9 +32,11 @@ class AtariPreprocessing(Hyperparameters):
 
 @gin.configurable
 def create_atari_environment(
-    game_name: str = "Pong", sticky_actions: bool = True, flicker_probability: Proportion = 0.0
+    game_name: str = "Pong",  # 'Pong', 'pong' and 'ALE/Pong-v5' are the same.
+    sticky_actions: bool = True,  # Repeats the last action with probability 0.25.
+    flicker_probability: Proportion = 0.0,  # The share of blank frames that DRQN is tested on.
 ) -> gym.Env:
-    """An Atari game. `flicker_probability` blanks frames (Hausknecht and Stone, 2015)."""
+    """An Atari game."""
     try:
         import ale_py
     except ImportError:

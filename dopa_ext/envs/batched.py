@@ -10,9 +10,10 @@ from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import Arrays, Transition
 from dopa_ext.core.state import State
+from dopa_ext.envs.outcomes import Episode
 from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.spaces import Adapters
-from dopa_ext.envs.tracked import Episode, TrackedEnv
+from dopa_ext.envs.tracked import TrackedEnv
 from dopa_ext.envs.workers import Arguments, LocalGroup, WorkerGroup, WorkerPlan, close_all
 
 
@@ -38,6 +39,9 @@ class Environments:
     def statistics(self) -> State:
         """Of the normalising wrappers."""
         return {}
+
+    def adopt_statistics(self, statistics: State) -> None:
+        """Another run's."""
 
     def get_state(self) -> State:
         raise NotImplementedError
@@ -142,6 +146,10 @@ class BatchedEnv(Environments):
 
     def statistics(self) -> State:
         return self.first.statistics()
+
+    def adopt_statistics(self, statistics: State) -> None:
+        self._call("adopt_statistics", [(statistics,)] * self.size)
+        self._observe()
 
     def get_state(self) -> State:
         return {"envs": self._call("get_state", [()] * self.size)}

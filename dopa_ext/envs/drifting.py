@@ -13,7 +13,9 @@ _FEATURES, _ACTIONS = 16, 4
 
 
 @gin.configurable
-def create_drifting_environment(steps_per_rule: Count = 4000) -> gym.Env:
+def create_drifting_environment(
+    steps_per_rule: Count = 4000,  # Steps until the rule is drawn anew.
+) -> gym.Env:
     """Shows 16 uniform numbers x, and pays 1 for the action argmax((x - 0.5) W), of 4.
 
     W is standard normal, and is drawn anew after `steps_per_rule` steps. For learning, every

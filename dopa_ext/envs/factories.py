@@ -10,6 +10,7 @@ import gin
 import gymnasium as gym
 
 from dopa_ext.core.errors import ConfigError, suggest
+from dopa_ext.envs.outcomes import SUCCESS
 
 _MINATAR_GAMES = ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
 # The missing module, and what installs it.
@@ -29,15 +30,12 @@ _FAMILIES = {"minigrid": "minigrid", "babyai": "minigrid", "popgym": "popgym"}
 
 @gin.configurable(denylist=["num_envs"])
 def create_gym_environment(
-    environment_name: str = "CartPole-v1",
-    kwargs: dict[str, Any] | None = None,
-    vectorized: bool = False,
+    environment_name: str = "CartPole-v1",  # Any Gymnasium id, 'my_module:MyEnv-v0' included.
+    kwargs: dict[str, Any] | None = None,  # Arguments for `gymnasium.make`.
+    vectorized: bool = False,  # Steps all environments through the id's vector class.
     num_envs: int = 1,
 ) -> Any:
-    """Any Gymnasium id, 'my_module:MyEnv-v0' included. `kwargs` go to `gymnasium.make`.
-
-    `vectorized` steps all of a run's environments through Gymnasium's vector class for that id.
-    """
+    """A registered Gymnasium environment."""
     try:
         _register_family(environment_name)
         if vectorized:
@@ -63,11 +61,13 @@ def create_gym_environment(
         if not kwargs or "keyword argument" not in str(error):
             raise
         raise ConfigError(f"Correct create_gym_environment.kwargs: {error}") from None
-    return _ForgetStickyAction(env) if environment_name.startswith("MinAtar/") else env
+    return _mended(env)
 
 
 @gin.configurable
-def create_minatar_environment(game_name: str = "Breakout") -> gym.Env:
+def create_minatar_environment(
+    game_name: str = "Breakout",  # Asterix, Breakout, Freeway, Seaquest or SpaceInvaders.
+) -> gym.Env:
     """A MinAtar game with all six actions and MinAtar's own stickiness, as in Dopamine."""
     wanted = game_name.removeprefix("MinAtar/").removesuffix("-v0").replace("_", "").lower()
     for game in _MINATAR_GAMES:
@@ -91,9 +91,15 @@ def _make_vector(name: str, kwargs: dict[str, Any], size: int) -> gym.vector.Vec
         # Returns must be the game's own. Runner.clip_rewards clips what the agent learns from.
         kwargs = {"reward_clipping": False, **kwargs}
     elif entry_point is None:
-        wrappers = [_ForgetStickyAction] if name.startswith("MinAtar/") else []
-        kwargs = {"disable_env_checker": True, "wrappers": wrappers, **kwargs}
+        kwargs = {"disable_env_checker": True, "wrappers": [_mended], **kwargs}
     return gym.make_vec(name, size, **kwargs)
+
+
+def _mended(env: gym.Env) -> gym.Env:
+    package = type(env.unwrapped).__module__.partition(".")[0]
+    if package == "minatar":
+        return _ForgetStickyAction(env)
+    return _PaidIsSuccess(env) if package == "minigrid" else env
 
 
 def _register_family(name: str) -> None:
@@ -115,6 +121,15 @@ def _install_hint(error: BaseException) -> str:
     if module in _PACKAGES:
         return f"{module} is not installed. Run: pip install {_PACKAGES[module]}"
     return f"{cause}. Install it, or add its folder to PYTHONPATH."
+
+
+class _PaidIsSuccess(gym.Wrapper):
+    """MiniGrid ends an episode with a reward exactly where its mission is done."""
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        info = {SUCCESS: terminated and float(reward) > 0, **info}
+        return observation, reward, terminated, truncated, info
 
 
 class _ForgetStickyAction(gym.Wrapper):

@@ -19,6 +19,7 @@ class EnvironmentRecipe(NamedTuple):
     wrappers: Sequence[Callable[[Any], Any]] = ()
     max_steps: int | None = None
     reading: Reading = Reading()
+    info_keys: Sequence[str] = ()
 
     def make(self) -> gym.Env:
         size = self._size_parameter()

@@ -12,6 +12,7 @@ from dopa_ext.core.state import State
 from dopa_ext.envs.contract import Contract, Misfit, read_reset
 from dopa_ext.envs.global_random import seed_globals
 from dopa_ext.envs.lasting import LastingState
+from dopa_ext.envs.outcomes import Episode, last_numbers
 from dopa_ext.envs.reading import ACTION_MASK
 from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.spaces import Adapters
@@ -21,11 +22,6 @@ from dopa_ext.envs.vector_protocol import OneOfVector
 LIFE_LOST = "life_lost"
 # A seeded Atari reset costs 150 ms, and a restore replays every step since the last one.
 _STEPS_BETWEEN_SEEDS = 5_000
-
-
-class Episode(NamedTuple):
-    total_reward: float
-    length: int
 
 
 class Outcome(NamedTuple):
@@ -52,6 +48,7 @@ class TrackedEnv:
     def __init__(self, recipe: EnvironmentRecipe, seed: int) -> None:
         seed_globals(derive_seed(seed, "making"))
         self.env, self._max_steps = recipe.make(), recipe.max_steps
+        self._info_keys = recipe.info_keys
         self._lasting = LastingState(self.env)
         self._before_seed: State | None = None  # None until the second seed.
         self._seed = seed
@@ -87,15 +84,17 @@ class TrackedEnv:
         try:
             result = self.env.step(self.adapters.actions.decode(action))
             raw, reward, terminated, truncated, info = self._contract.read_step(result)
+            truncated = truncated or self._length == self._max_steps
+            if terminated or truncated:
+                numbers = last_numbers(info, self._info_keys, self._contract)
         except Misfit as misfit:
             raise MisfitError(f"At step {self._length:,} of an episode, {misfit}.") from None
         tap = self._lasting.game_rewards
         self._total_reward = self._total_reward + reward if tap is None else tap.total
         last = self._observation = self.adapters.observations.encode(raw, info.get(ACTION_MASK))
         episode = notices = None
-        truncated = truncated or self._length == self._max_steps
         if terminated or truncated:
-            episode = Episode(self._total_reward, self._length)
+            episode = Episode(self._total_reward, self._length, numbers)
             if len(self._actions) >= _STEPS_BETWEEN_SEEDS:
                 self.restart(derive_seed(self._seed, "next"))
             else:
@@ -111,6 +110,11 @@ class TrackedEnv:
 
     def freeze(self, statistics: State) -> None:
         self._lasting.freeze(statistics)
+
+    def adopt_statistics(self, statistics: State) -> None:
+        """Of another run's normalising wrappers. The episode begins anew with them."""
+        self._lasting.set_state(statistics)
+        self.restart(derive_seed(self._seed, "adopted"))
 
     def get_lasting_state(self) -> State:
         """All that a `restart` does not replace."""

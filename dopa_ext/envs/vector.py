@@ -14,9 +14,10 @@ from dopa_ext.envs.batched import BatchedEnv, Environments
 from dopa_ext.envs.contract import Contract, Misfit, read_reset, read_vector_step
 from dopa_ext.envs.global_random import seed_globals
 from dopa_ext.envs.lasting import LastingState
+from dopa_ext.envs.outcomes import Episode, last_numbers
 from dopa_ext.envs.reading import ACTION_MASK
 from dopa_ext.envs.recipe import EnvironmentRecipe
-from dopa_ext.envs.tracked import LIFE_LOST, Episode, TrackedEnv
+from dopa_ext.envs.tracked import LIFE_LOST, TrackedEnv
 from dopa_ext.envs.workers import WorkerPlan
 
 # A resume replays every step since the last seed, and a new seed truncates all episodes in flight.
@@ -46,6 +47,7 @@ class VectorBatch(Environments):
         super().__init__(size, sample)
         seed_globals(derive_seed(seed, "making"))
         self.env, self._max_steps = recipe.make_vector(size), recipe.max_steps
+        self._info_keys = recipe.info_keys
         self._resets_itself = protocol.autoreset_mode(self.env) is AutoresetMode.SAME_STEP
         self._lasting, self._observations = LastingState(self.env), self.adapters.observations
         space, mask_size = self._observations.space, self._observations.mask_size
@@ -127,7 +129,8 @@ class VectorBatch(Environments):
             if self._resets_itself and ended.any():
                 last = self._with_finals(last, ended, info)
             totals, lengths = self._returns[finished].tolist(), self._lengths[finished].tolist()
-            episodes = list(map(Episode, totals, lengths))
+            numbers = [self._numbers(info, i, ended[i]) for i in np.flatnonzero(finished).tolist()]
+            episodes = list(map(Episode, totals, lengths, numbers))
             self._returns[finished], self._lengths[finished] = 0, 0
             if len(self._actions) >= _STEPS_BETWEEN_SEEDS:
                 self.restart(derive_seed(self._seed, "next"))
@@ -138,6 +141,11 @@ class VectorBatch(Environments):
             terminated |= np.asarray(info[LIFE_LOST], bool)
         ends = terminated, finished & ~terminated
         return Transition(before, actions, reward.astype(np.float32), *ends, last, extras), episodes
+
+    def _numbers(self, info: dict[str, Any], index: int, ended: bool) -> dict[str, float]:
+        if ended and self._resets_itself:
+            info = info.get("final_info", {})
+        return last_numbers(protocol.info_of(info, index), self._info_keys, self._of_one)
 
     def _seed_all(self, seed: int) -> None:
         self._seed, self._actions = seed, list[np.ndarray]()

@@ -11,7 +11,7 @@ from dopa_ext.core.seeding import derive_seed, random_stream
 from dopa_ext.core.specs import LEGAL, Arrays, Transition
 from dopa_ext.core.state import State, gather_state, scatter_state
 from dopa_ext.envs.batched import Environments
-from dopa_ext.envs.tracked import Episode
+from dopa_ext.envs.outcomes import Episode
 
 _ENDLESS_STEPS = 30_000  # Above the default max_steps_per_episode.
 _STEPS_TO_REHEARSE = 20

@@ -38,7 +38,9 @@ from dopa_ext.envs.vector import open_environments
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.training import Plan, Training
+from dopa_ext.experiment.warm_start import warm_start
 from dopa_ext.experiment.worker_plan import plan_workers
+from dopa_ext.runs.history import Metrics
 from dopa_ext.runs.run_folder import RunFolder
 
 # Settled at a run's first start, and reused at every later one.
@@ -50,7 +52,8 @@ _OPEN_VALUES = {
 }
 # These change no maths, so they may differ between two starts.
 _FREE_TO_CHANGE = {"num_iterations", "checkpoint_seconds", "hooks", "num_workers", "eager"}
-_FREE_TO_CHANGE.add("device")  # A new one gets the warning that a new processor gets.
+_FREE_TO_CHANGE |= {"keep_every", "device"}  # A new device gets the warning of a new processor.
+_TAKEN_INFO_KEYS = {"return", "episodes", "steps_per_second"}
 
 
 @gin.configurable
@@ -71,6 +74,8 @@ class Runner(Hyperparameters):
     num_iterations: Count = 200  # Each trains, evaluates and saves. Raising it extends a run.
     training_steps: Count = 250_000  # An iteration's, over all environments.
     evaluation_steps: Natural = 125_000  # An evaluation's, before its last episode ends. 0 is none.
+    evaluation_episodes: Natural | None = None  # Exactly so many, in place of evaluation_steps.
+    info_keys: Sequence[str] = ()  # Numbers in an episode's last info, whose means are reported.
     max_steps_per_episode: Count | None = 27_000  # Truncates episodes that last longer.
     clip_rewards: bool = False  # Learns from rewards clipped to [-1, 1].
     num_envs: Environments = 1  # Training environments stepped together.
@@ -84,12 +89,16 @@ class Runner(Hyperparameters):
     tensor_float_32: bool = True  # Lets a GPU round float32 products' inputs to TF32's ten bits.
     eager: bool = False  # Runs losses and networks uncompiled, for print and pdb.
     checkpoint_seconds: Positive = 900  # The longest time between two saves.
+    keep_every: Count | None = None  # Keeps the policy of every Nth iteration, from iteration 0.
+    init_from: str | None = None  # A run whose networks this one starts from.
     summary_period: Count = 1000  # Steps between two points in TensorBoard.
     hooks: Sequence[Callable[[], Hook]] = ()  # They watch the run, and may end it early.
 
     def __post_init__(self) -> None:
         self._folder = None if self.base_dir is None else RunFolder(user_path(self.base_dir))
         arguments = python_arguments(self)
+        if isinstance(self.init_from, os.PathLike):
+            self.init_from = os.fspath(self.init_from)
         super().__post_init__()
         gin_state.forget_calls(keep=Runner)
         self._reuse_settled_values()
@@ -114,13 +123,17 @@ class Runner(Hyperparameters):
 
     def run_experiment(
         self, allow_changed_config: bool = False, skip_damaged_replay: bool = False
-    ) -> None:
-        """Trains, from the newest checkpoint if there is one. A Runner runs once."""
+    ) -> list[Metrics]:
+        """Trains, from the newest checkpoint if there is one, and gives the rows of metrics.jsonl.
+
+        A Runner runs once.
+        """
         folder, self._folder = self._folder, None
         if folder is None:
             raise ConfigError("To train, make a new Runner with a base_dir.")
         with self._scope(), self._resources:
             self.runtime.check_threads()
+            self._claim(folder)
             self._resources.enter_context(folder.locked())
             logging.info(self.runtime.explain())
             training = Training(self._plan(), folder)
@@ -133,6 +146,7 @@ class Runner(Hyperparameters):
                         "no step. Raise Runner.num_iterations, or use a new --base_dir."
                     )
             training.run()
+        return training.rows
 
     def dry_run(
         self, allow_changed_config: bool = False, skip_damaged_replay: bool = False
@@ -149,7 +163,7 @@ class Runner(Hyperparameters):
         folder, self._folder = self._folder, None
         with self._scope(), self._resources:
             if folder is not None:
-                folder.claim()
+                self._claim(folder)
                 self._check_changes(folder, allow_changed_config)
             try:
                 self.training.rehearse()
@@ -162,6 +176,11 @@ class Runner(Hyperparameters):
             "parameters": self.agent.parameter_count(),
             "bindings": self.config.as_json(),
         }
+
+    def _claim(self, folder: RunFolder) -> None:
+        folder.claim()
+        if self.keep_every:
+            folder.kept_policies.claim()
 
     @contextlib.contextmanager
     def _scope(self) -> Iterator[None]:
@@ -203,9 +222,13 @@ class Runner(Hyperparameters):
                     setattr(self, name, values.get(f"Runner.{name}", open_value))
 
     def _build(self) -> None:
-        recipe = EnvironmentRecipe(
-            self.create_environment_fn, self.wrappers, self.max_steps_per_episode, self._reading()
-        )
+        task = (self.create_environment_fn, self.wrappers, self.max_steps_per_episode)
+        recipe = EnvironmentRecipe(*task, self._reading(), self.info_keys)
+        for key in _TAKEN_INFO_KEYS.intersection(self.info_keys):
+            raise ConfigError(
+                f"Runner.info_keys has '{key}', and train_{key} is a metric of the Runner's. Give "
+                "it another name in the environment's info."
+            )
         if self.num_workers >= self.num_envs:
             raise ConfigError(
                 f"Runner.num_workers = {self.num_workers} needs Runner.num_envs of "
@@ -228,9 +251,11 @@ class Runner(Hyperparameters):
             )
         )
         self.agent.prepare_training({name: part[0] for name, part in env.observation.items()})
+        if self.init_from and not (self._folder and self._folder.checkpoints.exist()):
+            warm_start(self.agent, env, user_path(self.init_from))
         self.training = Rollout(self.agent, env, self.run_seed, training=True)
         self.evaluation, self.evaluation_globals = None, OwnGlobals()
-        if self.evaluation_steps:
+        if self.evaluation_steps if self.evaluation_episodes is None else self.evaluation_episodes:
             with self.evaluation_globals:
                 own = BatchedEnv(recipe, 1, derive_seed(self.run_seed, "eval"))
             self._resources.callback(own.close)

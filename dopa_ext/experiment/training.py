@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +17,14 @@ from dopa_ext.core.signals import UNSAVED
 from dopa_ext.core.state import State
 from dopa_ext.envs.batched import BatchedEnv, Environments
 from dopa_ext.envs.global_random import OwnGlobals
+from dopa_ext.envs.outcomes import SUCCESS
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.progress import Progress
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.stopping import StopRequest
 from dopa_ext.runs.events import EventWriter
-from dopa_ext.runs.history import History, Phase, mean_return
+from dopa_ext.runs.history import History, Metrics, Phase, mean_return
 from dopa_ext.runs.run_folder import RunFolder
 
 _SECONDS_BETWEEN_GLANCES = 0.2  # How often the progress shows, and a timed save is considered.
@@ -49,6 +51,9 @@ class Plan(NamedTuple):
     num_iterations: int
     iteration_steps: int
     evaluation_steps: int
+    evaluation_episodes: int | None
+    info_keys: Sequence[str]
+    keep_every: int | None
     clip_rewards: bool
     checkpoint_seconds: float
     summary_period: int
@@ -59,11 +64,15 @@ class Training:
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._agent, self._folder = plan, plan.agent, folder
-        self._history = History()
+        self._history = History(plan.info_keys)
         self._events: Any = None  # Opened once a checkpoint exists.
         self._event_mark: State = {}
         self._evaluating, self._glanced_at = False, time.perf_counter()
         self._episodes_shown = 0  # Of this iteration's, those already in TensorBoard.
+
+    @property
+    def rows(self) -> list[Metrics]:
+        return self._history.rows
 
     def restore(self, skip_damaged_replay: bool) -> None:
         policy, state = self._folder.checkpoints.load(skip_damaged_replay)
@@ -156,11 +165,11 @@ class Training:
                 rollout.env.first.freeze(plan.training.env.statistics())
                 rollout.restart(derive_seed(plan.run_seed, "eval", len(history.rows)))
                 self._evaluating = True
-            self._play(rollout, history.eval, plan.evaluation_steps)
+            self._play(rollout, history.eval, plan.evaluation_steps, plan.evaluation_episodes)
         self._evaluating = False
 
-    def _play(self, rollout: Rollout, phase: Phase, budget: int) -> None:
-        """Training stops at its budget; evaluation also finishes its last episode."""
+    def _play(self, rollout: Rollout, phase: Phase, budget: int, count: int | None = None) -> None:
+        """Training stops at its budget. Evaluation finishes an episode, or plays `count`."""
         plan, agent, size = self._plan, self._agent, rollout.env.size
         activity = f"iteration {len(self._history.rows)}" + ("" if rollout.training else " eval")
         last = time.perf_counter()
@@ -179,7 +188,8 @@ class Training:
                 last = self._glanced_at = time.perf_counter()
             transition, episodes = rollout.step()
             phase.steps += size
-            phase.episodes += episodes
+            if episodes:
+                phase.add(episodes)
             if rollout.training:
                 if plan.clip_rewards:
                     transition = transition._replace(reward=transition.reward.clip(-1, 1))
@@ -188,7 +198,10 @@ class Training:
                     self._summarise()
             else:
                 agent.watch(transition)
-            done = phase.steps >= budget and (stops_at_budget or bool(episodes))
+            if count is None:
+                done = phase.steps >= budget and (stops_at_budget or bool(episodes))
+            else:
+                done = len(phase.episodes) >= count
             now = time.perf_counter()
             phase.seconds, last = phase.seconds + now - last, now
         self._progress.update(agent.steps, activity)
@@ -215,12 +228,18 @@ class Training:
         tags = {tag: row[key] for tag, key in _DOPAMINE_TAGS.items()}
         self._events.scalars(tags, row["iteration"])
         by_step = {f"Agent/{name}": value for name, value in numbers.items()}
+        by_step |= {f"Info/{key}": row[key] for key in self._info_columns() if key in row}
         self._events.scalars({**by_step, "ByStep/EvalReturn": row["eval_return"]}, steps)
         self._folder.add_metrics(self._history)
+        if self._plan.keep_every and row["iteration"] % self._plan.keep_every == 0:
+            self._folder.kept_policies.keep(row["iteration"], self._policy())
         self._save(is_best=self._history.newest_is_best())
         self._progress.iteration(row)
         for hook in self._plan.live_hooks:
             hook.on_iteration(dict(row))
+
+    def _info_columns(self) -> list[str]:
+        return [f"{p}_{key}" for p in ("train", "eval") for key in (SUCCESS, *self._plan.info_keys)]
 
     def _save_if_due(self) -> None:
         last_step = self._plan.num_iterations * self._plan.iteration_steps
@@ -233,15 +252,18 @@ class Training:
         if time.monotonic() - self._saved_at >= self._plan.checkpoint_seconds:
             self._save()
 
-    def _save(self, is_best: bool = False) -> None:
+    def _policy(self) -> State:
         plan = self._plan
-        policy = {
+        return {
             "config": plan.config.text(),
             "spaces": plan.training.env.adapters.describe(),
             "statistics": plan.training.env.statistics(),
             **self._agent.get_counts(),
             "weights": self._agent.weights.get_state(),
         }
+
+    def _save(self, is_best: bool = False) -> None:
+        plan, policy = self._plan, self._policy()
         playing = plan.evaluation if self._evaluating else None
         resting = None if playing else plan.evaluation
         if self._events is not None:

@@ -40,7 +40,7 @@ class Architecture(Hyperparameters):
     """An encoder, then dense layers. An agent may put an action or a tau between the two."""
 
     hidden_sizes: Sequence[Width] = ()  # The widths of the dense layers.
-    activation: Activation = "relu"  # Of every hidden layer.
+    activation: Activation = "relu"  # The function after every hidden layer.
 
     def encoder(self, builder: Builder, prefix: str) -> keras.Layer:
         """A layer from the observation's parts, as floats, to [batch, features]."""

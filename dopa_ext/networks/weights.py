@@ -48,16 +48,22 @@ class Variables:
                 )
         return state
 
-    def set_state(self, state: State) -> None:
-        state = {_unnumbered(name): values for name, values in state.items()}  # Older runs'.
+    def misfit(self, state: State) -> str | None:
+        """The first difference in names or shapes."""
         shapes = {name: tuple(variable.shape) for name, variable in self.variables.items()}
-        saved = {name: values.shape for name, values in state.items()}
+        saved = {_unnumbered(name): values.shape for name, values in state.items()}
         for name in sorted(shapes.keys() | saved.keys()):
             if shapes.get(name) != saved.get(name):
-                raise ConfigError(
-                    f"The checkpoint does not fit this network or optimizer: '{name}' was "
-                    f"{saved.get(name, 'absent')} and is {shapes.get(name, 'absent')}. Bind the "
-                    "values in the run's operative_config.gin, or use a new --base_dir."
+                return (
+                    f"'{name}' was {saved.get(name, 'absent')} and is {shapes.get(name, 'absent')}"
                 )
-        for name, variable in self.variables.items():
-            variable.assign(state[name])
+        return None
+
+    def set_state(self, state: State) -> None:
+        if misfit := self.misfit(state):
+            raise ConfigError(
+                f"The checkpoint does not fit this network or optimizer: {misfit}. Bind the "
+                "values in the run's operative_config.gin, or use a new --base_dir."
+            )
+        for name, values in state.items():
+            self.variables[_unnumbered(name)].assign(values)  # Older runs have numbered names.

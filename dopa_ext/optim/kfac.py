@@ -8,6 +8,7 @@ import gin
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import RunError
 from dopa_ext.core.hyperparameters import Count, Decay, NonNegative, Positive
+from dopa_ext.core.schedules import Scheduled
 from dopa_ext.networks.recording import Call, layer_names
 from dopa_ext.optim.kronecker import Block
 from dopa_ext.optim.learner import Learner
@@ -20,7 +21,7 @@ _RATE_LIMITS = (1e-8, 1.0)  # Keep an adapted rate from vanishing or overflowing
 class KFAC(Optimizer):
     """The defaults are those of Baselines' discrete ACKTR. Periods count updates."""
 
-    learning_rate: NonNegative = 0.25  # The largest step; the trust region shortens it.
+    learning_rate: Scheduled[NonNegative] = 0.25  # The largest step; the trust region shortens it.
     kl_clip: Positive = 0.001  # The trust region: the largest d' F d of a step d.
     damping: Positive = 0.01  # Added to the Fisher matrix's diagonal.
     factored_damping: bool = False  # Allows Cholesky inverses, which large layers need.
@@ -126,7 +127,9 @@ class KFACLearner(Learner):
         """Changes the rate by `factor` where `kl` misses `target` by over `tolerance` times."""
         change = tf.where(kl > tolerance * target, 1 / factor, 1.0)
         change = tf.where(kl < target / tolerance, factor, change)
-        low, high = (limit / (self.optimizer.learning_rate or 1) for limit in _RATE_LIMITS)
+        rate = self.optimizer.learning_rate
+        rate = tf.maximum(self.rate, _RATE_LIMITS[0]) if callable(rate) else rate or 1
+        low, high = (limit / rate for limit in _RATE_LIMITS)
         self.rate_factor.assign(tf.clip_by_value(self.rate_factor * change, low, high))
 
     def state_variables(self) -> dict[str, tf.Variable]:

@@ -27,7 +27,8 @@ class Learner:
         self.variables = {name: weight.value for name, weight in weights.items()}
         self.optimizer, self.max_grad_norm = optimizer, max_grad_norm
         self._decay_steps, self._warned = decay_steps, False
-        self.rate = tf.Variable(optimizer.learning_rate, trainable=False)
+        rate = optimizer.learning_rate  # Its agent sets a scheduled one.
+        self.rate = tf.Variable(0.0 if callable(rate) else rate, trainable=False)
         # TensorFlow keeps int32 variables off the GPU, which XLA cannot work with.
         self.count = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.slots = {
@@ -80,9 +81,11 @@ class Learner:
         for (name, variable), gradient in zip(self.variables.items(), gradients, strict=True):
             self.optimizer.apply(variable, gradient, self.slots[name], step)
 
-    def anneal(self, steps: tf.Tensor | int, lag: int = 0) -> None:
-        """Sets the rate for `lag` fewer agent steps than these."""
-        if self._decay_steps is not None:
+    def anneal(self, steps: tf.Tensor | int, lag: int = 0, rate: tf.Tensor | None = None) -> None:
+        """Sets the rate to a schedule's `rate`, or else to that of `steps - lag` agent steps."""
+        if rate is not None:
+            self.rate.assign(rate)
+        elif self._decay_steps is not None:
             elapsed = self.count if self.optimizer.decay_unit == "updates" else steps - lag
             left = 1 - tf.clip_by_value(tf.cast(elapsed, tf.float64) / self._decay_steps, 0, 1)
             self.rate.assign(tf.cast(self.optimizer.learning_rate * left, tf.float32))

@@ -8,7 +8,7 @@ import gin
 
 from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import Decay, Hyperparameters, NonNegative, Positive
-from dopa_ext.core.schedules import Duration
+from dopa_ext.core.schedules import Duration, Scheduled
 
 Slots = Mapping[str, tf.Variable]
 
@@ -21,7 +21,7 @@ class Step(NamedTuple):
 class Optimizer(Hyperparameters):
     """An update rule. The Learner holds its state."""
 
-    learning_rate: NonNegative = 1e-3  # The size of a step.
+    learning_rate: Scheduled[NonNegative] = 1e-3  # The size of a step.
     decay_steps: Duration = None  # Over this many, or the 'run', the rate falls linearly to 0.
     decay_unit: Literal["steps", "updates"] = "steps"  # What `decay_steps` counts.
 

@@ -15,14 +15,15 @@ from dopa_ext.configuration.binding import Loaded, resolve
 from dopa_ext.configuration.files import read_statements
 from dopa_ext.configuration.operative import audit
 from dopa_ext.configuration.statements import Binding
+from dopa_ext.core.averages import Averages
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import user_path
 from dopa_ext.core.specs import Transition, zeros
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.global_random import OwnGlobals
+from dopa_ext.envs.outcomes import Episode
 from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.spaces import saved_reading
-from dopa_ext.envs.tracked import Episode
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.runner import Runner
 from dopa_ext.policies.policy import (
@@ -62,7 +63,8 @@ def evaluate(
         stack.enter_context(machine.scope(asked.get("eager", False), asked.get("xla", "auto")))
         stack.enter_context(OwnGlobals())
         recipe = EnvironmentRecipe(*map(runner_setting, _RECIPE))
-        env = BatchedEnv(recipe._replace(reading=saved_reading(saved["spaces"])), 1, seed)
+        read = {"reading": saved_reading(saved["spaces"]), "info_keys": runner_setting("info_keys")}
+        env = BatchedEnv(recipe._replace(**read), 1, seed)
         stack.callback(env.close)
         if statistics_of_wrappers := saved.get("statistics"):
             env.first.freeze(statistics_of_wrappers)
@@ -82,12 +84,16 @@ def evaluate(
                 pass
             finished += ended
     returns = [episode.total_reward for episode in finished]
+    numbers = Averages()
+    for episode in finished:
+        numbers.add(episode.numbers)
     return {
         "episodes": episodes,
         "mean_return": statistics.fmean(returns),
         "std_return": statistics.pstdev(returns),
         "returns": returns,
         "lengths": [episode.length for episode in finished],
+        **{f"mean_{key}": mean for key, mean in numbers.drain().items()},
         "environment": env.name,
         "checkpoint": checkpoint,
         "steps": saved["steps"],
@@ -120,7 +126,10 @@ def _refuse_idle(own: list[Binding], loaded: Loaded, agent: Agent) -> None:
     others = []
     for binding in own:
         owner = resolve(binding.selector, binding.place)
-        allowed = {Runner: _RECIPE + _RUNTIME, type(agent): agent.evaluation_parameters}
+        allowed = {
+            Runner: (*_RECIPE, "info_keys", *_RUNTIME),
+            type(agent): agent.evaluation_parameters,
+        }
         if owner.target not in allowed:
             others.append(binding)
         elif binding.parameter not in allowed[owner.target]:

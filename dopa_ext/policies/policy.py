@@ -16,7 +16,7 @@ from dopa_ext.configuration.binding import Loaded, bind_all, import_module, reso
 from dopa_ext.configuration.statements import Binding, Import, Reference, leaves
 from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import Hyperparameters, checked
+from dopa_ext.core.hyperparameters import Hyperparameters, Natural, checked
 from dopa_ext.core.ownership import user_path
 from dopa_ext.core.specs import Arrays
 from dopa_ext.core.state import State
@@ -25,8 +25,9 @@ from dopa_ext.envs.lasting import NORMALIZED_OUTSIDE, observation_statistics
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.experiment.runner import Runner
 from dopa_ext.runs.checkpoints import Checkpoints
+from dopa_ext.runs.kept_policies import KeptPolicies
 
-Which = Literal["latest", "best"]
+Which = Literal["latest", "best"] | Natural  # The number is a kept iteration's.
 _MAKE_THE_AGENT = ("network", "value_network", "create_agent_fn")
 _MAKE_THE_TASK = ("create_environment_fn", "wrappers")
 
@@ -107,7 +108,10 @@ def statistics_outside(saved: State) -> Arrays:
 
 
 def read_policy(base_dir: str | os.PathLike[str], checkpoint: Which) -> State:
-    saved = Checkpoints(user_path(base_dir)).load_policy(checked("checkpoint", checkpoint, Which))
+    folder, which = user_path(base_dir), checked("checkpoint", checkpoint, Which)
+    if isinstance(which, int):
+        return KeptPolicies(folder).load(which)
+    saved = Checkpoints(folder).load_policy(which)
     if saved["steps"] == 0:
         raise ConfigError(f"{base_dir} has no trained policy yet. Let it train for longer.")
     return saved
@@ -131,7 +135,8 @@ def runner_setting(name: str) -> Any:
 def rebuild_agent(saved: State) -> tuple[Agent, Adapters]:
     adapters = Adapters.from_description(saved["spaces"])
     # The class holds the default as a plain function, so this needs no Runner.
-    agent = runner_setting("create_agent_fn")(Setup(adapters.spec))
+    setup = Setup(adapters.spec, run_steps=lambda: runner_setting("schedule_steps") or 1)
+    agent = runner_setting("create_agent_fn")(setup)
     agent.weights.set_state(saved["weights"])
     agent.set_counts(saved)
     return agent, adapters

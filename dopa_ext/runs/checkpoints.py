@@ -27,9 +27,8 @@ Result = TypeVar("Result")
 _OUR_NAME = re.compile(
     r"\d{6,}\.(manifest\.json|(policy|state|replay-\d+|history-\d+-\d+(-spare)?)\.npz)"
 )
-# A manifest, or a zip file whose first entry is the tree.
 _OUR_CONTENT = begins(
-    rb'\{\s*"format_version": \d+,\s*"file": "\d+\.manifest|PK\x03\x04.{26}tree\.npy',
+    rb'\{\s*"format_version": \d+,\s*"file": "\d+\.manifest|' + state_files.SIGNATURE,
     or_is_empty=True,
 )
 
@@ -109,6 +108,17 @@ class Checkpoints:
             )
         logging.warning(f"Going on without some transitions, since {'; '.join(damaged)}.")
         return result
+
+    def load_networks(self) -> tuple[State, State]:
+        """The newest policy, and the agent's state without its replay. It takes no lock."""
+
+        def read(manifest: Manifest) -> tuple[State, State]:
+            state = state_files.decode(
+                self._read(manifest["state"]), lambda key: Segment(key, dict)
+            )
+            return state_files.decode(self._read(manifest["policy"])), state["agent"]
+
+        return self._from_newest(read)
 
     def load_policy(self, which: Literal["latest", "best"]) -> State:
         """Needs no replay files, and takes no lock."""

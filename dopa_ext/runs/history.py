@@ -2,13 +2,14 @@
 
 import functools
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dopa_ext.core.averages import Averages
 from dopa_ext.core.state import Segment, State
-from dopa_ext.envs.tracked import Episode
+from dopa_ext.envs.outcomes import Episode
 
 Metrics = dict[str, Any]
 _PHASES = ("train", "eval")
@@ -18,23 +19,39 @@ _LEAST_SEGMENT_ROWS = 32
 class Phase:
     """The training or the evaluation of the iteration in progress."""
 
-    def __init__(self, steps: int = 0, seconds: float = 0.0, episodes: Any = ()) -> None:
+    def __init__(
+        self, steps: int = 0, seconds: float = 0.0, episodes: Any = (), numbers: Any = None
+    ) -> None:
         self.steps, self.seconds = steps, seconds
         self.episodes = [Episode(float(total), int(length)) for total, length in episodes]
+        self.numbers = Averages()  # Of the episodes' last infos.
+        self.numbers.set_state(numbers or {})
+
+    def add(self, episodes: list[Episode]) -> None:
+        self.episodes += episodes
+        for episode in episodes:
+            self.numbers.add(episode.numbers)
 
     @property
     def mean_return(self) -> float | None:
         return mean_return(self.episodes)
 
     def episode_table(self) -> np.ndarray:
-        return np.array(self.episodes, np.float64).reshape(-1, 2)
+        return np.array([episode[:2] for episode in self.episodes], np.float64).reshape(-1, 2)
 
     def get_state(self) -> State:
-        return {"steps": self.steps, "seconds": self.seconds, "episodes": self.episode_table()}
+        own = {"numbers": numbers} if (numbers := self.numbers.get_state()) else {}
+        return {
+            "steps": self.steps,
+            "seconds": self.seconds,
+            "episodes": self.episode_table(),
+            **own,
+        }
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, info_keys: Sequence[str] = ()) -> None:
+        self._info_keys, self._warned = info_keys, False
         self.rows: list[Metrics] = []
         self.train, self.eval = Phase(), Phase()
         self.scalars = Averages()  # The agent's, over the iteration in progress.
@@ -53,6 +70,7 @@ class History:
             "train_steps_per_second": self.train.steps / self.train.seconds,
             "elapsed_seconds": elapsed + self.train.seconds + self.eval.seconds,
         }
+        row |= self._info_means("train", self.train) | self._info_means("eval", self.eval)
         reported = {**self.scalars.drain(), **agent_metrics}
         for name in sorted(reported.keys() & row.keys()):
             logging.warning(f"The agent's metric '{name}' has a name of the Runner's. Rename it.")
@@ -107,6 +125,17 @@ class History:
                 self._append(row, episodes)
         self.train, self.eval = Phase(**state["train"]), Phase(**state["eval"])
         self.scalars.set_state(state["scalars"])
+
+    def _info_means(self, name: str, phase: Phase) -> Metrics:
+        for key, (_, count) in phase.numbers.get_state().items():
+            if count < len(phase.episodes) and not self._warned:
+                self._warned = True
+                logging.warning(
+                    f"Only {count} of {len(phase.episodes)} episodes ended with info['{key}'], and "
+                    f"{name}_{key} is their mean alone. Give it at every episode's last step."
+                )
+        means = {**dict.fromkeys(self._info_keys), **phase.numbers.drain()}
+        return {f"{name}_{key}": mean for key, mean in means.items()}
 
     def _append(self, row: Metrics, episodes: list[np.ndarray]) -> None:
         self.rows.append(row)

@@ -19,6 +19,7 @@ from dopa_ext.core.ownership import begins, claim, claim_folder, is_ours
 from dopa_ext.runs.checkpoints import FORMAT_VERSION, Checkpoints
 from dopa_ext.runs.events import has_events
 from dopa_ext.runs.history import History, Metrics
+from dopa_ext.runs.kept_policies import KeptPolicies
 from dopa_ext.runs.locks import locked
 from dopa_ext.runs.state_files import replace_durably, writing_to
 
@@ -38,6 +39,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints = Checkpoints(path)
+        self.kept_policies = KeptPolicies(path)
         self._metrics, self._logs = path / "metrics.jsonl", path / "logs"
 
     def claim(self) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from dopa_ext.core.errors import RunError
 from dopa_ext.core.state import Segment, State
 
+SIGNATURE = rb"PK\x03\x04.{26}tree\.npy"  # A zip file whose first entry is the tree.
 _TREE, _ARRAY, _SEGMENT = "tree", "$array", "$segment"
 
 OnSegment = Callable[[Segment], None]

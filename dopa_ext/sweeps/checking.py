@@ -49,9 +49,9 @@ def check(runs: Sequence[Run], gpus: Sequence[str], elsewhere: bool = False) -> 
             if time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES and not sys.stderr.isatty():
                 logging.info(f"Checked {len(checked):,} of {len(runs):,} runs.")
                 shown_at = time.monotonic()
-            if run.bindings not in settings:
-                settings[run.bindings] = checker.ask(_check_setting, run, more)
-            signature, asked = settings[run.bindings]
+            if (setting := (*run.gin_files, *run.bindings)) not in settings:
+                settings[setting] = checker.ask(_check_setting, run, more)
+            signature, asked = settings[setting]
             run = run._replace(signature=signature)
             if (run.folder / CONFIG).exists() and not (run.finished() and _had(run, asked)):
                 checker.ask(_check_resume, run, more)

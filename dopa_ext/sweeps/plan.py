@@ -85,29 +85,52 @@ def make_plan(
     grid: Sequence[str],
     seeds: str | None,
     allow_changed_config: bool,
+    variants: Sequence[str] = (),
 ) -> list[Run]:
     """Seed by seed, so that a sweep cut short has covered every setting."""
     axes: dict[str, list[Any]] = {}
     for axis in map(_axis, grid):
         axes[axis.key] = list(axis.value)  # As with bindings, the last one wins.
-    fixed = [s.key for s in read_statements(gin_files, bindings) if isinstance(s, Binding)]
     if seeds is not None and SEED in axes:
         raise ConfigError(f"--seeds and --grid both set {SEED}. Keep one.")
-    unseeded = [None] if SEED in [*fixed, *axes] else [0]
-    chosen: Sequence[int | None] = unseeded if seeds is None else _seeds(seeds)
-    combinations = itertools.product(chosen, *axes.values())
+    files_by_name: dict[Any, list[str]] = {None: list(gin_files)}
+    if variants:
+        files_by_name = {
+            name: [*gin_files, file] for name, file in _variant_names(variants).items()
+        }
+    seeded = {
+        name: SEED
+        in [*axes, *(s.key for s in read_statements(files, bindings) if type(s) is Binding)]
+        for name, files in files_by_name.items()
+    }
+    chosen: Sequence[int | None] = [None] if seeds is None else _seeds(seeds)
+    combinations = itertools.product(chosen, files_by_name, *axes.values())
     runs, labels = [], _labels(list(axes))
-    for seed, *values in itertools.islice(combinations, MAX_RUNS + 1):
+    for seed, variant, *values in itertools.islice(combinations, MAX_RUNS + 1):
+        seed = 0 if seed is None and not seeded[variant] else seed
         varied = [f"{key} = {value!r}" for key, value in zip(axes, values, strict=True)]
-        folder = base_dir / _name(dict(zip(labels, values, strict=True)), seed)
-        own = (*bindings, *varied)
-        runs.append(Run(folder, gin_files, own, seed, allow_changed_config, len(axes)))
+        named = [("gin", variant)] * bool(variants) + list(zip(labels, values, strict=True))
+        folder, own = base_dir / _name(dict(named), seed), (*bindings, *varied)
+        runs.append(Run(folder, files_by_name[variant], own, seed, allow_changed_config, len(axes)))
     if len(runs) > MAX_RUNS:
         raise ConfigError(f"This sweep has over {MAX_RUNS:,} runs. Give it fewer values.")
     name, count = collections.Counter(run.folder.name for run in runs).most_common(1)[0]
     if count > 1:
         raise ConfigError(f"Two runs would share the folder {name}. Remove the repeated value.")
     return runs
+
+
+def _variant_names(files: Sequence[str]) -> dict[str, str]:
+    """From a file's own name and its folder's, so that adding a variant renames no other."""
+    names = {
+        "-".join(Path(file).with_suffix("").parts[-2:]): file for file in files if Path(file).name
+    }
+    if len(names) < len(files):
+        raise ConfigError(
+            f"--variants {','.join(files)} needs gin files that differ in their name or their "
+            "folder's. Remove or rename one."
+        )
+    return names
 
 
 def _is_our_log(path: Path) -> bool:

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from dopa_ext import ConfigError
-from dopa_ext.analysis.page import write_report
+from dopa_ext.analysis.report_files import write_report
 from dopa_ext.analysis.runs import read_runs
 from dopa_ext.analysis.statistics import curve, interquartile_mean, stratified_interval
 from tests.support import environment, tiny, train

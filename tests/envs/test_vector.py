@@ -93,7 +93,7 @@ def played(create, size, steps, max_steps=None):
     env = open_environments(EnvironmentRecipe(create, max_steps=max_steps), size, 0)
     results = [env.step(np.zeros(size, int), {}) for _ in range(steps)]
     env.close()
-    return [step for step, _ in results], [episode for _, ended in results for episode in ended]
+    return [step for step, _ in results], [each[:2] for _, ended in results for each in ended]
 
 
 def column(steps, read):

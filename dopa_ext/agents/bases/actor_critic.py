@@ -14,6 +14,7 @@ from dopa_ext.agents.bases.replay_agent import ReplayAgent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.dispatch import Workload
 from dopa_ext.core.hyperparameters import Count, NonNegative, Proportion
+from dopa_ext.core.schedules import Scheduled
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.shapes import one_for_each_sample
 from dopa_ext.losses.td import td_loss
@@ -34,7 +35,7 @@ class ActorCriticAgent(ReplayAgent):
     initializer = "fan_in"
     update_period = 1
     actor_update_period: Count = 2  # Updates between two of the actor's. The targets move after it.
-    tau: Proportion = 0.005  # The online weights' share in each move of the targets.
+    tau: Scheduled[Proportion] = 0.005  # The online weights' share in each move of the targets.
 
     num_critics: ClassVar[int] = 1
 
@@ -109,7 +110,7 @@ class DeterministicPolicyAgent(ActorCriticAgent):
     """An actor that gives one action and explores by noise. `target` is its slow copy."""
 
     exploration: Literal["gaussian", "ornstein_uhlenbeck"] = "gaussian"  # The kind of noise.
-    exploration_noise: NonNegative = 0.1  # Its deviation.
+    exploration_noise: Scheduled[NonNegative] = 0.1  # The exploring noise's deviation.
     noise_reversion: Proportion = 0.15  # Ornstein-Uhlenbeck: x <- (1 - this) x + noise.
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
@@ -119,7 +120,8 @@ class DeterministicPolicyAgent(ActorCriticAgent):
             shape = (count_of(inputs), self.actions.dimensions)
             return {"action": rng.uniform(-1, 1, shape).astype(np.float32)}
         actions = self.noisy_greedy(inputs, counter=self.steps)["action"]
-        return self._exploration.perturbed(actions, inputs, rng)
+        noise = ActionNoise(self.exploration_noise, self.noise_reversion)
+        return noise.perturbed(actions, inputs, rng)
 
     def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
         return {"action": self.model(inputs)}
@@ -137,7 +139,6 @@ class DeterministicPolicyAgent(ActorCriticAgent):
         super().build_learners()
         self.target = self.build_network(self.create_network, target=True)
         self.target_networks.append(TargetNetwork(self.model, self.target))
-        self._exploration = ActionNoise(self.exploration_noise, self.noise_reversion)
 
     def unused(self) -> dict[str, str | None]:
         idle = {"noise_reversion": "exploration"} if self.exploration == "gaussian" else {}

@@ -12,6 +12,7 @@ import numpy as np
 from dopa_ext.agents.bases.functions import Function, Functions
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.agents.bases.saving import unsaved_parts
+from dopa_ext.agents.bases.scheduled import Schedules
 from dopa_ext.compute import weight_cache
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.dispatch import Workload
@@ -50,18 +51,18 @@ class Agent(Player):
     # Released agents, not ancestors, under whose names gin files may bind this one.
     also_bound_as: ClassVar[tuple[str, ...]] = ()
     updates = 0
-    _schedule_lag = 0  # Steps by which the rates' schedules trail the count.
 
     # Building.
 
     def build(self) -> None:
         super().build()
         restore_signatures()
+        self._schedules = Schedules(self)
         self.actions = self.setup.spec.action
         self.inputs = stacked_parts(self.setup.spec.observation, self.stack_size)
         self.architecture = self.network or fitting_architecture(self.inputs)
         self.learners: list[Learner] = []
-        self._functions = self.parts["functions"] = Functions(self, self._anneal)
+        self._functions = self.parts["functions"] = Functions(self, self._schedules)
         self.averages.catch_up = self._functions.catch_up
         self.model = self.build_network(self.create_network)
         self.weights = Variables(named_variables(self.model))
@@ -144,12 +145,28 @@ class Agent(Player):
                 f"The network of the learner '{name}' has no weights to train. Make it with "
                 "self.new_network, or call it once first."
             )
-        self.parts[name] = learner
-        self.learners.append(learner)
+        self._keep_learner(name, learner)
         return learner
 
+    def _keep_learner(self, name: str, learner: Learner) -> None:
+        self.parts[name] = self._functions.learners[f"{name} rate"] = learner
+        self.learners.append(learner)
+        rule = learner.optimizer
+        if callable(rule.learning_rate):
+            binding = f"{type(rule).__name__}.learning_rate"
+            if rule.decay_steps is not None:
+                raise ConfigError(
+                    f"{binding} is a schedule, and decay_steps would lower it too. Bind "
+                    f"{type(rule).__name__}.decay_steps = None."
+                )
+            learner.rate.assign(self._schedules.add(f"{name} rate", binding, rule.learning_rate))
+
     def settled_hyperparameters(self) -> dict[str, Any]:
-        return {**super().settled_hyperparameters(), "network": self.architecture}
+        return {
+            **super().settled_hyperparameters(),
+            "network": self.architecture,
+            **self._schedules.fields,
+        }
 
     def parameter_count(self) -> int:
         return sum(math.prod(weight.shape) for weight in self.model.trainable_weights)
@@ -179,14 +196,9 @@ class Agent(Player):
         else:
             self._functions.collect(scalars)
 
-    def _anneal(self) -> None:
-        """Every compiled update begins with it."""
-        for learner in self.learners:
-            learner.anneal(self.steps, self._schedule_lag)
-
     def standalone(self) -> contextlib.AbstractContextManager[Any]:
         """For calling `greedy` in a graph that will run without this agent."""
-        counts = [tf.constant(count) for count in self._functions.counts(0)]
+        counts = tf.nest.map_structure(tf.constant, self._functions.counts(0))
         return self._functions.inside(counts, EVALUATING, "draws")
 
     # Acting.
@@ -208,6 +220,8 @@ class Agent(Player):
         self, observation: Arrays, state: Arrays, rng: np.random.Generator, training: bool
     ) -> tuple[np.ndarray, Arrays, Arrays]:
         inputs = self.network_input(observation, state)
+        if self._schedules:
+            self._schedules.at(self.steps)
         self._functions.evaluating = not training
         outputs = self.choose(inputs, rng, training)
         self._functions.evaluating = False
@@ -230,6 +244,10 @@ class Agent(Player):
     def quantiles(self, observation: Observation) -> tuple[tf.Tensor, tf.Tensor]:
         """Taus [batch, n], and the return's quantiles at them [batch, actions, n]."""
         raise TypeError(f"{type(self).__name__} learns no distribution of returns.")
+
+    def diagnose(self) -> dict[str, Any]:
+        now = self._schedules.at(self.steps)
+        return {name.replace(" ", "_"): value for name, value in now.items()}
 
     def get_counts(self) -> dict[str, int]:
         updates = {"updates": self.updates} if self._functions.counts_updates else {}

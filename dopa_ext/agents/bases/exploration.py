@@ -1,6 +1,6 @@
 """How agents depart from their greedy action. All draws come from the NumPy generator given."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,20 @@ class EpsilonGreedy(NamedTuple):
         if LEGAL in inputs:
             return (rng.random(inputs[LEGAL].shape) + inputs[LEGAL]).argmax(axis=1)
         return rng.integers(self.actions, size=count_of(inputs))
+
+
+def training_epsilon(agent: Any, exploration: EpsilonGreedy) -> float:
+    """A schedule as `epsilon_train` takes the place of the whole fall."""
+    if "epsilon_train" in agent._schedules.fields:
+        return agent._schedules.at(agent.steps)["epsilon_train"]
+    return exploration.epsilon(agent.steps)
+
+
+def idle_epsilons(agent: Any) -> dict[str, str | None]:
+    names = ["epsilon_start", "epsilon_decay_period"]
+    return dict.fromkeys(
+        names if "epsilon_train" in agent._schedules.fields else [], "epsilon_train"
+    )
 
 
 class ActionNoise(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dopa_ext.agents.bases.protocol import Player
+from dopa_ext.agents.bases.scheduled import Schedules
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import tf
 from dopa_ext.compute.compiled import Compiled
@@ -18,6 +19,7 @@ from dopa_ext.core.hyperparameters import values_of
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.state import State
 from dopa_ext.networks.network import EVALUATING, LEARNING, Mode, collecting_penalties
+from dopa_ext.optim.learner import Learner
 
 Reports = dict[str, list[tf.Tensor]]
 Names = tuple[str, ...]
@@ -27,8 +29,10 @@ _MOST_UNREAD = 1000  # Where the summary period is long.
 class Functions:
     """What one agent's compiled functions share."""
 
-    def __init__(self, agent: Player, anneal: Callable[[], None]) -> None:
-        self.agent, self.workload, self.anneal = agent, Workload(), anneal
+    def __init__(self, agent: Player, schedules: Schedules) -> None:
+        self.agent, self.workload, self._schedules = agent, Workload(), schedules
+        self.learners: dict[str, Learner] = {}  # By the name that a schedule of the rate has.
+        self.lag = 0  # Steps by which an update's schedules trail the count.
         self.mode = EVALUATING  # For a network's call that gives none.
         self.evaluating = False
         self.reports: Reports | None = None  # Only inside a compiled function.
@@ -44,25 +48,33 @@ class Functions:
         finally:
             self.mode = outer
 
-    def counts(self, counter: int | None) -> tuple[np.int64, np.int64, np.int64]:
-        """The steps, the updates, and the number that picks a call's draws."""
+    def counts(self, counter: int | None, mode: Mode = EVALUATING) -> tuple[Any, ...]:
+        """The steps, the updates, the number that picks a call's draws, and scheduled values."""
         if counter is None:
             self._calls[self.evaluating] += 1
             counter = -self._calls[1] if self.evaluating else self._calls[0]
         updates = self.agent.updates if self.counts_updates else 0  # type: ignore[attr-defined]
-        return np.int64(self.agent.steps), np.int64(updates), np.int64(counter)
+        counts = np.int64(self.agent.steps), np.int64(updates), np.int64(counter)
+        if not self._schedules:
+            return counts
+        values = self._schedules.at(self.agent.steps - self.lag * (mode is LEARNING))
+        return *counts, {name: np.float32(value) for name, value in values.items()}
 
     @contextlib.contextmanager
     def inside(self, counts: Sequence[tf.Tensor], mode: Mode, stream: str) -> Iterator[Reports]:
         """The body of a compiled function."""
-        steps, updates, counter = counts
+        steps, updates, counter, *more = counts
+        scheduled = more[0] if more else {}
         tensors = {"steps": steps, **({"updates": updates} if self.counts_updates else {})}
+        tensors |= {name: scheduled[name] for name in self._schedules.fields}
         numbers = {name: getattr(self.agent, name) for name in tensors}
         vars(self.agent).update(tensors)
         self.reports = {}
         seeds = noise.seeded(derive_seed(self.agent.setup.seed, stream), counter)
         try:
             with seeds, self.in_mode(mode), collecting_penalties():
+                for name, learner in self.learners.items() if mode is LEARNING else ():
+                    learner.anneal(steps, self.lag, scheduled.get(name))
                 yield self.reports
         finally:
             vars(self.agent).update(numbers)
@@ -137,7 +149,7 @@ class Function:
         shared = self._shared
         if not vars(shared.agent).items() >= self._constants.items():
             self._warn_of_frozen_numbers()
-        results, reports = compiled(shared.counts(counter), *arguments)
+        results, reports = compiled(shared.counts(counter, self._mode), *arguments)
         if reports and not shared.evaluating:
             shared.report(*reports.popitem())
         return results
@@ -148,8 +160,6 @@ class Function:
             self._shared.inside(counts, self._mode, self._stream) as reports,
             numbers_read(self._shared.agent) as numbers,
         ):
-            if self._mode is LEARNING:
-                self._shared.anneal()
             results = self._method(*arguments)
         if not tf.executing_eagerly():
             self._constants.update(numbers)
@@ -157,11 +167,11 @@ class Function:
         return results, {tuple(means): tf.stack(list(means.values()))[None]} if means else {}
 
     def _loop(self, counts: Sequence[tf.Tensor], batches: Any) -> tuple[None, dict[Names, Any]]:
-        (steps, updates, counter), names = counts, list[Names]()
+        (steps, updates, counter, *more), names = counts, list[Names]()
 
         def one(numbered: tuple[tf.Tensor, Any]) -> tf.Tensor:
             index, batch = numbered
-            _, reports = self._body((steps, updates + index, counter + index), batch)
+            _, reports = self._body((steps, updates + index, counter + index, *more), batch)
             names[:] = reports
             return reports[names[0]][0] if names else tf.zeros([1])
 

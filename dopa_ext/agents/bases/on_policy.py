@@ -92,8 +92,8 @@ class OnPolicyAgent(Agent):
     def build_training(self, example: Arrays) -> None:
         self.rng = random_stream(self.setup.seed, "minibatches")
         self._length = math.ceil(self.rollout_steps / self.setup.num_envs)
-        # The rate is that of the rollout's start, so that the last rollout still counts.
-        self._schedule_lag = self._length * self.setup.num_envs
+        # Schedules are read at the rollout's start, so that the last rollout still counts.
+        self._functions.lag = self._length * self.setup.num_envs
         self._rollout = self.parts["rollout"] = RolloutBuffer()
         self._unvalued, self._memory = None, usable_memory()
         self._state_values = self.compile(self.state_values, EXPLORING, "bootstrap")
@@ -122,7 +122,7 @@ class OnPolicyAgent(Agent):
         self._rollout.truncate(which)
 
     def diagnose(self) -> dict[str, Any]:
-        return {"updates": self.updates}
+        return {**super().diagnose(), "updates": self.updates}
 
     def get_state(self) -> State:
         self._value_next_observation()  # `truncate` needs it, if the resume loses an episode.

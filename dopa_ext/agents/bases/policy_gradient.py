@@ -13,7 +13,7 @@ from dopa_ext.agents.bases.protocol import ENVIRONMENT
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import NonNegative, Positive
-from dopa_ext.core.schedules import Duration
+from dopa_ext.core.schedules import Duration, Scheduled
 from dopa_ext.core.specs import ENDED, MEMORY, Arrays
 from dopa_ext.core.state import State
 from dopa_ext.losses.policy import standardized
@@ -45,8 +45,8 @@ class PolicyGradientAgent(OnPolicyAgent):
     initializer = "orthogonal"
     max_grad_norm: Positive | None = 0.5  # Clips the gradients to this global norm.
     value_network: Callable[[], Any] | None = None  # The value's torso. None shares the policy's.
-    value_coefficient: NonNegative = 0.5  # Weighs the value's squared error.
-    entropy_coefficient: NonNegative = 0.01  # Weighs the policy's entropy.
+    value_coefficient: Scheduled[NonNegative] = 0.5  # Weighs the value's squared error.
+    entropy_coefficient: Scheduled[NonNegative] = 0.01  # Weighs the policy's entropy.
     entropy_decay_steps: Duration = None  # Over this many steps, that weight falls linearly to 0.
     policy_gain: Positive = 0.01  # Scales the policy head's first weights, so all states act alike.
     initial_std: Positive = 1.0  # A Gaussian policy's first deviation; its bounds are -1 and 1.
@@ -54,6 +54,9 @@ class PolicyGradientAgent(OnPolicyAgent):
     normalize_observations: bool = False  # Standardises vectors by their running statistics.
     normalize_rewards: bool = False  # Divides them by the deviation of the discounted return.
     normalization_clip: Positive = 10.0  # Bounds normalised observations and rewards.
+    sample_in_evaluation: bool = False  # Evaluation draws its actions, and does not take the mode.
+
+    evaluation_parameters = ("sample_in_evaluation",)
 
     # Learning.
 
@@ -108,7 +111,7 @@ class PolicyGradientAgent(OnPolicyAgent):
         if self._entropy_steps is None:
             return self.entropy_coefficient
         left = tf.maximum(1 - self.steps / self._entropy_steps, 0)
-        return tf.cast(self.entropy_coefficient * left, tf.float32)
+        return self.entropy_coefficient * tf.cast(left, tf.float32)
 
     def _scaled_rewards(self, rollout: Arrays) -> np.ndarray:
         returns, limit = rollout["reward"].astype(np.float64), self.normalization_clip
@@ -126,10 +129,10 @@ class PolicyGradientAgent(OnPolicyAgent):
         return make_distribution(self.actions, parameters)
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
-        if not training:
+        if not (training or self.sample_in_evaluation):
             return self.compiled_greedy(inputs)
         draws = standard_draws(self.actions, count_of(inputs), rng)
-        outputs = self._sample(inputs, draws, counter=self.steps)
+        outputs = self._sample(inputs, draws, counter=self.steps if training else None)
         return {**outputs, NEXT_MEMORY: outputs[MEMORY]} if MEMORY in outputs else outputs
 
     def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:

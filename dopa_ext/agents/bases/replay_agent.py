@@ -128,4 +128,4 @@ class ReplayAgent(Agent):
 
     def diagnose(self) -> dict[str, Any]:
         dormancy = self.dormancy.diagnose(len(self.replay) > 0) if self.dormancy else {}
-        return {"updates": self.updates, **dormancy}
+        return {**super().diagnose(), "updates": self.updates, **dormancy}

@@ -8,11 +8,16 @@ import gin
 import numpy as np
 
 from dopa_ext.agents.bases.action_spaces import check_joint_actions
-from dopa_ext.agents.bases.exploration import EpsilonGreedy, count_of
+from dopa_ext.agents.bases.exploration import (
+    EpsilonGreedy,
+    count_of,
+    idle_epsilons,
+    training_epsilon,
+)
 from dopa_ext.agents.bases.replay_agent import ReplayAgent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.hyperparameters import Count, Natural, NonNegative, Proportion
-from dopa_ext.core.schedules import linear
+from dopa_ext.core.schedules import Scheduled, linear
 from dopa_ext.core.specs import MEMORY, Arrays
 from dopa_ext.losses.shapes import one_for_each_sample
 from dopa_ext.losses.td import best_action
@@ -34,9 +39,9 @@ class ValueAgent(ReplayAgent):
     target_update_period: Count = 8000  # Between two copies into the target network.
     target_update_unit: Literal["steps", "updates"] = "steps"  # What that period counts.
     epsilon_start: Proportion = 1.0  # The share of random actions through the warm-up.
-    epsilon_train: Proportion = 0.01  # The share that it falls to.
-    epsilon_eval: Proportion = 0.001  # The share in evaluation.
-    epsilon_decay_period: Natural = 250_000  # Steps that the fall takes, after the warm-up.
+    epsilon_train: Scheduled[Proportion] = 0.01  # The share of random actions after the fall.
+    epsilon_eval: Scheduled[Proportion] = 0.001  # The share of random actions in evaluation.
+    epsilon_decay_period: Natural = 250_000  # Steps that epsilon's fall takes, after the warm-up.
     double_dqn: bool = False  # The online network picks the action to bootstrap from.
     dueling: bool = False  # Separate heads for the state's value and the actions' advantages.
     noisy: bool = False  # Noisy dense layers explore, in place of epsilon.
@@ -101,7 +106,7 @@ class ValueAgent(ReplayAgent):
 
     @property
     def epsilon(self) -> float:
-        return 0.0 if self.noisy else self._exploration.epsilon(self.steps)
+        return 0.0 if self.noisy else training_epsilon(self, self._exploration)
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
         explore = rng.random(count_of(inputs)) < (self.epsilon if training else self.epsilon_eval)
@@ -155,7 +160,7 @@ class ValueAgent(ReplayAgent):
     def unused(self) -> dict[str, str | None]:
         exploration = ("epsilon_start", "epsilon_train", "epsilon_decay_period")
         idle = dict.fromkeys(exploration if self.noisy else ["noise_sigma"], "noisy")
-        return {**super().unused(), **idle, "Priorities": "replay_scheme"}
+        return {**super().unused(), **idle_epsilons(self), **idle, "Priorities": "replay_scheme"}
 
     def diagnose(self) -> dict[str, Any]:
         return {**super().diagnose(), "epsilon": self.epsilon}

@@ -1,0 +1,105 @@
+"""Performance profiles, and the probability of improvement (Agarwal et al., 2021, section 4).
+
+A group's scores are one array of seeds for each task. Intervals are 95% percentile intervals of a
+bootstrap that resamples the seeds within each task.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dopa_ext.analysis.atari_scores import reference_scores
+from dopa_ext.analysis.runs import Group
+from dopa_ext.analysis.statistics import final_returns
+
+Scores = Sequence[np.ndarray]
+_RESAMPLES = 2000
+_MOST_GROUPS_FOR_ALL_PAIRS = 6
+_THRESHOLDS = 201
+
+
+class Profile(NamedTuple):
+    group: str
+    thresholds: np.ndarray
+    share: np.ndarray  # Of the runs whose score is above each threshold.
+    low: np.ndarray
+    high: np.ndarray
+
+
+class Improvement(NamedTuple):
+    """One line of improvement.csv."""
+
+    group: str
+    over: str
+    probability: float
+    low: float  # NaN unless every task has two seeds or more.
+    high: float
+    tasks: int
+
+
+class Comparison(NamedTuple):
+    scale: str  # What a normalised score means.
+    profiles: list[Profile]
+    improvements: list[Improvement]
+
+
+def share_above(scores: Scores, thresholds: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Eq. 1, the mean over tasks of the share of runs above each threshold, and its interval."""
+    rng = np.random.default_rng(0)
+    shares = [_weights(len(seeds), rng) @ (seeds[:, None] > thresholds) for seeds in scores]
+    return _with_interval(np.mean(shares, axis=0), scores)
+
+
+def probability_of_improvement(ours: Scores, theirs: Scores) -> tuple[np.ndarray, ...]:
+    """Eq. A.2: that a run of `ours` beats one of `theirs` on a random task. A tie is half."""
+    rng, chances = np.random.default_rng(0), []
+    for x, y in zip(ours, theirs, strict=True):
+        wins = (1 + np.sign(x[:, None] - y)) / 2
+        chances.append((_weights(len(x), rng) @ wins * _weights(len(y), rng)).sum(axis=1))
+    return _with_interval(np.mean(chances, axis=0), [*ours, *theirs])
+
+
+def compare(groups: Sequence[Group]) -> Comparison | None:
+    """Over the tasks that all groups with several have played, if there are two or more."""
+    groups = [group for group in groups if len(group.runs) > 1]
+    tasks = sorted(set.intersection(*(set(group.runs) for group in groups))) if groups else []
+    if len(tasks) < 2:
+        return None
+    scores = {group.label: [final_returns(group.runs[task]) for task in tasks] for group in groups}
+    if all(map(reference_scores, tasks)):
+        scale, ends = "0 is random, 1 is human", np.array(list(map(reference_scores, tasks)))
+    else:
+        pooled = [np.concatenate(each) for each in zip(*scores.values(), strict=True)]
+        scale = "0 is the task's worst run here, 1 its best"
+        ends = np.array([(task.min(), task.max()) for task in pooled])
+    normalised = {
+        label: [(x - zero) / (one - zero or 1) for x, (zero, one) in zip(own, ends, strict=True)]
+        for label, own in scores.items()
+    }
+    every = np.concatenate([task for own in normalised.values() for task in own])
+    thresholds = np.linspace(min(0, every.min()), max(1, every.max()), _THRESHOLDS)
+    profiles = [Profile(n, thresholds, *share_above(s, thresholds)) for n, s in normalised.items()]
+    ranked = [profile.group for profile in sorted(profiles, key=lambda p: -p.share.sum())]
+    pairs = list(itertools.combinations(ranked, 2))
+    if len(ranked) > _MOST_GROUPS_FOR_ALL_PAIRS:
+        pairs = pairs[: len(ranked) - 1]  # The best against each other one.
+    improvements = [
+        Improvement._make(
+            [a, b, *map(float, probability_of_improvement(scores[a], scores[b])), len(tasks)]
+        )
+        for a, b in pairs
+    ]
+    return Comparison(scale, profiles, improvements)
+
+
+def _weights(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Each run's share in the sample itself, and then in each resample."""
+    even = np.full(count, 1 / count)
+    return np.vstack([even, rng.multinomial(count, even, _RESAMPLES) / count])
+
+
+def _with_interval(estimates: np.ndarray, scores: Scores) -> tuple[np.ndarray, ...]:
+    interval = np.percentile(estimates[1:], [2.5, 97.5], axis=0)
+    return estimates[0], *(interval if min(map(len, scores)) > 1 else interval * np.nan)

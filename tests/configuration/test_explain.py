@@ -1,0 +1,63 @@
+import subprocess
+import sys
+
+import pytest
+
+import dopa_ext.gin_configs  # noqa: F401  It registers every name.
+from dopa_ext import ConfigError
+from dopa_ext.configuration import gin_state
+from dopa_ext.configuration.catalogue import explain, overview
+from dopa_ext.configuration.declarations import declarations
+from dopa_ext.configuration.syntax import parse
+from dopa_ext.core.hyperparameters import describe
+from tests.support import ROOT, SHIPPED
+
+
+def test_what_is_read_from_the_source_is_what_gin_binds():
+    shipped = {
+        owner.name: owner
+        for name in gin_state.all_names()
+        for owner in gin_state.matching(name)
+        if owner.target.__module__.startswith("dopa_ext.")
+        and "compat" not in owner.target.__module__
+    }
+    assert shipped.keys() == declarations().keys()
+    for name, owner in shipped.items():
+        real = {key: p for key, p in owner.parameters().items() if p.default is not p.empty}
+        if name == "create_gym_environment":
+            del real["num_envs"]
+        assert real.keys() == declarations()[name].parameters.keys()
+        for key, shown in declarations()[name].parameters.items():
+            (read,) = parse(f"a.b = {shown.default}", "explain")
+            default = gin_state.from_gin(real[key].default)
+            assert read.value == (list(default) if type(default) is tuple else default), key
+            assert shown.allowed == describe(real[key].annotation), key
+            assert shown.meaning.endswith("."), key
+
+
+def test_the_overview_has_every_agent_and_file():
+    text = overview()
+    for name, cls in SHIPPED.items():
+        files = ", ".join(sorted(path.stem for path in ROOT.glob(f"configs/{name}/*.gin")))
+        assert files in text.partition(f"\n{name} ({cls.__name__})")[2].partition("\n\n")[0]
+
+
+@pytest.mark.parametrize("name", ["fqf", "FQFAgent", "FQFAgent.kappa = 3", "fqf.kappa", "kappa"])
+def test_each_way_to_name_a_hyperparameter(name):
+    assert "FQFAgent.kappa = 1.0\n    The quantile Huber loss's threshold" in explain(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("fqff", "'fqf'"), ("Adam.learning_rat", "'learning_rate'"), ("", "lists them")],
+)
+def test_a_wrong_name_gets_a_hint(name, words):
+    with pytest.raises(ConfigError, match=words):
+        explain(name)
+
+
+def test_it_answers_without_tensorflow():
+    line = [sys.executable, "-X", "importtime", "-m", "dopa_ext.explain", "actor/Adam.beta1"]
+    result = subprocess.run(line, capture_output=True, text=True, cwd=ROOT)
+    assert result.stdout.startswith("Adam.beta1 = 0.9")
+    assert "tensorflow" not in result.stderr
