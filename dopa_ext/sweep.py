@@ -23,7 +23,7 @@ _FLAGS = flags.FlagValues()
 flags.DEFINE_string("base_dir", None, "The folder that gets one folder for each run.", _FLAGS)
 cli.define_gin_flags(_FLAGS)
 flags.DEFINE_multi_string("grid", [], "One axis, such as 'Agent.gamma = [0.9, 0.99]'.", _FLAGS)
-flags.DEFINE_list("variants", [], "An axis of gin files. Each follows the --gin_files.", _FLAGS)
+flags.DEFINE_multi_string("variants", [], "An axis: a.gin,b.gin. Each follows --gin_files.", _FLAGS)
 flags.DEFINE_bool("print", False, "Print each run's command, and run nothing.", _FLAGS)
 backends.define_backend_flags(_FLAGS)
 
@@ -40,7 +40,8 @@ def _main() -> None:
     bindings = list(_FLAGS.gin_bindings)
     if _FLAGS.print and _FLAGS.jobs:
         bindings.insert(0, f"Runner.num_threads = {threads_for(_FLAGS.jobs)}")
-    axes = (_FLAGS.grid, _FLAGS.seeds, _FLAGS.allow_changed_config, _FLAGS.variants)
+    variants = [name.strip() for text in _FLAGS.variants for name in text.split(",")]
+    axes = (_FLAGS.grid, _FLAGS.seeds, _FLAGS.allow_changed_config, variants)
     runs = make_plan(base_dir, _FLAGS.gin_files, bindings, *axes)
     if _FLAGS.print:
         check_axes(runs[0])

@@ -106,7 +106,7 @@ def atari_aggregates(groups: Sequence[Group]) -> list[Score]:
 
 
 def unequal_lengths(groups: Sequence[Group], scores: Sequence[Score]) -> list[str]:
-    """A sentence wherever a score leaves steps or runs out, or stands beside one of other steps."""
+    """A sentence wherever a score leaves steps or runs out, or stands beside an unlike one."""
     pools = [(group, name, [runs]) for group in groups for name, runs in group.runs.items()]
     pools += [(g, _suite(games), [g.runs[n] for n in games]) for g, games in _shared_games(groups)]
     notes, steps = [], collections.defaultdict(set)
@@ -125,8 +125,16 @@ def unequal_lengths(groups: Sequence[Group], scores: Sequence[Score]) -> list[st
             for run in counted
             if run.steps[0] > common
         ]
+    measures = collections.defaultdict(set)
     for score in scores:
         steps[score.environment].add(score.steps)
+        measures[score.environment].add(score.measure)
+    notes += [
+        f"On {environment}, some groups have evaluation returns and others training returns, so "
+        "they do not compare. Bind the same evaluation for all."
+        for environment, kinds in measures.items()
+        if len(kinds) > 1
+    ]
     return notes + [
         f"The groups' scores on {environment} are at different steps, from {min(counts):,} to "
         f"{max(counts):,}. Compare their curves."

@@ -41,6 +41,8 @@ _DOPAMINE_MODULES = {
     "recycled_dqn_agents",
     "weight_recyclers",
 }
+# Users' files could have these modules' names, such as Linear, before we did. Theirs still hold.
+_NEWER_THAN_USERS = {"dopa_ext.core.schedules"}
 _MAX_MACRO_LEAVES = 100_000
 _UNKNOWN_NAME = "`import` its module first. Unless it is @gin.configurable, write module.Name."
 
@@ -107,6 +109,8 @@ def resolve(selector: str, place: Place) -> Configurable:
         found = gin_state.matching(name)
     if not found and (registered := register_path(selector)):
         found = gin_state.matching(registered)
+    if len(found) > 1:
+        found = [each for each in found if each.target.__module__ not in _NEWER_THAN_USERS] or found
     if len(found) > 1:
         choices = " or ".join(configurable.name for configurable in found)
         raise place.error(f"'{selector}' is ambiguous. Write {choices}.")

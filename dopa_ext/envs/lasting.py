@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from dopa_ext.core.state import State
@@ -144,6 +145,8 @@ def _layers(env: Any) -> dict[str, Any]:
     while isinstance(chain[-1], gym.Wrapper | gym.vector.VectorWrapper | OneOfVector):
         chain.append(chain[-1].env)
     layers: dict[str, Any] = {}
+    for index, inner in enumerate(chain[-1].envs if isinstance(chain[-1], SyncVectorEnv) else ()):
+        layers |= {f"{name}[{index}]": layer for name, layer in _layers(inner).items()}
     for layer in reversed(chain):
         name = type(layer).__name__
         layers[f"{name}_{len(layers)}" if name in layers else name] = layer

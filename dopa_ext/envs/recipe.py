@@ -9,7 +9,7 @@ from gymnasium.vector import VectorEnv
 
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.envs.reading import Reading
-from dopa_ext.envs.vector_protocol import OneOfVector, refuse_normalizers
+from dopa_ext.envs.vector_protocol import OneOfVector, refuse_lost_state
 
 _FACTORY = "Runner.create_environment_fn"
 
@@ -59,7 +59,7 @@ class EnvironmentRecipe(NamedTuple):
                     "is a vector environment. Use a VectorWrapper, as in gymnasium.wrappers.vector."
                 )
             env = _checked(wrap(env), "One of Runner.wrappers", VectorEnv)
-        refuse_normalizers(env)
+        refuse_lost_state(env)
         return env
 
 

@@ -44,14 +44,21 @@ def allow_partial_resets(env: VectorEnv) -> None:
         )
 
 
-def refuse_normalizers(env: VectorEnv) -> None:
-    """Their statistics would differ between training and evaluation, and be lost on resume."""
+def refuse_lost_state(env: VectorEnv) -> None:
+    """Normalisers' statistics would also differ between training and evaluation."""
     found = False
     while isinstance(env, VectorWrapper):
         found, env = found or isinstance(env, NormalizeObservation | NormalizeReward), env.env
     if isinstance(env, SyncVectorEnv | AsyncVectorEnv):
         found = found or any(
             any(env.call("has_wrapper_attr", a)) for a in ("obs_rms", "return_rms")
+        )
+    if isinstance(env, AsyncVectorEnv) and all(
+        any(env.call("has_wrapper_attr", name)) for name in ("get_state", "set_state")
+    ):
+        raise ConfigError(
+            "The get_state of environments inside an AsyncVectorEnv cannot be saved. Use a "
+            "SyncVectorEnv, or plain environments with Runner.num_workers."
         )
     if found:
         raise ConfigError(

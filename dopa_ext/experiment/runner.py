@@ -38,7 +38,7 @@ from dopa_ext.envs.vector import open_environments
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.training import Plan, Training
-from dopa_ext.experiment.warm_start import warm_start
+from dopa_ext.experiment.warm_start import warm_start, warn_of_other_meaning
 from dopa_ext.experiment.worker_plan import plan_workers
 from dopa_ext.runs.history import Metrics
 from dopa_ext.runs.run_folder import RunFolder
@@ -120,6 +120,8 @@ class Runner(Hyperparameters):
             type(self.agent): self.agent.settled_hyperparameters(),
         }
         self.config = OperativeConfig.collect(loading.loaded(), self.agent, settled)
+        if self._source_config:
+            warn_of_other_meaning(self.config, self._source_config)
 
     def run_experiment(
         self, allow_changed_config: bool = False, skip_damaged_replay: bool = False
@@ -251,8 +253,9 @@ class Runner(Hyperparameters):
             )
         )
         self.agent.prepare_training({name: part[0] for name, part in env.observation.items()})
+        self._source_config = None
         if self.init_from and not (self._folder and self._folder.checkpoints.exist()):
-            warm_start(self.agent, env, user_path(self.init_from))
+            self._source_config = warm_start(self.agent, env, user_path(self.init_from))
         self.training = Rollout(self.agent, env, self.run_seed, training=True)
         self.evaluation, self.evaluation_globals = None, OwnGlobals()
         if self.evaluation_steps if self.evaluation_episodes is None else self.evaluation_episodes:
@@ -280,6 +283,14 @@ class Runner(Hyperparameters):
                 f"This run ends at step {length:,} without an update, since "
                 f"{type(self.agent).__name__}.{due[0]} puts the first at step {due[1]:,}. "
                 "Lower it, or raise Runner.num_iterations."
+            )
+        places = {b.parameter: (i, b.place.source) for i, b in enumerate(loading.loaded().bindings)}
+        steps, episodes = (places.get(f"evaluation_{unit}") for unit in ("steps", "episodes"))
+        is_later = steps and episodes and steps > episodes and steps[1] != episodes[1]
+        if is_later and self.evaluation_episodes is not None:
+            logging.warning(
+                f"Runner.evaluation_steps is idle, because of Runner.evaluation_episodes = "
+                f"{self.evaluation_episodes}. Bind that to another number, or to None."
             )
         if observation_statistics(self.training.env.statistics()):
             logging.warning(NORMALIZED_OUTSIDE)

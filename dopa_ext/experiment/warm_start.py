@@ -1,24 +1,39 @@
 """Starts a new run from another run's networks."""
 
+import logging
 from pathlib import Path
 
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.compute.backend import keras
+from dopa_ext.configuration.operative import OperativeConfig
 from dopa_ext.core.errors import ConfigError, ReportedError
 from dopa_ext.envs.batched import Environments
+from dopa_ext.envs.lasting import observation_statistics
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.networks.target import TargetNetwork
 from dopa_ext.networks.weights import Variables
 from dopa_ext.runs.checkpoints import Checkpoints
 
+# These decide what a network computes, but not its weights' shapes.
+_SHAPE_NO_WEIGHT = {"activation", "convolutions", "padding", "min_vals", "max_vals", "vmin", "vmax"}
 
-def warm_start(agent: Player, env: Environments, source: Path) -> None:
-    """Every network but the targets, which begin as copies. Nothing else carries over."""
+
+def warm_start(agent: Player, env: Environments, source: Path) -> str:
+    """Takes every network but the targets, which begin as copies. Gives that run's config."""
     try:
         policy, saved = Checkpoints(source).load_networks()
         if policy["steps"] == 0:
             raise ConfigError("It has not trained yet. Let it train for longer.")
         Adapters.from_description(policy["spaces"]).check_same(env.adapters)
+        statistics = policy.get("statistics", {})
+        if (
+            observation_statistics(statistics).keys()
+            != observation_statistics(env.statistics()).keys()
+        ):
+            raise ConfigError(
+                "Only one of the two runs has NormalizeObservation, so the networks would get "
+                "other inputs. Bind the Runner.wrappers that its operative_config.gin has."
+            )
         targets = _targets(agent)
         copies = {id(weight.value) for target in targets for weight in target.network.weights}
         others = {
@@ -40,8 +55,16 @@ def warm_start(agent: Player, env: Environments, source: Path) -> None:
         raise ConfigError(f"Runner.init_from cannot start from {source}. {error.message}") from None
     for target in targets:
         target.copy()
-    if statistics := policy.get("statistics"):
+    if statistics:
         env.adopt_statistics(statistics)
+    return policy["config"]
+
+
+def warn_of_other_meaning(config: OperativeConfig, source: str) -> None:
+    """Weights of the right shapes may still compute something else."""
+    for key, line in config.changes_since(OperativeConfig.from_text(source)).items():
+        if key.rpartition(".")[2] in _SHAPE_NO_WEIGHT:
+            logging.warning(f"The networks of Runner.init_from were trained otherwise. {line}")
 
 
 def _targets(agent: Player) -> list[TargetNetwork]:

@@ -13,7 +13,7 @@ from dopa_ext.configuration.files import read_statements
 from dopa_ext.configuration.statements import Binding, Reference
 from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.ownership import begins, claim
+from dopa_ext.core.ownership import begins, claim, user_path
 from dopa_ext.runs.run_folder import RunFolder
 from dopa_ext.runs.state_files import replace_durably, writing_to
 
@@ -122,9 +122,8 @@ def make_plan(
 
 def _variant_names(files: Sequence[str]) -> dict[str, str]:
     """From a file's own name and its folder's, so that adding a variant renames no other."""
-    names = {
-        "-".join(Path(file).with_suffix("").parts[-2:]): file for file in files if Path(file).name
-    }
+    paths = {file: user_path(file).resolve() for file in files}
+    names = {f"{path.parent.name}-{path.stem}": file for file, path in paths.items()}
     if len(names) < len(files):
         raise ConfigError(
             f"--variants {','.join(files)} needs gin files that differ in their name or their "

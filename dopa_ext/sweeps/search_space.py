@@ -30,6 +30,8 @@ class Dimension(NamedTuple):
     def extremes(self) -> list[Any]:
         """The values to check before the search."""
         own = self.distribution
+        if isinstance(own, distributions.FloatDistribution):  # The ends may be whole numbers.
+            return [own.low, own.high, own.low + (own.high - own.low) / math.pi]
         return list(own.choices) if hasattr(own, "choices") else [own.low, own.high]
 
 

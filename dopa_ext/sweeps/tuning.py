@@ -40,6 +40,11 @@ class _Attempt:
             self._read_new_rows()
         if code is None or self.trial.state != "running" or (stopping and code):
             return code is not None
+        if code < 0 or code > 128:
+            raise RunError(
+                f"A signal ended trial {self.trial.number}, whose log is {self._run.log}. The same "
+                "command goes on with it."
+            )
         if code or self._score is None:
             reason = last_line(self._run) if code else "No episode ended, so it has no return."
             self._end("failed", f"{reason} Its log is {self._run.log}")

@@ -1,6 +1,7 @@
 """A schedule in the place of a rate, an epsilon or a coefficient."""
 
 import dataclasses
+import json
 from typing import get_args
 
 import gin
@@ -19,6 +20,7 @@ from tests.support import (
     metrics,
     quick,
     refusal,
+    run,
     tiny,
     train,
     train_until_stopped,
@@ -133,3 +135,11 @@ def test_a_wrong_schedule_is_refused(bindings, words):
 def test_a_value_out_of_range_stops_the_run_by_name(tmp_path):
     with pytest.raises(RunError, match=r"At step 70.*DQNAgent\.epsilon_train = nan"):
         train(tmp_path, *tiny(), "DQNAgent.epsilon_train = @too_late")
+
+
+def test_a_users_own_name_linear_still_means_theirs(tmp_path):
+    source = "import gin, keras\n@gin.configurable\ndef Linear(units):\n"
+    (tmp_path / "mine.py").write_text(source + "    return keras.layers.Dense(units)")
+    (tmp_path / "a.gin").write_text("import mine\nDQNAgent.network = @Linear\nLinear.units = 4")
+    result = run("train", "--dry_run", "--gin_files", tmp_path / "a.gin")
+    assert json.loads(result.stdout)["parameters"] == (4 + 1) * 4 + (4 + 1) * 2

@@ -115,6 +115,13 @@ def test_training_and_evaluation_returns_are_never_averaged_together(tmp_path):
     assert [row[key] for key in ("score", "seeds", "measure")] == ["0.0", "2", "train_return"]
 
 
+def test_groups_with_unlike_returns_get_a_note(tmp_path, caplog):
+    fake_run(tmp_path / "a", [8, 8], "Adam.beta1 = 0.5")
+    fake_run(tmp_path / "b", [None, None])
+    scores(tmp_path)
+    assert "they do not compare" in caplog.text
+
+
 def test_a_nested_run_is_read_and_one_without_its_config_is_named(tmp_path, caplog):
     for name, value in {"a": 1, "a/b": 3, "a/b/c": 50}.items():
         fake_run(tmp_path / name, [0, value])

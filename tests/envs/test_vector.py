@@ -18,6 +18,7 @@ from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.vector import open_environments
 from dopa_ext.policies.evaluation import evaluate
 from tests import support
+from tests.envs.test_lasting import SavedCurriculum
 from tests.support import build, metrics, refusal, tiny, train, train_until_stopped
 from tests.tasks import Spaces
 
@@ -248,6 +249,17 @@ class Harder(gym.vector.VectorWrapper):
 
     def set_state(self, state):
         self.count = state
+
+
+def test_the_state_of_environments_inside_a_vector_is_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(vector, "_STEPS_BETWEEN_SEEDS", 5)
+    task = {"create_environment_fn": lambda num_envs: SyncVectorEnv([SavedCurriculum] * num_envs)}
+    bindings = [*tiny(task=None), "Runner.num_envs = 2", "Runner.training_steps = 20"]
+    bindings += ["Runner.evaluation_episodes = 2", "Runner.num_iterations = 2"]
+    train(tmp_path / "whole", *bindings, **task)
+    train(tmp_path / "pieces", *bindings, "Runner.num_iterations = 1", **task)
+    train(tmp_path / "pieces", *bindings, **task)
+    assert metrics(tmp_path / "pieces") == metrics(tmp_path / "whole")
 
 
 PONG = ["create_gym_environment.environment_name = 'ALE/Pong-v5'", "NatureCNN.hidden_sizes = []"]

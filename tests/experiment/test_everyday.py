@@ -3,6 +3,7 @@
 import gin
 import numpy as np
 import pytest
+from gymnasium.wrappers import NormalizeObservation
 
 import dopa_ext
 from dopa_ext import ConfigError, RunError
@@ -64,6 +65,13 @@ def test_exactly_n_episodes_with_their_last_infos(calls, tmp_path):
     assert dopa_ext.read_metrics(tmp_path) == [row]
     result = evaluate(tmp_path, "latest", 3, 0)
     assert (result["mean_is_success"], result["mean_depth"]) == (1 / 3, 2)
+
+
+def test_evaluation_steps_that_come_later_are_said_to_be_idle(caplog):
+    build(*GROWING, "Runner.evaluation_episodes = 5")
+    assert "idle" not in caplog.text
+    build(*GROWING, "Runner.evaluation_episodes = 5", "Runner.evaluation_steps = 1")
+    assert "evaluation_steps is idle" in caplog.text
 
 
 def test_infos_that_would_mislead_are_named(tmp_path, caplog):
@@ -144,11 +152,14 @@ def test_a_warm_start_has_the_networks_and_nothing_else(name, tmp_path):
     assert_same_run(tmp_path / "whole", tmp_path / "pieces")
 
 
-def test_a_warm_start_that_does_not_fit_is_refused(tmp_path):
+def test_a_warm_start_that_does_not_fit_is_refused(tmp_path, caplog):
     train(tmp_path, *tiny())
     start = [*tiny(), f"Runner.init_from = '{tmp_path}'"]
     assert "'dense_0/bias' was (16,) and is (8,)" in refusal(*start, "MLP.hidden_sizes = [8, 16]")
     assert "The saved policy observes" in refusal(*start, *tiny(task="create_gym_environment"))
+    assert "Only one of the two" in refusal(*start, wrappers=[NormalizeObservation])
+    build(*start, "MLP.activation = 'tanh'")
+    assert "MLP.activation: 'relu' -> 'tanh'" in caplog.text
     assert "holds no checkpoint" in refusal(*start, f"Runner.init_from = '{tmp_path}/absent'")
 
 

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -98,6 +99,14 @@ def test_a_killed_search_goes_on_as_an_unbroken_one(kill_at, searching, tmp_path
     assert first.iterations + second.iterations == whole.iterations
 
 
+def test_a_trial_whose_process_is_killed_goes_on_later(searching, tmp_path):
+    backend = Pretend()
+    with mock.patch.object(backend, "start") as start, pytest.raises(RunError, match="A signal"):
+        start.return_value.poll.return_value = -signal.SIGKILL
+        searching(tmp_path, backend, count=1)
+    assert [trial.state for trial in searching(tmp_path, backend, count=1).trials] == ["complete"]
+
+
 def test_no_setting_runs_twice_and_a_failed_one_stops_no_other(searching, tmp_path):
     study = searching(tmp_path / "a", Pretend(jobs=2), "A.x = [-1, 1, 2]")
     states = sorted((trial.values["A.x"], trial.state) for trial in study.trials)
@@ -130,7 +139,11 @@ def test_a_wrong_space_is_refused(text, words):
 def test_the_command_survives_a_kill_and_its_best_file_repeats_the_best_trial(tmp_path):
     folder = tmp_path / "search"
     flags = ["--base_dir", folder, "--trials=3", "--jobs=2", "--search=MLP.hidden_sizes=[[4],[8]]"]
-    for wrong in ["Agent.gamma = uniform(0.5, 2)", "Agent.gama = [1]", "Runner.seed = [1]"]:
+    for wrong in [
+        "Agent.gamma = uniform(0.5, 2)",
+        "DQNAgent.update_period = uniform(1, 9)",
+        "Runner.seed = [1]",
+    ]:
         result = run("tune", *flags, "--search", wrong, bindings=tiny())
         assert (result.returncode, result.stderr.count("error:"), folder.exists()) == (2, 1, False)
     flags += ["--search", "Adam.learning_rate = log_uniform(1e-4, 1e-2)"]
@@ -167,5 +180,11 @@ def test_variants_are_an_axis_of_files():
         "gin=ppo-cartpole,gamma=1,seed=3",
     ]
     assert runs[1].gin_files == ["configs/until_balanced.gin", files[1]]
+    assert (
+        run("sweep", "--print", "--base_dir=a", *(f"--variants={f}" for f in files)).stdout.count(
+            "\n"
+        )
+        == 2
+    )
     with pytest.raises(ConfigError, match="differ in their name"):
         make_plan(Path(), [], [], [], None, False, [files[0]] * 2)
