@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import logging
 import math
 import textwrap
 import warnings
@@ -38,6 +39,8 @@ _METADATA: dict[str, Any] = {
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 _PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_LINE = 5.0, 3.4, 0.22  # Inches.
 _TIME_UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
+
+logging.getLogger("fontTools").setLevel(logging.ERROR)  # It would list every letter of a PDF.
 
 
 class Drawing:

@@ -80,7 +80,8 @@ def test_few_seeds_are_drawn_themselves(seeds, faint_lines, bands, tmp_path):
 LABEL = "=1+1 <b>$x_$ & a=b"
 
 
-def test_a_label_names_its_setting_and_stays_text(tmp_path):
+def test_a_label_names_its_setting_and_stays_text(tmp_path, caplog):
+    caplog.set_level("INFO")
     for rate in (1, 2):
         for seed in (0, 1):
             fake_run(
@@ -91,6 +92,7 @@ def test_a_label_names_its_setting_and_stays_text(tmp_path):
     out = tmp_path / "out"
     assert f"{LABEL} (2 seeds)" in pypdf.PdfReader(out / "curves.pdf").pages[0].extract_text()
     assert f"{LABEL} (2 seeds)" in xml.parse(out / "curves.svg").getroot().itertext()
+    assert not caplog.records
     assert "<b>" not in (out / "index.html").read_text()
     for name in ("curves.csv", "scores.csv"):
         assert {row["group"] for row in table(out / name)} == {f"'{LABEL}", "others"}
