@@ -1,4 +1,4 @@
-"""Where the time of each Atari case goes, and its share of the machine's matrix-multiply rate.
+"""Where the time of each case goes, and its share of the machine's matrix-multiply rate.
 
     python -m benchmarks.shares [SUBJECT ...]
 
@@ -18,12 +18,18 @@ from benchmarks.speed import SUBJECTS
 from dopa_ext.compute import compiled, shortcuts
 from dopa_ext.compute.backend import tf
 from dopa_ext.envs.batched import BatchedEnv
+from dopa_ext.envs.workers import WorkerGroup
+from dopa_ext.networks.network import LEARNING
 from dopa_ext.optim.kfac import KFACLearner
 from dopa_ext.replay.buffer import ReplayBuffer
 from dopa_ext.replay.storage import Storage
 
 STEPS = {"dqn": 128, "fast dqn": 256, "rainbow": 128, "iqn": 16, "fqf": 16, "acktr": 3200}
-PARTS = ("Update", "Acting", "Emulator", "Replay or inverses", "Rest")
+# Their arithmetic is too little to matter, and is not counted.
+SMALL = {"host": 3000, "fast host": 4000, "ppo": 40_960, "vectorized ppo": 81_920}
+SMALL["dqn cartpole"] = 8000
+STEPS |= {"td3": 400, **SMALL}
+PARTS = ("Update", "Acting", "Environment", "Checks", "Replay or inverses", "Rest")
 
 
 def product_rate(side=2048):
@@ -81,7 +87,7 @@ def measure(name):
         def call(self, *arguments):
             start = time.perf_counter()
             result = original(self, *arguments)
-            kind = part or ("Update" if self is agent.compiled_learn.compiled else "Acting")
+            kind = part or ("Update" if self._function.__self__._mode is LEARNING else "Acting")
             seconds[kind] += time.perf_counter() - start
             if part is None:
                 calls.append((self, arguments))
@@ -90,10 +96,15 @@ def measure(name):
         return mock.patch.object(owner, method, call)
 
     play(subject.warm_up * subject.steps + min(steps, 320))
+    envs = runner.training.env
+    inner = envs.first.env if isinstance(envs, BatchedEnv) else envs.env
     rates, totals = [product_rate()], []
     with (
         timed(compiled.Compiled, "__call__"),
-        timed(BatchedEnv, "step", "Emulator"),
+        timed(type(envs), "step", "Checks"),
+        timed(type(inner), "step", "Environment"),
+        timed(WorkerGroup, "receive", "Environment"),
+        timed(ReplayBuffer, "prefetch", "Replay or inverses"),
         timed(Storage, "add", "Replay or inverses"),
         timed(ReplayBuffer, "batch", "Replay or inverses"),
         timed(KFACLearner, "refresh", "Replay or inverses"),
@@ -103,14 +114,15 @@ def measure(name):
             rates.append(product_rate())
     live = live_units(agent) if name in ("iqn", "fqf") else 0
     counts = collections.Counter(function for function, _ in calls)
-    work = sum(
-        counts[f] * operations_in(f, arguments, live) for f, arguments in dict(calls).items()
-    )
+    counted = {} if name in SMALL else dict(calls)
+    work = sum(counts[f] * operations_in(f, arguments, live) for f, arguments in counted.items())
+    seconds["Checks"] -= seconds["Environment"]
     total, rate = sum(totals), statistics.median(rates)
     seconds["Rest"] = total - sum(seconds.values())
     runner.dry_run()  # Closes the environments.
     cells = [f"{work / steps / len(totals) / 1e9:.3g}", f"{work / total / 1e9:.0f}"]
     cells += [f"{rate / 1e9:.0f}", f"{work / total / rate:.0%}"]
+    cells = cells if work else [""] * len(cells)
     cells += [f"{seconds[part] / total:.0%}" for part in PARTS]
     print(f"| {name} | {' | '.join(cells)} |", f"{live} live features" if live else "", flush=True)
 

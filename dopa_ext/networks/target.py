@@ -1,6 +1,7 @@
 """A slow copy of a network, to bootstrap from."""
 
-from dopa_ext.compute.backend import keras
+from dopa_ext.compute import weight_cache
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 
 
@@ -20,8 +21,11 @@ class TargetNetwork:
         self.copy()
 
     def copy(self) -> None:
+        weight_cache.before_writing(slow for slow, _ in self._pairs)
         for slow, fast in self._pairs:
-            slow.assign(fast)
+            # `assign` takes seven times as long, which shows with a short period.
+            value = tf.raw_ops.ReadVariableOp(resource=fast.handle, dtype=fast.dtype)
+            tf.raw_ops.AssignVariableOp(resource=slow.handle, value=value)
 
     def average(self, tau: float) -> None:
         """Polyak averaging: moves the share `tau` of the way to the online network."""
