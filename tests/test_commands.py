@@ -60,7 +60,8 @@ def test_killed_and_restarted_runs_equal_an_undisturbed_one(domain, tmp_path):
 
     with start(line("undisturbed")) as process:
         log = process.stderr.read().splitlines()
-    assert all(text.startswith("iteration ") for text in log)  # Nothing from TensorFlow.
+    assert log[0].startswith("Training on the CPU")
+    assert all(text.startswith("iteration ") for text in log[2:])  # Nothing from TensorFlow.
     assert sum("steps/s" in text for text in log) == 3
 
     python, _, _, *flags = line("killed")

@@ -51,7 +51,8 @@ class Checkpoints:
         paths = self._paths()
         if self.exist() and any(is_ours(path, _OUR_CONTENT) for path in paths):
             return  # A save takes new names, and deletes only what it can prove to be ours.
-        for path in paths:
+        # Another program's checkpoints are numbered too, and a new run should not mix with them.
+        for path in {*paths, *self.folder.glob("[0-9]" * 6 + "*.*.npz")}:
             claim(path, _OUR_CONTENT, "--base_dir")
         # The first checkpoint is from before the first step, and a kill may have torn it.
         if any(_serial(path) > 1 for path in paths):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.sweeps.test_sweep import finished, trainings, wait_until
+from tests.sweeps.test_sweep import finished, midway, trainings, wait_until
 
 SET_INTERFACE_FLAGS, UP = 0x8914, 1
 
@@ -35,7 +35,7 @@ def main(home, base_dir, *line):
     line = [*line, "--backend", "ray", "--ray_address", cluster.address_info["gcs_address"]]
     try:
         with subprocess.Popen(line) as sweep:
-            wait_until(lambda: any(Path(base_dir).glob("*/logs/log_0")))
+            wait_until(lambda: midway(base_dir))
             for process in trainings(base_dir):
                 process.parent().send_signal(signal.SIGKILL)
             wait_until(lambda: finished(base_dir) >= 2 and trainings(base_dir))

@@ -99,10 +99,10 @@ def test_on_ray_with_workers_killed(tmp_path):
 
 @pytest.mark.slow
 def test_a_failed_run_is_listed_and_the_others_finish(tmp_path):
-    flags = ["--base_dir", tmp_path, "--grid", "Broken.at = [7, 999]"]
+    flags = ["--base_dir", tmp_path, "--grid", "Broken.at = [70, 999]"]
     result = run("sweep", *flags, bindings=tiny(task="Broken"))
     assert result.returncode == 1
-    assert f"{tmp_path}/at=7/train.log\n    error: The environment gave a NaN" in result.stderr
+    assert f"{tmp_path}/at=70/train.log\n    error: The environment gave a NaN" in result.stderr
     assert support.metrics(tmp_path / "at=999")[0]["steps"] == 200
 
 
