@@ -21,6 +21,7 @@ from dopa_ext.compute.backend import tf
 from dopa_ext.compute.dispatch import Xla
 from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.operative import OperativeConfig, audit, python_arguments
+from dopa_ext.configuration.statements import Binding
 from dopa_ext.core.errors import ConfigError, MisfitError, RunError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, Positive, values_of
 from dopa_ext.core.limits import Environments, Threads, Workers
@@ -102,6 +103,7 @@ class Runner(Hyperparameters):
         super().__post_init__()
         gin_state.forget_calls(keep=Runner)
         self._reuse_settled_values()
+        self._settle_evaluation([*loading.loaded().bindings, *arguments])
         self.run_seed = self.seed = secrets.randbelow(2**31) if self.seed is None else self.seed
         self.runtime = runtime.configure(
             self.device, self.precision, self.num_threads, self.deterministic, self.tensor_float_32
@@ -223,6 +225,21 @@ class Runner(Hyperparameters):
                 if getattr(self, name) == open_value:
                     setattr(self, name, values.get(f"Runner.{name}", open_value))
 
+    def _settle_evaluation(self, bindings: list[Binding]) -> None:
+        """A later `evaluation_steps`, such as the usual 0, beats a file's `evaluation_episodes`."""
+        places = {b.parameter: (i, b.place) for i, b in enumerate(bindings)}
+        steps, episodes = (places.get(f"evaluation_{unit}") for unit in ("steps", "episodes"))
+        if not (steps and episodes) or self.evaluation_episodes is None:
+            return
+        if steps[0] > episodes[0] and steps[1].source != episodes[1].source:
+            if os.path.exists(episodes[1].source):
+                self.evaluation_episodes = None
+            else:
+                logging.warning(
+                    "Runner.evaluation_steps is idle, because of Runner.evaluation_episodes = "
+                    f"{self.evaluation_episodes}. Leave one of them out."
+                )
+
     def _build(self) -> None:
         task = (self.create_environment_fn, self.wrappers, self.max_steps_per_episode)
         recipe = EnvironmentRecipe(*task, self._reading(), self.info_keys)
@@ -283,14 +300,6 @@ class Runner(Hyperparameters):
                 f"This run ends at step {length:,} without an update, since "
                 f"{type(self.agent).__name__}.{due[0]} puts the first at step {due[1]:,}. "
                 "Lower it, or raise Runner.num_iterations."
-            )
-        places = {b.parameter: (i, b.place.source) for i, b in enumerate(loading.loaded().bindings)}
-        steps, episodes = (places.get(f"evaluation_{unit}") for unit in ("steps", "episodes"))
-        is_later = steps and episodes and steps > episodes and steps[1] != episodes[1]
-        if is_later and self.evaluation_episodes is not None:
-            logging.warning(
-                f"Runner.evaluation_steps is idle, because of Runner.evaluation_episodes = "
-                f"{self.evaluation_episodes}. Bind that to another number, or to None."
             )
         if observation_statistics(self.training.env.statistics()):
             logging.warning(NORMALIZED_OUTSIDE)

@@ -19,7 +19,7 @@ from tests.tasks import Spaces
 def test_the_reset_is_not_a_step(truncates):
     runner = build(*tiny(task="Counter"), "Runner.num_envs = 2", f"Counter.truncates = {truncates}")
     steps = [runner.training.step() for _ in range(6)]
-    assert [episode for _, ended in steps for episode in ended] == [(3, 3)] * 4
+    assert [episode[:2] for _, ended in steps for episode in ended] == [(3, 3)] * 4
     pairs = [(s.observation["vector"][1, 0], s.next_observation["vector"][1, 0]) for s, _ in steps]
     assert pairs == [(0, 1), (1, 2), (2, 3)] * 2
     assert (steps[2][0].terminated[0], steps[2][0].truncated[0]) == (not truncates, truncates)

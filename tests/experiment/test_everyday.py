@@ -74,6 +74,11 @@ def test_evaluation_steps_that_come_later_are_said_to_be_idle(caplog):
     assert "evaluation_steps is idle" in caplog.text
 
 
+def test_evaluation_steps_beat_a_files_episodes():
+    runner = build("Runner.evaluation_steps = 0", files=["configs/ppo/minigrid.gin"])
+    assert (runner.evaluation, runner.config.values["Runner.evaluation_episodes"]) == (None, None)
+
+
 def test_infos_that_would_mislead_are_named(tmp_path, caplog):
     train(tmp_path / "a", *GROWING, "Growing.says_failure = False", "Runner.info_keys = ['deep']")
     assert "Only 2 of 4 episodes ended with info['is_success']" in caplog.text
