@@ -161,6 +161,10 @@ def test_what_a_released_version_wrote_is_replaced_beside_other_files(
         ("train", ["--base_dir", "site"], "site/checkpoints/100000.params.npz"),
         ("train", ["--base_dir", "site"], "site/run.json"),
         ("sweep", ["--base_dir", "site"], "site/run/metrics.jsonl"),
+        *(
+            ("tune", ["--base_dir", "site", "--search", "Agent.gamma = [0.5]"], f"site/{name}")
+            for name in ("best.gin", "trials.json", "trial=0")
+        ),
     ],
 )
 @pytest.mark.slow

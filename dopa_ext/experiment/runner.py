@@ -270,6 +270,12 @@ class Runner(Hyperparameters):
             )
         )
         self.agent.prepare_training({name: part[0] for name, part in env.observation.items()})
+        for name in ("init_from", "keep_every"):
+            if getattr(self, name) and not self.agent.weights.variables:
+                raise ConfigError(
+                    f"Runner.{name} needs an agent whose networks dopa_ext holds, and this one "
+                    "keeps its own, as an adapted Dopamine agent does. Remove it."
+                )
         self._source_config = None
         if self.init_from and not (self._folder and self._folder.checkpoints.exist()):
             self._source_config = warm_start(self.agent, env, user_path(self.init_from))

@@ -78,6 +78,8 @@ def test_a_failed_unbundle_never_restarts_silently(tmp_path):
 def test_what_the_protocol_cannot_do_is_refused(tmp_path):
     assert "one environment" in refusal(*ADAPTED, "Runner.num_envs = 2")
     assert "no effect" in refusal(*ADAPTED, "Agent.gamma = 0.5")
+    for binding in ("Runner.keep_every = 1", "Runner.init_from = 'a'"):
+        assert "keeps its own" in refusal(*ADAPTED, binding)
     train(tmp_path, *ADAPTED)
     with pytest.raises(dopa_ext.ConfigError, match="keeps its own weights"):
         dopa_ext.load_policy(tmp_path)
