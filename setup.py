@@ -6,6 +6,7 @@ CONFIG_FOLDERS = [path.name for path in Path("configs").iterdir() if any(path.gl
 EXTRAS = {
     "minatar": ["minatar>=1.0.15,<2"],
     "minigrid": ["minigrid>=3.3,<4"],
+    "robotics": ["gymnasium-robotics>=1.4.2,<2"],
     "mujoco": ["gymnasium[mujoco]"],
     "memory": ["popgym>=1.0.7,<2"],
     "video": ["imageio-ffmpeg>=0.8.2,<1", "gymnasium[classic-control]"],

@@ -48,10 +48,12 @@ def model_of(library, case: str):
         sizes = {"batch_size": 32, "buffer_size": 20_000, "target_update_interval": 8000}
         host = {"features_extractor_class": FewPixels, "net_arch": []} if "host" in case else None
         return library.DQN("CnnPolicy", pong(1), policy_kwargs=host, **sizes, **DQN_SETTINGS)
-    if case == "td3_hopper":
-        noise = NormalActionNoise(np.zeros(3), np.full(3, 0.1))
+    if case.endswith("hopper"):
         sizes = {"batch_size": 256, "policy_kwargs": {"net_arch": [256, 256]}}
         sizes["learning_starts"] = 1000
+        if case == "sac_hopper":
+            return library.SAC("MlpPolicy", "Hopper-v5", **sizes)
+        noise = NormalActionNoise(np.zeros(3), np.full(3, 0.1))
         return library.TD3("MlpPolicy", "Hopper-v5", action_noise=noise, **sizes)
     rule = {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}}
     settings = {"n_steps": 5, "ent_coef": 0.01, "vf_coef": 0.25, "policy_kwargs": rule}

@@ -51,7 +51,7 @@ def replaying(files: str, steps: int, *bindings: str) -> Ours:
     """Updates begin shortly before the timed iteration, with 1,000 or more steps in replay."""
     warm_up = -(-1024 // steps)
     start = f"ReplayAgent.min_replay_history = {warm_up * steps - 16}"
-    greedy = () if files.startswith("td3") else ("ValueAgent.epsilon_decay_period = 1",)
+    greedy = () if "mujoco" in files else ("ValueAgent.epsilon_decay_period = 1",)
     return Ours(files, steps, (start, *greedy, *bindings), warm_up)
 
 
@@ -74,6 +74,7 @@ SUBJECTS: dict[str, Ours | Peer] = {
     "fqf": replaying("fqf/atari", 128),
     "dqn cartpole": replaying("dqn/cartpole", 12_000, *CARTPOLE),
     "td3": replaying("td3/mujoco", 1500),
+    "sac": replaying("sac/mujoco", 1024),
     # Ten updates are cold, and the next ten include one inversion.
     "acktr": Ours("acktr/atari", 3200, SIXTEEN),
     "acktr with a worker": Ours("acktr/atari", 3200, (*SIXTEEN, "Runner.num_workers = 1")),
@@ -91,6 +92,8 @@ SUBJECTS: dict[str, Ours | Peer] = {
     "SBX PPO": Peer("sb3", "sbx:ppo_cartpole"),
     "SBX DQN": Peer("sb3", "sbx:dqn_cartpole"),
     "SBX TD3": Peer("sb3", "sbx:td3_hopper"),
+    "SB3 SAC": Peer("sb3", "sac_hopper"),
+    "SBX SAC": Peer("sb3", "sbx:sac_hopper"),
 }
 
 
@@ -106,6 +109,7 @@ CASES = {
     "ppo_cartpole_vectorized": Case(5, ("vectorized ppo", "SBX PPO", "SB3 PPO")),
     "dqn_cartpole": Case(3, ("dqn cartpole", "SBX DQN", "SB3 DQN CartPole")),
     "td3_hopper": Case(1.4, ("td3", "SBX TD3", "SB3 TD3")),
+    "sac_hopper": Case(1.4, ("sac", "SBX SAC", "SB3 SAC")),
     "dqn_pong": Case(1.5, ("dqn", "Dopamine DQN")),
     "dqn_pong_fast": Case(2, ("fast dqn", "SB3 DQN")),
     "rainbow_pong": Case(1.5, ("rainbow", "Dopamine Rainbow")),

@@ -3,6 +3,7 @@
 from dopa_ext.agents import (
     a2c,
     acktr,
+    crossq,
     ddpg,
     dqn,
     drqn,
@@ -13,12 +14,15 @@ from dopa_ext.agents import (
     quantile,
     rainbow,
     redo,
+    sac,
     td3,
+    tqc,
 )
 
 __all__ = [
     "a2c",
     "acktr",
+    "crossq",
     "ddpg",
     "dqn",
     "drqn",
@@ -29,5 +33,7 @@ __all__ = [
     "quantile",
     "rainbow",
     "redo",
+    "sac",
     "td3",
+    "tqc",
 ]

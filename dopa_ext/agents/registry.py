@@ -9,7 +9,7 @@ import gin
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.bases.protocol import Player, Setup
 from dopa_ext.core.errors import ConfigError, suggest
-from dopa_ext.core.gin_names import replacing_namesakes
+from dopa_ext.core.gin_names import gives_way, replacing_namesakes
 
 AgentClass = TypeVar("AgentClass", bound=type[Agent])
 
@@ -26,7 +26,7 @@ def register_agent(name: str) -> Callable[[AgentClass], AgentClass]:
         # A notebook's cell defines its class anew each time that it runs.
         if (old := AGENTS.get(name, cls)).__module__ != cls.__module__:
             taken = f"The agent name '{name}' is taken by {old.__module__}.{old.__name__}."
-            if old.__module__.startswith("dopa_ext."):
+            if old.__module__.startswith("dopa_ext.") and not gives_way(old):
                 raise ConfigError(f"{taken} Choose another.")
             logging.warning(f"{taken} It now means {cls.__module__}.{cls.__name__}.")
         try:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from dopa_ext.compat import networks, optimizers, recyclers
+from dopa_ext.compat import control, networks, optimizers, recyclers
 from dopa_ext.compat.source import Source, named
 from dopa_ext.configuration.statements import Reference
 from dopa_ext.core.errors import suggest
@@ -55,6 +55,10 @@ class Dialect(NamedTuple):
     parameters: dict[str, Any]  # Those of `own` that have the same name here, with defaults.
 
     @property
+    def continuous(self) -> bool:
+        return self.name.startswith("continuous")
+
+    @property
     def jax(self) -> bool:
         return self.shared not in ("DQNAgent", "RainbowAgent")
 
@@ -97,15 +101,25 @@ _RECYCLED = {
         "recycled rainbow", "rainbow Rainbow", "RecycledRainbow JaxRainbow", "Rainbow", {}
     ),
 }
+_CONTINUOUS = {
+    "sac": _dialect("continuous sac", "sac SAC", "SAC", "ActorCritic", {}),
+    "ppo": _dialect("continuous ppo", "ppo PPO", "PPO", "PPOActorCritic", _PPO),
+}
+_CREATORS = {
+    "create_agent": _DIALECTS,
+    "create_agent_recycled": _RECYCLED,
+    "create_continuous_agent": _CONTINUOUS,
+}
 # Dopamine ignores a binding on any of these that the running agent does not read.
-OWNERS = {owner for d in [*_DIALECTS.values(), *_RECYCLED.values()] for owner in d.owners}
+OWNERS = {owner for each in _CREATORS.values() for d in each.values() for owner in d.owners}
 
 
 def choose(source: Source) -> Dialect | None:
-    creator, dialects = "create_agent", _DIALECTS
-    if source.bound("create_agent_recycled", "agent_name"):
-        source.take(creator, "agent_name")
-        creator, dialects = "create_agent_recycled", _RECYCLED
+    source.take("create_agent", "agent_name")  # The other programs' files include plain ones.
+    creator = ["create_agent", *(name for name in _CREATORS if source.bound(name, "agent_name"))][
+        -1
+    ]
+    dialects = _CREATORS[creator]
     name = source.value(creator, "agent_name", None, str)
     if name is None:
         for binding in source.untaken():  # It may be meant for a program that we lack.
@@ -130,7 +144,12 @@ def translate(source: Source, dialect: Dialect) -> None:
     seeded = own if dialect.name == "full_rainbow" else dialect.shared
     source.carry(seeded, "seed", "Runner.seed", None)
     optimizers.translate(source, dialect.shared, target, dialect.jax)
-    if dialect.name.startswith("recycled"):
+    if dialect.agent == "sac":
+        control.sac(source)
+        return
+    if dialect.continuous:
+        control.ppo_network(source)
+    elif dialect.name.startswith("recycled"):
         recyclers.translate(source, own, target)
         networks.use(source, dialect.network, target, recyclers.width(source, own))
         for name, default in _C51.items() if dialect.agent == "rainbow" else ():
@@ -138,7 +157,7 @@ def translate(source: Source, dialect: Dialect) -> None:
     else:
         networks.translate(source, own, dialect.network, target)
     if dialect.agent == "ppo":
-        _ppo(source)
+        _ppo(source, dialect)
         return
     _replay(source, dialect)
     if dialect.name in ("dqn", "recycled dqn"):
@@ -227,9 +246,9 @@ def _fqf(source: Source) -> None:
             source.put(f"fractions/{rule}.{name}", value)
 
 
-def _ppo(source: Source) -> None:
+def _ppo(source: Source, dialect: Dialect) -> None:
     own = "PPOAgent"
-    source.put(f"{own}.stack_size", 4)
+    source.carry(own, "stack_size", f"{own}.stack_size", 1 if dialect.continuous else 4)
     for theirs, (ours, default) in _PPO_RENAMED.items():
         source.carry(own, theirs, f"{own}.{ours}", default)
     halved = f"{own}.value_coefficient"  # Dopamine's value loss has a factor 1/2.

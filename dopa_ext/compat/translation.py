@@ -50,7 +50,7 @@ def translate(statements: Sequence[Binding | Import]) -> list[Binding | Import]:
     source = Source([s for s in statements if isinstance(s, Binding)], files)
     own_agent = source.bound("Runner", "create_agent_fn")
     dialect = None if own_agent else agents.choose(source)
-    runner.translate(source)
+    runner.translate(source, continuous=bool(dialect and dialect.continuous))
     if dialect is not None:
         agents.translate(source, dialect)
     for binding in source.untaken():

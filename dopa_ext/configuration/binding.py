@@ -23,7 +23,7 @@ from dopa_ext.configuration.statements import (
     map_leaves,
 )
 from dopa_ext.core.errors import ConfigError, suggest
-from dopa_ext.core.gin_names import EXTERNAL, register_path
+from dopa_ext.core.gin_names import EXTERNAL, gives_way, register_path
 from dopa_ext.core.hyperparameters import MAY_BE_SCHEDULED, checked
 
 # Dopamine's users write `atari_lib.create_atari_environment`.
@@ -41,8 +41,6 @@ _DOPAMINE_MODULES = {
     "recycled_dqn_agents",
     "weight_recyclers",
 }
-# Users' files could have these modules' names, such as Linear, before we did. Theirs still hold.
-_NEWER_THAN_USERS = {"dopa_ext.core.schedules"}
 _MAX_MACRO_LEAVES = 100_000
 _UNKNOWN_NAME = "`import` its module first. Unless it is @gin.configurable, write module.Name."
 
@@ -110,7 +108,7 @@ def resolve(selector: str, place: Place) -> Configurable:
     if not found and (registered := register_path(selector)):
         found = gin_state.matching(registered)
     if len(found) > 1:
-        found = [each for each in found if each.target.__module__ not in _NEWER_THAN_USERS] or found
+        found = [each for each in found if not gives_way(each.target)] or found
     if len(found) > 1:
         choices = " or ".join(configurable.name for configurable in found)
         raise place.error(f"'{selector}' is ambiguous. Write {choices}.")

@@ -5,11 +5,24 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import gin
 from gin import config as _gin  # Its private state, which is why setup.py pins its version.
 
 EXTERNAL: set[str] = set()  # The dotted paths that `register_path` gave to gin.
+# Users' programs could have these modules' names, such as Linear or 'sac', before we did.
+_NEWER_THAN_USERS = {
+    "core.schedules",
+    *(f"agents.{name}" for name in ("sac", "tqc", "crossq", "bases.stochastic_policy")),
+    *("networks.renorm", "replay.hindsight", "envs.bit_flipping"),
+}
+
+
+def gives_way(target: Any) -> bool:
+    """Whether a user's namesake of this class or function takes its place."""
+    package, _, module = target.__module__.partition(".")
+    return package == "dopa_ext" and module in _NEWER_THAN_USERS
 
 
 def register_path(path: str) -> str | None:

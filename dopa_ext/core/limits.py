@@ -11,6 +11,7 @@ def _between(least: int, most: int) -> Range:
 
 Width = Annotated[int, _between(1, 32_768)]  # Units, filters or cosines.
 Depth = Annotated[int, _between(1, 256)]  # Recurrent layers.
+Ensemble = Annotated[int, _between(1, 256)]  # Critics or experts.
 Layers = Annotated[int, _between(0, 256)]
 BatchSize = Annotated[int, _between(1, 262_144)]
 Atoms = Annotated[int, _between(1, 99_999)]  # Or taus, or fractions.

@@ -31,6 +31,7 @@ class ActionSpec:
     sizes: tuple[int, ...] = ()  # Discrete: the number of choices in each factor.
     dimensions: int = 0  # Continuous: the vector's length.
     unbounded: tuple[int, ...] = ()  # Continuous: dimensions that are passed on unscaled.
+    log_radius: float = 0.0  # Continuous: the sum of the logarithms of the half ranges.
 
     @property
     def discrete(self) -> bool:

@@ -57,6 +57,7 @@ class BoxActions:
             str(space),
             dimensions=math.prod(space.shape),
             unbounded=tuple(np.flatnonzero(~bounded).tolist()),
+            log_radius=float(np.log(self.radius[self.radius > 0]).sum()),
         )
 
     def decode(self, action: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from dopa_ext.envs.workers import Arguments, LocalGroup, WorkerGroup, WorkerPlan
 class Environments:
     """An episode that ends is reset in the same step."""
 
+    env: Any  # The user's own vector environment, or the first of the plain ones.
     observation: Arrays  # What to act on next.
     waiting_for: str | None = None  # Whose answer a call in progress needs.
 
@@ -103,6 +104,7 @@ class BatchedEnv(Environments):
         seeds = [derive_seed(seed, i) for i in range(size)]
         self.local = LocalGroup(recipe, seeds[own], first)
         super().__init__(size, self.first)
+        self.env = self.first.env
         self._workers: list[WorkerGroup] = []
         try:
             self._workers.extend(WorkerGroup(workers, seeds[s]) for s in self._shares if workers)

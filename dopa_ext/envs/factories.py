@@ -23,6 +23,7 @@ _PACKAGES = {
     "minatar": "minatar",
     "popgym": "popgym",
     "minigrid": "minigrid",
+    "gymnasium_robotics": "gymnasium-robotics",
 }
 # How an id begins, and the package that registers it.
 _FAMILIES = {"minigrid": "minigrid", "babyai": "minigrid", "popgym": "popgym"}

@@ -69,14 +69,20 @@ class Leaf:
 
     def decode(self, encoded: np.ndarray) -> Any:
         """The inverse of `encode`, for a Box or a Discrete."""
+        if self.image_axes is None:
+            value = self.decode_many(encoded[None])[0]
+            return value if self.one_hot_sizes is None else int(value)
+        moved = encoded.reshape([self.space.shape[axis] for axis in self.image_axes])
+        image = moved.transpose(np.argsort(self.image_axes))
+        return image.reshape(self.space.shape).astype(self.space.dtype)
+
+    def decode_many(self, encoded: np.ndarray) -> np.ndarray:
+        """The inverse of `encode_many`, for features."""
         if self.one_hot_sizes is not None:
-            return int(encoded.argmax() + self.space.start)
-        if self.image_axes is not None:
-            moved = encoded.reshape([self.space.shape[axis] for axis in self.image_axes])
-            encoded = moved.transpose(np.argsort(self.image_axes))
+            encoded = encoded.nonzero()[1].reshape(len(encoded), -1) - self._first_index
         elif self.scale != 1:
             encoded = np.rint(encoded / self.scale)
-        return encoded.reshape(self.space.shape).astype(self.space.dtype)
+        return encoded.reshape(-1, *self.space.shape).astype(self.space.dtype)
 
     def encode(self, observation: Any) -> np.ndarray:
         value = self.select(observation)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import os
@@ -13,6 +14,7 @@ import gin
 import gymnasium as gym
 
 import dopa_ext.envs.atari
+import dopa_ext.envs.bit_flipping
 import dopa_ext.envs.drifting  # noqa: F401  These register their gin names.
 from dopa_ext.agents.bases.protocol import Player, Setup
 from dopa_ext.agents.registry import create_agent, registered_name
@@ -30,6 +32,7 @@ from dopa_ext.core.seeding import derive_seed
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.factories import create_gym_environment
 from dopa_ext.envs.global_random import OwnGlobals
+from dopa_ext.envs.goals import Goals
 from dopa_ext.envs.lasting import NORMALIZED_OUTSIDE, observation_statistics
 from dopa_ext.envs.reading import ObservationLayout, Reading
 from dopa_ext.envs.recipe import EnvironmentRecipe
@@ -267,6 +270,7 @@ class Runner(Hyperparameters):
                 env.adapters,
                 self._folder.path if self._folder else None,
                 self.runtime.num_threads > 1 + self.num_workers,
+                functools.partial(Goals, env, self.clip_rewards),
             )
         )
         self.agent.prepare_training({name: part[0] for name, part in env.observation.items()})

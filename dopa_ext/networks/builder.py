@@ -8,7 +8,7 @@ from typing import Any, Literal
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import LEGAL, PartSpec, zeros
-from dopa_ext.networks.layers import Activation, Conv, Dense, LayerNorm, NoisyDense, Role
+from dopa_ext.networks.layers import Activation, AfterNorm, Conv, Dense, LayerNorm, NoisyDense, Role
 
 InitializerName = Literal["glorot", "variance_scaling", "orthogonal", "fan_in"]
 
@@ -29,6 +29,7 @@ class Builder:
     precision: str = "float32"
     noise_sigma: float | None = None  # Makes every dense layer noisy.
     layer_norm: bool = False  # Before every hidden layer's activation.
+    input_norm: Callable[[str], keras.Layer] | None = None  # From a name. Before every dense layer.
 
     def dense(self, name: str, units: int, activation: Activation) -> Dense:
         return self._dense(units, **self._hidden(name, activation))
@@ -63,11 +64,13 @@ class Builder:
         return floats
 
     def _dense(self, units: int, **settings: Any) -> Dense:
+        name = settings["name"]
         if self.noise_sigma is None:
-            return Dense(units, **settings)
-        settings["kernel_initializer"] = "zeros"  # It draws its own.
-        seed = derive_seed(self.seed, settings["name"])
-        return NoisyDense(units, self.noise_sigma, seed, **settings)
+            dense = Dense(units, **settings)
+        else:
+            settings["kernel_initializer"] = "zeros"  # It draws its own.
+            dense = NoisyDense(units, self.noise_sigma, derive_seed(self.seed, name), **settings)
+        return AfterNorm(self.input_norm(f"{name}_norm"), dense) if self.input_norm else dense
 
     def _hidden(self, name: str, activation: Activation) -> dict[str, Any]:
         dtype = "mixed_bfloat16" if self.precision == "bfloat16" else "float32"

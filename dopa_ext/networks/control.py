@@ -1,7 +1,10 @@
-"""A deterministic actor, and critics of its continuous actions."""
+"""Actors, and critics of their continuous actions."""
 
-from dopa_ext.compute.backend import tf
+import math
+
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.networks.builder import Builder
+from dopa_ext.networks.layers import Named
 from dopa_ext.networks.network import Network, Observation
 from dopa_ext.networks.torso import Torso
 
@@ -18,15 +21,38 @@ class Actor(Network):
         return tf.tanh(self.head(self.torso(observation, training=training)))
 
 
-class Critics(Network):
-    """An observation and actions to each critic's values: a list of [batch]."""
+class GaussianActor(Network):
+    """An observation to the means, then the logarithms of the deviations: [batch, 2 dimensions]."""
 
-    def __init__(self, builder: Builder, count: int) -> None:
+    def __init__(self, builder: Builder, dimensions: int) -> None:
         super().__init__()
+        self.torso = Torso(builder)
+        self.head = builder.output("output", 2 * dimensions)
+
+    def call(self, observation: Observation, training: bool) -> tf.Tensor:
+        return self.head(self.torso(observation, training=training))
+
+
+class Temperature(Named):
+    """Holds the logarithm of the entropy's weight, so that a Learner can train it."""
+
+    def __init__(self, initial: float) -> None:
+        super().__init__(name="temperature")
+        start = keras.initializers.Constant(math.log(initial))
+        self.log_alpha = self.add_weight((), start, name="log_alpha")
+
+
+class Critics(Network):
+    """An observation and actions to each critic's values: a list of [batch] or [batch, atoms]."""
+
+    def __init__(self, builder: Builder, count: int, atoms: int | None = None) -> None:
+        super().__init__()
+        self._atoms = atoms
         names = [f"critic_{i}_" for i in range(count)]
         self.torsos = [Torso(builder, name, side_input=True) for name in names]
-        self.heads = [builder.output(f"{name}output", 1) for name in names]
+        self.heads = [builder.output(f"{name}output", atoms or 1) for name in names]
 
     def call(self, observation: Observation, actions: tf.Tensor, training: bool) -> list[tf.Tensor]:
         pairs = zip(self.torsos, self.heads, strict=True)
-        return [head(torso(observation, actions, training=training))[:, 0] for torso, head in pairs]
+        values = [head(torso(observation, actions, training=training)) for torso, head in pairs]
+        return values if self._atoms else [tf.squeeze(each, axis=1) for each in values]

@@ -96,6 +96,23 @@ class Gaussian:
         return tf.reduce_sum(terms, axis=1)
 
 
+class SquashedGaussian:
+    """tanh of a Gaussian (Haarnoja et al., 2018, appendix C), with `Gaussian`'s parameters."""
+
+    def __init__(self, parameters: tf.Tensor, log_radius: float, clip_log_std: bool) -> None:
+        self.mean, log_std = _columns(parameters, [parameters.shape[1] // 2] * 2)
+        self.log_std = tf.clip_by_value(log_std, -20.0, 2.0) if clip_log_std else log_std
+        self._log_radius = log_radius
+
+    def draw(self, normals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Actions in [-1, 1], and their log densities [batch] in the environment's units."""
+        unsquashed = self.mean + tf.exp(self.log_std) * normals
+        gaussian = -tf.square(normals) / 2 - self.log_std - math.log(2 * math.pi) / 2
+        # log(1 - tanh(u)^2), in a form that stays finite where tanh saturates.
+        log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
+        return tf.tanh(unsquashed), tf.reduce_sum(gaussian - log_slope, axis=1) - self._log_radius
+
+
 def make_distribution(actions: ActionSpec, parameters: tf.Tensor) -> Distribution:
     return Categorical(parameters, actions.sizes) if actions.discrete else Gaussian(parameters)
 

@@ -70,6 +70,17 @@ class NoisyDense(Dense):
         return self.activation(outputs)
 
 
+class AfterNorm(Composite):
+    """Stands in a Dense's place, and normalises its inputs first."""
+
+    def __init__(self, norm: keras.Layer, dense: Dense) -> None:
+        super().__init__()
+        self.norm, self.dense = norm, dense
+
+    def call(self, inputs: tf.Tensor, training: bool = False, noisy: bool = False) -> tf.Tensor:
+        return self.dense(self.norm(inputs, training=training), noisy=noisy)
+
+
 class Conv(Named, keras.layers.Conv2D):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         strides = self.strides

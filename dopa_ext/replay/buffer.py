@@ -1,6 +1,7 @@
 """Batches of n-step transitions."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gin
@@ -10,7 +11,8 @@ from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters
 from dopa_ext.core.limits import BatchSize
 from dopa_ext.core.machine import usable_memory
-from dopa_ext.core.specs import Arrays
+from dopa_ext.core.specs import Arrays, Transition
+from dopa_ext.replay.hindsight import Hindsight
 from dopa_ext.replay.storage import Layout, Storage
 
 _SHARE_OF_MEMORY = 0.95  # The most that a replay may grow to.
@@ -35,23 +37,38 @@ class ReplayBuffer(Hyperparameters):
     horizon: int = dataclasses.field(kw_only=False)
     gamma: float = dataclasses.field(kw_only=False)
     example: Any = dataclasses.field(kw_only=False)  # One observation, to estimate memory from.
+    goals: Any = dataclasses.field(default=None, kw_only=False)  # Makes the environment's Goals.
     max_capacity: Count = 1_000_000  # Transitions kept; the oldest go first.
     batch_size: BatchSize = 32  # Transitions in each update.
+    relabelling: Callable[..., Any] | None = None  # @Hindsight gives transitions other goals.
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.hindsight: Hindsight | None = None
+        if self.relabelling is not None:
+            self.hindsight = self._create_hindsight(self.relabelling)
+            self.layout = self.hindsight.extended(self.layout)
         self._check_capacity(self.example)
         self.storage = Storage(self.layout, self.max_capacity)
         self._step_offsets = np.arange(self.horizon) * self.layout.num_envs
+        self._waits = self.horizon > 1 or self.hindsight is not None
         self._twin = np.random.default_rng(0)  # It takes another's state, to draw ahead of it.
         self._gammas = self.gamma ** np.arange(self.horizon + 1)
 
     def __len__(self) -> int:
         """The number of transitions that can be sampled."""
         storage = self.storage
-        waiting = 0 if self.horizon == 1 else np.minimum(storage.ages, self.horizon - 1).sum()
+        waiting = self.waiting().sum() if self._waits else 0
         lost = sum(b - a for a, b in storage.near_gaps(self.horizon)) if storage.gaps else 0
         return max(0, storage.end - storage.start - int(waiting) - lost)
+
+    def add(self, step: Transition) -> None:
+        self.storage.add(step if self.hindsight is None else self.hindsight.with_achieved(step))
+
+    def waiting(self) -> np.ndarray:
+        """How many of each environment's newest steps cannot be sampled yet."""
+        ages = self.storage.ages.astype(np.int64)
+        return np.minimum(ages, self.horizon - 1) if self.hindsight is None else ages
 
     def foresee_memory_problem(self, last_step: int) -> str | None:
         """Real frames may compress worse than the first one did."""
@@ -63,8 +80,7 @@ class ReplayBuffer(Hyperparameters):
 
     def complete(self, positions: np.ndarray) -> np.ndarray:
         """Which stored steps have all their n rewards, or their episode's end."""
-        storage = self.storage
-        waiting = np.minimum(storage.ages, self.horizon - 1).astype(np.int64)
+        storage, waiting = self.storage, self.waiting()
         complete = positions < storage.end - waiting[positions % storage.stride] * storage.stride
         for start, end in storage.near_gaps(self.horizon):
             complete &= (positions < start) | (positions >= end)
@@ -73,7 +89,7 @@ class ReplayBuffer(Hyperparameters):
     def draw_uniform(self, rng: np.random.Generator, count: int) -> np.ndarray:
         start, end = self.storage.start, self.storage.end
         positions = rng.integers(start, end, count)
-        some_incomplete = self.horizon > 1 or self.storage.gaps
+        some_incomplete = self._waits or self.storage.gaps
         while some_incomplete and (again := ~self.complete(positions)).any():
             positions[again] = rng.integers(start, end, again.sum())
         return positions
@@ -103,9 +119,18 @@ class ReplayBuffer(Hyperparameters):
         discount = self._gammas[steps] * ~fields["terminated"][last % size]
         return reward.astype(np.float32), discount.astype(np.float32), last
 
-    def batch(self, positions: np.ndarray) -> Batch:
+    def batch(self, positions: np.ndarray, rng: np.random.Generator | None = None) -> Batch:
+        """Hindsight needs `rng`."""
         reward, discount, last = self.returns(positions)
         stacks, count = self.storage.observations(positions, last), len(positions)
+        if self.hindsight is not None and rng is not None:
+            rows, goals = self.hindsight.draw(self.storage, positions, rng)
+            steps = positions[rows]
+            reward[rows], terminated = self.hindsight.outcomes(self.storage, steps, goals)
+            discount[rows] = self.gamma * ~terminated
+            ages = self.storage.fields["age"][steps % self.storage.size]
+            self.hindsight.show(stacks["vector"], rows, goals, ages)
+            self.hindsight.show(stacks["vector"], count + rows, goals, ages + 1)
         return Batch(
             observation={name: stack[:count] for name, stack in stacks.items()},
             action=self.storage.fields["action"][positions % self.storage.size],
@@ -114,6 +139,16 @@ class ReplayBuffer(Hyperparameters):
             next_observation={name: stack[count:] for name, stack in stacks.items()},
             weight=np.ones(count, np.float32),
         )
+
+    def _create_hindsight(self, create: Callable[..., Any]) -> Hindsight:
+        if not (isinstance(create, type) and issubclass(create, Hindsight)):
+            raise ConfigError("ReplayBuffer.relabelling takes @Hindsight or None.")
+        if self.horizon > 1:
+            raise ConfigError(
+                "Hindsight needs update_horizon = 1, since later actions served the old goal. "
+                "Bind that."
+            )
+        return create(self.goals())
 
     def _check_capacity(self, example: Arrays) -> None:
         least = self.layout.num_envs * self.horizon

@@ -27,6 +27,7 @@ class Priorities(Hyperparameters):
         self._tree = SumTree(self.replay.storage.size)
         self._largest = 1.0
         self._start = self._end = 0  # The stored positions when the tree last caught up.
+        self._waiting = 0  # How far back from that end some steps were still incomplete.
 
     def draw(
         self, rng: np.random.Generator, count: int, importance_exponent: float
@@ -63,8 +64,8 @@ class Priorities(Hyperparameters):
         storage = self.replay.storage
         if self._start < storage.start:
             self._tree.set(np.arange(self._start, min(storage.start, self._end)) % storage.size, 0)
-        waiting = (self.replay.horizon - 1) * storage.stride
-        recent = np.arange(max(self._end - waiting, storage.start), storage.end)
+        recent = np.arange(max(self._end - self._waiting, storage.start), storage.end)
         slots = recent[self.replay.complete(recent)] % storage.size
         self._tree.set(slots[self._tree.values[slots] == 0], self._largest)
         self._start, self._end = storage.start, storage.end
+        self._waiting = int(self.replay.waiting().max()) * storage.stride

@@ -53,6 +53,18 @@ def windows(
     trained = played[:length]
     real = exists[:length] & replay.complete(trained)
     reward, discount, last = (x.reshape(trained.shape) for x in replay.returns(trained.ravel()))
+    if hindsight := replay.hindsight:  # One goal for a whole window, from after its last step.
+        rows, goals = hindsight.draw(storage, trained[-1], rng)
+        steps, each = trained[:, rows], np.tile(goals, (length, 1))
+        paid, ended = (
+            x.reshape(steps.shape) for x in hindsight.outcomes(storage, steps.ravel(), each)
+        )
+        reward[:, rows], discount[:, rows] = paid, replay.gamma * ~ended
+        real[1:, rows] &= ~np.logical_or.accumulate(ended[:-1], axis=0)
+        shown = np.concatenate([field("age", seen), field("age", played) + 1])[:, rows]
+        places = np.arange(len(shown))[:, None] * len(positions) + rows
+        each = np.tile(goals, (len(shown), 1))
+        hindsight.show(stacks["vector"], places.ravel(), each, shown.ravel())
     return Sequences(
         observation={n: s.reshape(-1, len(positions), *s.shape[1:]) for n, s in stacks.items()},
         memory=field(MEMORY, seen[0]),

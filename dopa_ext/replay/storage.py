@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.specs import LEGAL, Arrays, EnvSpec, PartSpec, Transition
 from dopa_ext.core.state import Segment, State
 from dopa_ext.replay.columns import (
@@ -241,6 +242,11 @@ class Storage:
         for name, frames in self._frames.items():
             frames.load(slots, state["frames"][name], skip)
         for name, column in self._fields.items():
+            if name not in state["fields"]:
+                raise ConfigError(
+                    f"This run's replay was stored without '{name}', which the changed "
+                    "hyperparameters need. Bind the old ones, or use a new --base_dir."
+                )
             column.load(slots, state["fields"][name], skip)
         finals = zip(state["truncated"].tolist(), split_bytes(state["finals"]), strict=True)
         self._finals.update(finals)

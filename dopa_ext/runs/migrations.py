@@ -22,6 +22,7 @@ ADDED_HYPERPARAMETERS = {
     "NeuronRecycler.weight_scaling": False,
     "PQNAgent.epsilon_start": 1.0,
     "Priorities.least_loss": 1e-10,
+    "ReplayBuffer.relabelling": None,
     "Runner.deterministic": True,
     "Runner.eager": False,
     "Runner.evaluation_episodes": None,

@@ -61,13 +61,17 @@ def test_the_learnt_value_is_the_one_derived_by_hand(name, tmp_path):
     settings = [*length, "Runner.num_envs = 4", f"{cls.optimizer.__name__}.decay_steps = 'run'"]
     settings += ["PQNAgent.gae_lambda = 0"] * (name == "pqn")  # Else random actions count.
     settings += [f"{cls.__name__}.epsilon_train = 0.5"] * chooses
+    if issubclass(cls, dopa_ext.StochasticPolicyAgent):  # Else the entropy counts.
+        settings += [f"{cls.__name__}.{b}" for b in ("temperature = 0", "learn_temperature = 0")]
+    settings += ["TQCAgent.dropped_atoms = 0"] * (name == "tqc")
     agent = train(tmp_path, *tiny(name, "Gamble"), *task, *settings).agent
     state = {"vector": tf.ones([1, 1])}
     if chooses:
         assert dopa_ext.load_policy(tmp_path).q_values([1.0]) == pytest.approx([1, 2], abs=0.15)
     else:
-        values = agent.critics(state, agent.model(state)) if control else agent.model(state).value
-        assert np.ravel(values) == pytest.approx(2, abs=0.15)
+        action = agent.greedy(state)["action"]
+        values = agent.critics(state, action) if control else [agent.model(state).value]
+        assert [np.mean(each) for each in values] == pytest.approx([2] * len(values), abs=0.15)
 
 
 @pytest.mark.slow

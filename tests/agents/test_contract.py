@@ -34,6 +34,11 @@ def variants():
         yield pytest.param(name, six, id=f"{name}-all-options")
     drifting = ["TD3Agent.exploration = 'ornstein_uhlenbeck'", *recycled, CONTINUOUS]
     yield pytest.param("td3", drifting, id="td3-drifting-recycled")
+    yield pytest.param(
+        "crossq", [*recycled, "BatchRenorm.warm_up = 90", CONTINUOUS], id="crossq-all"
+    )
+    hard = ["SACAgent.target_update_period = 7", "SACAgent.bootstrap_action = 'target_mean'"]
+    yield pytest.param("sac", [*hard, *recycled, CONTINUOUS], id="sac-all", marks=SLOW)
     apart = ["value_network = @MLP", "value_optimizer = @KFAC", "value_updates = 2"]
     apart = [f"ACKTRAgent.{binding}" for binding in [*apart, "target_kl = 0.01"]]
     yield pytest.param("acktr", [*apart, CONTINUOUS], id="acktr-two-optimizers")

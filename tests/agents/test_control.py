@@ -107,9 +107,9 @@ def test_max_grad_norm_bounds_the_step_of_both_learners():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", ["ddpg", "td3"])
+@pytest.mark.parametrize("agent", ["ddpg", "td3", "sac", "tqc", "crossq"])
 def test_finds_the_optimum_where_the_bounds_differ_a_thousandfold(agent, tmp_path):
-    settings = ["Runner.training_steps = 2000", "DDPGAgent.min_replay_history = 500"]
+    settings = ["Runner.training_steps = 2000", "ReplayAgent.min_replay_history = 500"]
     network = ["MLP.hidden_sizes = [64, 64]", "Adam.decay_steps = 'run'"]
     train(tmp_path, *tiny(agent, "UnevenBounds"), *settings, *network)
     action = dopa_ext.load_policy(tmp_path).act([1.0])

@@ -10,6 +10,7 @@ from tests.support import ROOT, assert_same_run, build, metrics, play, refusal, 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
 SAMPLES = ROOT.parent / "shared/data/dopamine_gin"
+LABS = SAMPLES.with_name("dopamine_labs_gin")
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason=f"{SAMPLES} is absent")
 FQF = [
     "atari_lib.create_atari_environment.game_name = 'Centipede'",
@@ -67,7 +68,7 @@ CAUSES = {
     "dqn_fourier_cartpole": "JaxFourierDQNNetwork",
     "dqn_lunarlander": "LunarLander-v3",
     "full_rainbow_profiling": "the agent is 'jax_rainbow'",
-    "sac": "SACAgent",
+    "sac": "create_gym_environment.version = 'v5'",
     "DrQ": "Atari100kRainbowAgent",
     "dqn": "moe_dqn",
     "jax_dqn": "JaxFixedReplayBuffer",
@@ -94,6 +95,47 @@ def test_each_other_sample_is_refused_by_name(row):
 )
 def test_a_correcting_binding_makes_a_refused_sample_run(name, binding):
     assert build(binding, files=[next(SAMPLES.rglob(name))]).dry_run()["parameters"] > 250_000
+
+
+V5 = "create_gym_environment.version = 'v5'"
+
+
+@needs_samples
+def test_dopamines_sac_file(tmp_path):
+    files = [next(SAMPLES.rglob("sac.gin"))]
+    runner = build(V5, files=files)
+    wanted = {"reward_scale_factor": 0.1, "min_replay_history": 10_000, "tau": 0.005}
+    wanted |= {"hidden_sizes": (256, 256), "batch_size": 256, "learning_rate": 3e-4}
+    wanted |= {"num_iterations": 3200, "training_steps": 1000, "evaluation_steps": 10_000}
+    wanted |= {"clip_rewards": False, "max_steps_per_episode": 1000, "initializer": "glorot"}
+    wanted |= {"bootstrap_action": "target_mean", "clip_log_std": False, "epsilon": 1e-8}
+    assert by_parameter(runner).items() >= wanted.items()
+    assert (runner.training.env.name, runner.agent._wanted_entropy) == ("HalfCheetah-v5", -3)
+    hard = ["target_update_type = 'hard'", "update_period = 4", "min_replay_history = 20"]
+    short = ["num_iterations = 1", "training_steps = 40", "evaluation_steps = 0"]
+    bindings = [*(f"SACAgent.{b}" for b in hard), *(f"ContinuousRunner.{b}" for b in short)]
+    agent = train(tmp_path, V5, *bindings, files=files).agent
+    assert (agent.target_update_period, agent.updates) == (250, 5)
+
+
+@needs_samples
+def test_dopamines_continuous_ppo_file(tmp_path):
+    files = [next(LABS.rglob("ppo.gin"))]
+    assert V5 in refusal(files=files)
+    wanted = {"rollout_steps": 2048, "minibatch_size": 64, "num_epochs": 10, "stack_size": 1}
+    wanted |= {"value_coefficient": 0.25, "decay_steps": 160_000, "decay_unit": "updates"}
+    wanted |= {"normalize_observations": True, "normalize_rewards": True, "policy_gain": 0.1}
+    wanted |= {"hidden_sizes": (64, 64), "activation": "tanh", "evaluation_steps": 0}
+    assert by_parameter(build(V5, files=files)).items() >= wanted.items()
+
+    one_step = ["update_period = 1000", "batch_size = 1000", "num_epochs = 1"]
+    one_step = [V5, "PPOAgent.seed = 0", *(f"PPOAgent.{binding}" for binding in one_step)]
+    paid = sum(float(step.reward[0]) for step in play(build(*one_step, files=files), 1000))
+    short = ["ContinuousRunner.num_iterations = 1", "ContinuousRunner.training_steps = 1000"]
+    agent = train(tmp_path, *one_step, *short, files=files).agent
+    assert np.abs(agent.model.log_std.bias) == pytest.approx(3e-4, rel=0.01)  # Dopamine's: 0.0195.
+    (row,) = metrics(tmp_path)
+    assert (row["train_episodes"], row["train_return"]) == (1, pytest.approx(paid, rel=1e-4))
 
 
 @needs_samples

@@ -11,7 +11,7 @@ def check_joint_actions(agent: Agent) -> None:
     if not actions.discrete:
         raise ConfigError(
             f"{name} needs discrete actions, and the action space is {actions.description}. "
-            "Use the agent td3, ddpg, ppo, a2c or acktr, or discretise the actions."
+            "Use the agent sac, td3, ddpg, ppo, a2c or acktr, or discretise the actions."
         )
     if actions.count > MAX_JOINT_ACTIONS:
         raise ConfigError(

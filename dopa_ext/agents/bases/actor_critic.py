@@ -9,7 +9,7 @@ import gin
 import numpy as np
 
 from dopa_ext.agents.bases.action_spaces import check_bounded_actions
-from dopa_ext.agents.bases.exploration import DRIFT, ActionNoise, count_of
+from dopa_ext.agents.bases.exploration import DRIFT, ActionNoise, uniform_actions
 from dopa_ext.agents.bases.replay_agent import ReplayAgent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.dispatch import Workload
@@ -22,6 +22,7 @@ from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.control import Actor, Critics
 from dopa_ext.networks.network import LEARNING, Observation
 from dopa_ext.networks.target import TargetNetwork
+from dopa_ext.optim.learner import Learner
 from dopa_ext.replay.buffer import Batch
 
 
@@ -37,7 +38,8 @@ class ActorCriticAgent(ReplayAgent):
     actor_update_period: Count = 2  # Updates between two of the actor's. The targets move after it.
     tau: Scheduled[Proportion] = 0.005  # The online weights' share in each move of the targets.
 
-    num_critics: ClassVar[int] = 1
+    num_critics = 1
+    has_target_critics: ClassVar[bool] = True
 
     def targets(self, batch: Batch) -> tf.Tensor:
         """What each critic should predict, [batch]."""
@@ -65,11 +67,12 @@ class ActorCriticAgent(ReplayAgent):
     def learn_with_actor(self, batch: Batch) -> tf.Tensor:
         """In one call, so that the parts that do not depend on each other run side by side."""
         losses = self.learn(batch)
-        with tf.GradientTape() as tape:
+        with tf.GradientTape(persistent=True) as tape:
             loss = tf.reduce_mean(
                 one_for_each_sample(self.actor_loss(batch), batch.weight.shape[0])
             )
-        self.actor_learner.minimize(tape, loss)
+        for learner in (self.actor_learner, *self.beside_the_actor):
+            learner.minimize(tape, loss)
         self.report({"actor_loss": loss})
         for target in self.target_networks:
             target.average(self.tau)
@@ -82,8 +85,11 @@ class ActorCriticAgent(ReplayAgent):
     def build_learners(self) -> None:
         actions = tf.zeros([1, self.actions.dimensions])
         self.critics = self.build_network(self.create_critics, actions)
-        self.target_critics = self.build_network(self.create_critics, actions, target=True)
-        self.target_networks = [TargetNetwork(self.critics, self.target_critics)]
+        self.target_networks: list[TargetNetwork] = []  # These move by `tau`.
+        self.beside_the_actor: list[Learner] = []  # These descend `actor_loss` too.
+        if self.has_target_critics:
+            self.target_critics = self.build_network(self.create_critics, actions, target=True)
+            self.target_networks.append(TargetNetwork(self.critics, self.target_critics))
         actor, critic = (self.new_rule(scope, self.optimizer) for scope in ("actor", "critic"))
         self.actor_learner = self.add_learner("actor_learner", [self.model], actor)
         self.critic_learner = self.add_learner("critic_learner", [self.critics], critic)
@@ -104,6 +110,9 @@ class ActorCriticAgent(ReplayAgent):
     def probe(self, inputs: Observation, actions: tf.Tensor) -> Any:
         return self.model(inputs), self.critics(inputs, actions)
 
+    def unused(self) -> dict[str, str | None]:
+        return {**super().unused(), **({} if self.has_target_critics else {"tau": None})}
+
 
 @gin.configurable
 class DeterministicPolicyAgent(ActorCriticAgent):
@@ -117,8 +126,7 @@ class DeterministicPolicyAgent(ActorCriticAgent):
         if not training:
             return self.compiled_greedy(inputs)
         if self.steps < self.min_replay_history:
-            shape = (count_of(inputs), self.actions.dimensions)
-            return {"action": rng.uniform(-1, 1, shape).astype(np.float32)}
+            return uniform_actions(self.actions, inputs, rng)
         actions = self.noisy_greedy(inputs, counter=self.steps)["action"]
         noise = ActionNoise(self.exploration_noise, self.noise_reversion)
         return noise.perturbed(actions, inputs, rng)

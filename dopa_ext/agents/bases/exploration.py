@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dopa_ext.core.schedules import linear
-from dopa_ext.core.specs import LEGAL, Arrays
+from dopa_ext.core.specs import LEGAL, ActionSpec, Arrays
 
 DRIFT = "noise"  # The Ornstein-Uhlenbeck process's part of the acting state.
 
@@ -54,6 +54,12 @@ class ActionNoise(NamedTuple):
         if DRIFT in inputs:
             noise = state[DRIFT] = noise + (1 - self.reversion) * inputs[DRIFT]
         return {"action": (actions + noise).clip(-1, 1), **state}
+
+
+def uniform_actions(actions: ActionSpec, inputs: Arrays, rng: np.random.Generator) -> Arrays:
+    """The warm-up's, in [-1, 1]."""
+    shape = (count_of(inputs), actions.dimensions)
+    return {"action": rng.uniform(-1, 1, shape).astype(np.float32)}
 
 
 def count_of(inputs: Arrays) -> int:

@@ -13,6 +13,7 @@ from dopa_ext.core.errors import RunError
 from dopa_ext.core.hyperparameters import Hyperparameters, values_of
 from dopa_ext.core.specs import Arrays, EnvSpec, Transition
 from dopa_ext.core.state import State, gather_state, scatter_state
+from dopa_ext.envs.goals import Goals
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.networks.weights import Variables
 
@@ -30,6 +31,7 @@ class Setup(NamedTuple):
     adapters: Adapters | None = None  # The environment's own spaces. Only a Runner gives these.
     base_dir: Path | None = None
     spare_core: bool = False  # Whether a second thread would have a core to itself.
+    goals: Callable[[], Goals] | None = None  # Of the training environment, or a refusal.
 
 
 class Player(Hyperparameters):

@@ -39,7 +39,7 @@ class ReplayAgent(Agent):
 
     def store(self, transition: Transition) -> None:
         """Adds one step of every environment to the replay."""
-        self.replay.storage.add(transition)
+        self.replay.add(transition)
 
     def advance(self) -> None:
         """Counts one step, and makes the updates that are due. It needs no new transition."""
@@ -79,7 +79,8 @@ class ReplayAgent(Agent):
         self.noisy_greedy = self.compile(self.greedy, EXPLORING, "acting")
 
     def build_training(self, example: Arrays) -> None:
-        self.replay = ReplayBuffer(self.replay_layout(), self.update_horizon, self.gamma, example)
+        layout, goals = self.replay_layout(), self.setup.goals
+        self.replay = ReplayBuffer(layout, self.update_horizon, self.gamma, example, goals)
         self.parts["replay"] = self.replay.storage
         self.rng = random_stream(self.setup.seed, "replay")
         self.compiled_learn: Callable[..., Any] = self.compile(self.learn, LEARNING, "learning")
@@ -96,7 +97,7 @@ class ReplayAgent(Agent):
         return Layout(self.setup.spec, self.setup.num_envs, self.stack_size, {})
 
     def batch_at(self, positions: np.ndarray, rng: np.random.Generator) -> Any:
-        return self.replay.batch(positions)
+        return self.replay.batch(positions, rng)
 
     # Recycling.
 

@@ -1,0 +1,126 @@
+"""The base of SAC and its successors: a squashed Gaussian actor, and its entropy's temperature."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import gin
+import numpy as np
+
+from dopa_ext.agents.bases.actor_critic import ActorCriticAgent
+from dopa_ext.agents.bases.exploration import count_of, uniform_actions
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import keras, tf
+from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.hyperparameters import NonNegative, Positive
+from dopa_ext.core.limits import Ensemble
+from dopa_ext.core.schedules import Scheduled
+from dopa_ext.core.specs import Arrays
+from dopa_ext.networks.builder import Builder
+from dopa_ext.networks.control import Critics, GaussianActor, Temperature
+from dopa_ext.networks.distributions import SquashedGaussian, standard_draws
+from dopa_ext.networks.network import EXPLORING, Observation
+
+
+@gin.configurable
+class StochasticPolicyAgent(ActorCriticAgent):
+    """`model` gives the parameters of `distribution`. Densities are in the environment's units.
+
+    A subclass supplies `targets`, and an `actor_loss` that includes `entropy_loss`.
+    """
+
+    actor_update_period = 1
+    num_critics: Ensemble = 2  # How many critics learn side by side.
+    critic_network: Callable[[], Any] | None = None  # The critics' torso. None is the actor's kind.
+    learn_temperature: bool = True  # Moves the temperature so that the entropy meets its target.
+    temperature: Scheduled[NonNegative] = 1.0  # Alpha: its first value, or its fixed one.
+    # In the environment's units, for d dimensions. None is -d with the bounds scaled to [-1, 1].
+    target_entropy: float | Literal["-d", "-d/2"] | None = None
+    reward_scale_factor: Positive = 1.0  # Multiplies the rewards in the critics' targets.
+    clip_log_std: bool = True  # Keeps the logarithm of the policy's deviation within [-20, 2].
+    sample_in_evaluation: bool = False  # Evaluation draws its actions, and does not take the mean.
+
+    evaluation_parameters = ("sample_in_evaluation",)
+
+    # Learning.
+
+    @property
+    def alpha(self) -> tf.Tensor | float:
+        """The temperature now. No gradient passes through it."""
+        if not self.learn_temperature:
+            return self.temperature
+        return tf.stop_gradient(tf.exp(self.learnt_temperature.log_alpha))
+
+    def draw(self, observation: Observation, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
+        """Reparameterised actions [batch, dimensions], and their log probabilities [batch]."""
+        policy = self.distribution(self.model(observation, training=training))
+        return policy.draw(noise.normal(policy.mean.shape))
+
+    def entropy_loss(self, log_probabilities: tf.Tensor) -> tf.Tensor:
+        """The actor's term, and the temperature's (Haarnoja et al., 2018, eq. 18). Both [batch]."""
+        self.report({"entropy": -tf.reduce_mean(log_probabilities), "temperature": self.alpha})
+        loss = self.alpha * log_probabilities
+        if self.learn_temperature:
+            excess = tf.stop_gradient(-log_probabilities - self._wanted_entropy)
+            loss += self.learnt_temperature.log_alpha * excess
+        return loss
+
+    # Acting.
+
+    def distribution(self, parameters: tf.Tensor) -> SquashedGaussian:
+        return SquashedGaussian(parameters, self.actions.log_radius, self.clip_log_std)
+
+    def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
+        if not (training or self.sample_in_evaluation):
+            return self.compiled_greedy(inputs)
+        if training and self.steps < self.min_replay_history:
+            return uniform_actions(self.actions, inputs, rng)
+        draws = standard_draws(self.actions, count_of(inputs), rng)
+        return self._sample(inputs, draws, counter=self.steps if training else None)
+
+    def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
+        return {"action": tf.tanh(self.distribution(self.model(inputs)).mean)}
+
+    def _sample_actions(self, inputs: Observation, draws: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"action": self.distribution(self.model(inputs)).draw(draws)[0]}
+
+    # Building.
+
+    def create_network(self, builder: Builder) -> keras.Layer:
+        return GaussianActor(builder, self.actions.dimensions)
+
+    def create_critics(self, builder: Builder) -> keras.Layer:
+        return Critics(self.for_critics(builder), self.num_critics)
+
+    def for_critics(self, builder: Builder) -> Builder:
+        return builder.with_network(self.critic_network or builder.network)
+
+    def build(self) -> None:
+        super().build()
+        self._sample = self.compile(self._sample_actions, EXPLORING, "acting")
+
+    def build_learners(self) -> None:
+        super().build_learners()
+        if not self.learn_temperature:
+            return
+        name = type(self).__name__
+        if self.temperature == 0 or "temperature" in self._schedules.fields:
+            raise ConfigError(
+                f"A learnt {name}.temperature starts from a number above 0. Bind one, or "
+                f"{name}.learn_temperature = False."
+            )
+        count, log_radius = self.actions.dimensions, self.actions.log_radius
+        rules: dict[Any, float] = {None: log_radius - count, "-d": -count, "-d/2": -count / 2}
+        self._wanted_entropy = float(rules.get(self.target_entropy, self.target_entropy))  # type: ignore[arg-type]
+        if self._wanted_entropy >= (most := log_radius + count * math.log(2)):
+            raise ConfigError(
+                f"{name}.target_entropy = {self.target_entropy!r} would raise the temperature for "
+                f"ever: no policy in {self.actions.description} has an entropy above {most:.3g}. "
+                "Bind less, or None."
+            )
+        self.learnt_temperature = Temperature(self.temperature)
+        self.beside_the_actor.append(self.new_learner("temperature", self.learnt_temperature))
+
+    def unused(self) -> dict[str, str | None]:
+        idle = {} if self.learn_temperature else {"target_entropy": "learn_temperature"}
+        return {**super().unused(), **idle}

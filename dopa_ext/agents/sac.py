@@ -1,0 +1,64 @@
+"""SAC: Haarnoja et al. (2018), "Soft actor-critic algorithms and applications"."""
+
+from typing import Literal
+
+import numpy as np
+
+from dopa_ext.agents.bases.stochastic_policy import StochasticPolicyAgent
+from dopa_ext.agents.registry import register_agent
+from dopa_ext.compute import noise
+from dopa_ext.compute.backend import tf
+from dopa_ext.core.hyperparameters import Count
+from dopa_ext.networks.target import TargetNetwork
+from dopa_ext.replay.buffer import Batch
+
+
+@register_agent("sac")
+class SACAgent(StochasticPolicyAgent):
+    """A subclass may override `targets`, `loss`, `actor_loss` and `entropy_loss`."""
+
+    # Updates between two copies into the targets. None moves them by `tau` instead.
+    target_update_period: Count | None = None
+    # Where the target critics are read. 'target_mean' is Dopamine's: a target actor's mean action.
+    bootstrap_action: Literal["sample", "target_mean"] = "sample"
+
+    def targets(self, batch: Batch) -> tf.Tensor:
+        """Eqs. 3 and 6, from the least of the target critics."""
+        if self.bootstrap_action == "sample":
+            actions, log_probabilities = self.draw(batch.next_observation)
+        else:
+            policy = self.distribution(self.target(batch.next_observation))
+            actions = tf.tanh(policy.mean)
+            _, log_probabilities = policy.draw(noise.normal(actions.shape))
+        values = tf.reduce_min(self.target_critics(batch.next_observation, actions), axis=0)
+        soft_values = values - self.alpha * log_probabilities  # [batch]
+        return self.reward_scale_factor * batch.reward + batch.discount * soft_values
+
+    def loss(self, batch: Batch) -> tf.Tensor:
+        """Eq. 5: half the squared errors, summed over the critics."""
+        return super().loss(batch) / 2
+
+    def actor_loss(self, batch: Batch) -> tf.Tensor:
+        """Eq. 9: the actor climbs the least of the critics, and its own entropy."""
+        actions, log_probabilities = self.draw(batch.observation, training=True)
+        values = tf.reduce_min(self.critics(batch.observation, actions, training=False), axis=0)
+        return self.entropy_loss(log_probabilities) - values
+
+    def update(self, batch: Batch) -> np.ndarray:
+        losses = super().update(batch)
+        if self.target_update_period and self.updates % self.target_update_period == 0:
+            for target in self.copied_targets:
+                target.copy()
+        return losses
+
+    def build_learners(self) -> None:
+        super().build_learners()
+        if self.bootstrap_action == "target_mean":
+            self.target = self.build_network(self.create_network, target=True)
+            self.target_networks.append(TargetNetwork(self.model, self.target))
+        if self.target_update_period:
+            self.copied_targets, self.target_networks = self.target_networks, []
+
+    def unused(self) -> dict[str, str | None]:
+        idle = {"tau": "target_update_period"} if self.target_update_period else {}
+        return {**super().unused(), **idle}

@@ -1,0 +1,98 @@
+"""A Gymnasium goal task: where its goals lie in an agent's vector, and what another goal pays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dopa_ext.core.errors import ConfigError, MisfitError
+from dopa_ext.envs.batched import Environments
+from dopa_ext.envs.vector_protocol import OneOfVector
+
+_KEYS = ("achieved_goal", "desired_goal")
+_WAY_OUT = "Use a goal task, or bind ReplayBuffer.relabelling = None."
+
+
+class Goals:
+    """Goals are rows of features here, as the agent sees them."""
+
+    def __init__(self, envs: Environments, clip_rewards: bool) -> None:
+        self._name, self._clip = envs.name, clip_rewards
+        adapter, columns, start = envs.adapters.observations, {}, 0
+        for leaf in adapter.features:
+            columns[leaf.path] = leaf, slice(start, start := start + leaf.part.shape[0])
+        for key in _KEYS:
+            if any(leaf.path == (key,) for leaf in adapter.images.values()):
+                raise ConfigError(
+                    f"Hindsight needs goals that are features, and '{key}' is read as an image. "
+                    f"Bind Runner.observation_layout = {dict.fromkeys(_KEYS, 'features')}."
+                )
+            if (key,) not in columns:
+                raise ConfigError(
+                    f"Hindsight needs goals, and the observation of {envs.name} has no part "
+                    f"'{key}' that is one array. {_WAY_OUT}"
+                )
+        (self._achieved, self.achieved), (self._desired, self.desired) = (
+            columns[(k,)] for k in _KEYS
+        )
+        self.width = start
+        forms = [(x.part, x.scale, x.space.shape) for x in (self._achieved, self._desired)]
+        if forms[0] != forms[1]:
+            raise ConfigError(
+                f"Hindsight needs one space for both goals, and {envs.name} has "
+                f"{self._achieved.space} and {self._desired.space}. Give them the same."
+            )
+        self._reward = _find(envs.env, "compute_reward")
+        self._terminated = _find(envs.env, "compute_terminated")
+        if self._reward is None:
+            raise ConfigError(
+                f"Hindsight needs compute_reward(achieved_goal, desired_goal, info), and "
+                f"{envs.name} has none. {_WAY_OUT}"
+            )
+        self._takes_batches: dict[Any, bool] = {}
+
+    def rewards(self, achieved: np.ndarray, desired: np.ndarray, check: bool) -> np.ndarray:
+        rewards = self._apply(self._reward, achieved, desired, check).astype(np.float32)
+        return rewards.clip(-1, 1) if self._clip else rewards
+
+    def terminations(self, achieved: np.ndarray, desired: np.ndarray, check: bool) -> np.ndarray:
+        if self._terminated is None:
+            return np.zeros(len(achieved), bool)
+        return self._apply(self._terminated, achieved, desired, check).astype(bool)
+
+    def _apply(
+        self, function: Any, achieved: np.ndarray, desired: np.ndarray, check: bool
+    ) -> np.ndarray:
+        """Many take only one pair, and give a batch a wrong answer. `check` looks for that."""
+        goals = self._achieved.decode_many(achieved), self._desired.decode_many(desired)
+        if self._takes_batches.get(function) and not check:
+            return np.asarray(function(*goals, {}))
+        try:
+            each = np.array([function(a, d, {}) for a, d in zip(*goals, strict=True)])
+        except KeyError as error:
+            raise MisfitError(
+                f"{function.__name__} of {self._name} reads info[{error}], and replay keeps no "
+                "info. Put what it needs into achieved_goal."
+            ) from None
+        each = each.reshape(len(achieved))
+        if len(each) > 1 and self._takes_batches.get(function, True):
+            try:
+                at_once = np.asarray(function(*goals, {}))
+            except (ValueError, TypeError, IndexError):
+                at_once = np.zeros(0)
+            self._takes_batches[function] = at_once.shape == each.shape and np.allclose(
+                at_once, each
+            )
+            if self._takes_batches[function]:
+                return at_once  # Its rounding must not depend on `check`.
+        return each
+
+
+def _find(env: Any, name: str) -> Callable[..., Any] | None:
+    """The outermost wrapper's method, also inside Gymnasium's own vector class."""
+    env = env.env if isinstance(env, OneOfVector) else env
+    while env is not None:
+        if callable(found := getattr(env, name, None)):
+            return found
+        env = getattr(env, "env", None) or next(iter(getattr(env, "envs", ())), None)
+    return None

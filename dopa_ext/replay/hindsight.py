@@ -1,0 +1,107 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017), applied as each batch is drawn."""
+
+import dataclasses
+from typing import Literal
+
+import gin
+import numpy as np
+
+from dopa_ext.core.errors import MisfitError
+from dopa_ext.core.hyperparameters import Count, Hyperparameters
+from dopa_ext.core.specs import PartSpec, Transition
+from dopa_ext.envs.goals import Goals
+from dopa_ext.replay.storage import Layout, Storage
+
+_ACHIEVED = "achieved_goal"  # After the step. Replay keeps no observation after a termination.
+_BATCHES_BETWEEN_CHECKS = 200
+
+
+@gin.configurable
+class Hindsight(Hyperparameters):
+    """Pretends that a goal which an episode reached was the one that it had."""
+
+    goals: Goals = dataclasses.field(kw_only=False)
+    n_sampled_goal: Count = 4  # k. The share k / (k + 1) of a batch gets another goal.
+    # Whose achieved goal that is: a uniformly drawn step's from this one on, or the last step's.
+    strategy: Literal["future", "final"] = "future"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._ends = np.zeros(0, np.int64)  # By slot, the position of its episode's last step.
+        self._seen, self._batches = 0, -1
+
+    def extended(self, layout: Layout) -> Layout:
+        width = self.goals.achieved.stop - self.goals.achieved.start
+        return layout._replace(extras={**layout.extras, _ACHIEVED: PartSpec((width,), "float32")})
+
+    def with_achieved(self, step: Transition) -> Transition:
+        achieved = step.next_observation["vector"][:, self.goals.achieved]
+        return step._replace(extras={**step.extras, _ACHIEVED: achieved})
+
+    def draw(
+        self, storage: Storage, positions: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these steps of finished episodes get a new goal, and those goals."""
+        self._catch_up(storage)
+        self._batches += 1
+        if self._checking():
+            self._check_rewards(storage, np.unique(positions))
+        share = self.n_sampled_goal / (self.n_sampled_goal + 1)
+        rows = np.flatnonzero(rng.random(len(positions)) < share)
+        sources = self._ends[positions[rows] % storage.size]
+        if self.strategy == "future":
+            later = (sources - positions[rows]) // storage.stride
+            sources = sources - rng.integers(np.maximum(later, 0) + 1) * storage.stride
+        return rows, storage.fields[_ACHIEVED][sources % storage.size]
+
+    def outcomes(
+        self, storage: Storage, positions: np.ndarray, goals: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each step's reward under its new goal, and whether it terminates."""
+        slots = positions % storage.size
+        achieved, ended = storage.fields[_ACHIEVED][slots], storage.fields["terminated"][slots]
+        if not len(slots):
+            return np.zeros(0, np.float32), ended
+        # A stored termination stays. It is a failure, or a success that the new goal repeats.
+        terminated = ended | self.goals.terminations(achieved, goals, self._checking())
+        return self.goals.rewards(achieved, goals, self._checking()), terminated
+
+    def show(
+        self, stacks: np.ndarray, rows: np.ndarray, goals: np.ndarray, ages: np.ndarray
+    ) -> None:
+        """Writes the goals into these rows' frames, but not into the padding before an episode."""
+        width, desired = self.goals.width, self.goals.desired
+        for back, start in enumerate(range(stacks.shape[1] - width, -1, -width)):
+            columns, present = slice(start + desired.start, start + desired.stop), ages >= back
+            stacks[rows[present], columns] = goals[present]
+
+    def _checking(self) -> bool:
+        return self._batches % _BATCHES_BETWEEN_CHECKS == 0
+
+    def _catch_up(self, storage: Storage) -> None:
+        if len(self._ends) != storage.size:
+            self._ends = np.zeros(storage.size, np.int64)
+        # From one row back, since a resume may have truncated it.
+        new = np.arange(max(self._seen - storage.stride, storage.start), storage.end)
+        for last in new[storage.fields["ended"][new % storage.size]].tolist():
+            first = last - int(storage.fields["age"][last % storage.size]) * storage.stride
+            steps = np.arange(last, max(first, storage.end - storage.size + 1) - 1, -storage.stride)
+            self._ends[steps % storage.size] = last
+        self._seen = storage.end
+
+    def _check_rewards(self, storage: Storage, positions: np.ndarray) -> None:
+        """Else most of a batch would silently have another kind of reward than the rest."""
+        slots = positions % storage.size
+        newest = storage.observations(positions, positions[:0])["vector"][:, -self.goals.width :]
+        achieved, desired = storage.fields[_ACHIEVED][slots], newest[:, self.goals.desired]
+        paid, computed = (
+            storage.fields["reward"][slots],
+            self.goals.rewards(achieved, desired, True),
+        )
+        wrong = np.flatnonzero(~np.isclose(paid, computed, rtol=1e-3, atol=1e-4))
+        if len(wrong) > 1:  # One may be a goal that float32 rounded across a threshold.
+            raise MisfitError(
+                f"A step paid {paid[wrong[0]]:g}, and compute_reward gives {computed[wrong[0]]:g} "
+                "for its goals, so hindsight would learn other rewards. Give whatever changes the "
+                "rewards or the goals, such as a wrapper, a compute_reward that does the same."
+            )
