@@ -30,6 +30,7 @@ _HOMES = {
     "RecurrentDQNAgent": "agents.drqn",
     "RecycledDQNAgent": "agents.redo",
     "SACAgent": "agents.sac",
+    "SPRAgent": "agents.spr",
     "TD3Agent": "agents.td3",
     "TQCAgent": "agents.tqc",
     "NeuronRecycler": "optim.recycling",

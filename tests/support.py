@@ -28,6 +28,7 @@ SHIPPED = {name: cls for name, cls in AGENTS.items() if name != "implicit_quanti
 _SMALLER = {
     "iqn": ["num_tau_samples = 8", "num_tau_prime_samples = 6", "num_quantile_samples = 4"],
     "fqf": ["num_fractions = 8"],
+    "spr": ["jumps = 2"],
     "quantile": ["num_atoms = 8"],
     "drqn": ["sequence_length = 3", "burn_in = 1"],
     "pqn": ["minibatch_size = 20", "epsilon_decay_period = 2000"],

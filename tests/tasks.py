@@ -191,13 +191,16 @@ class Pictures(Task):
 
     observation_space, length = spaces.Box(0, 255, (32, 32, 1), np.uint8), 4
 
+    def __init__(self, continuous=False):
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else self.action_space
+
     def show(self):
         return (
             self.np_random.integers(256, size=(4, 4, 1), dtype=np.uint8).repeat(8, 0).repeat(8, 1)
         )
 
     def pay(self, action):
-        return float(action)
+        return float(np.sum(action))
 
 
 @gin.configurable

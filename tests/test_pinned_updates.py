@@ -29,6 +29,7 @@ CASES = {
     "fqf": [*OPTIONS, *RECYCLED, "FQFAgent.fraction_learning_rate = 1e-3"],
     "fqf-sqloss": ["FQFAgent.fraction_loss = 'sqloss'", "FQFAgent.fraction_learning_rate = 1e-3"],
     "redo": [*PICTURES, "NeuronRecycler.reset_period = 4"],
+    "spr": [*PICTURES, "ReplayBuffer.augmentation = @ShiftAndIntensity"],
     "drqn": OPTIONS,
     "ddpg": [CONTINUOUS, "DDPGAgent.exploration = 'ornstein_uhlenbeck'"],
     "td3": [CONTINUOUS, *RECYCLED],

@@ -15,6 +15,7 @@ from dopa_ext.agents import (
     rainbow,
     redo,
     sac,
+    spr,
     td3,
     tqc,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "rainbow",
     "redo",
     "sac",
+    "spr",
     "td3",
     "tqc",
 ]

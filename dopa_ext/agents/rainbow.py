@@ -65,7 +65,7 @@ class RainbowAgent(ValueAgent):
 
     def build(self) -> None:
         vmin = -self.vmax if self.vmin is None else self.vmin
-        if self.num_atoms < 2 or vmin >= self.vmax:
+        if self.distributional and (self.num_atoms < 2 or vmin >= self.vmax):
             raise ConfigError(
                 f"{type(self).__name__} has {self.num_atoms} atom(s) from {vmin} to {self.vmax}. "
                 "Give num_atoms of 2 or more, and vmin below vmax."

@@ -8,8 +8,10 @@ from typing import Any, Literal
 from dopa_ext.agents.dqn import DQNAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.optim.recycling import DormancyMonitor, LayerReset, NeuronRecycler
+from dopa_ext.optim.scheduled_recycling import NeuronRecyclerScheduled
 
 _RECYCLERS = {"neurons": NeuronRecycler, "weights": LayerReset, None: DormancyMonitor}
+_RECYCLERS["neurons_scheduled"] = NeuronRecyclerScheduled
 
 
 @register_agent("redo")
@@ -17,7 +19,7 @@ class RecycledDQNAgent(DQNAgent):
     """DQN that recycles unless told otherwise. A subclass may override what DQN's may."""
 
     # What to draw anew. None only measures; 'auto' is the bound `recycler`, or else 'neurons'.
-    reset_mode: Literal["auto", "neurons", "weights"] | None = "auto"
+    reset_mode: Literal["auto", "neurons", "neurons_scheduled", "weights"] | None = "auto"
 
     def create_recycler(self) -> Any:
         if self.reset_mode == "auto" and self.recycler is None:
@@ -27,5 +29,6 @@ class RecycledDQNAgent(DQNAgent):
         return _RECYCLERS[self.reset_mode]()
 
     def unused(self) -> dict[str, str | None]:
-        idle = [] if self.reset_mode == "auto" else ["recycler", "NeuronRecycler", "LayerReset"]
+        recyclers = ["recycler", "NeuronRecycler", "NeuronRecyclerScheduled", "LayerReset"]
+        idle = [] if self.reset_mode == "auto" else recyclers
         return {**super().unused(), **dict.fromkeys(idle, "reset_mode")}

@@ -22,7 +22,7 @@ _AGENT = "create_agent.agent_name"
 # Runs that differ only in these are repeats of one setting.
 _INCIDENTAL = re.compile(
     r"Runner\.(seed|num_threads|device|num_workers|checkpoint_seconds|summary_period|hooks|eager"
-    r"|num_iterations|training_steps|evaluation_steps|evaluation_episodes|info_keys|keep_every)"
+    r"|num_iterations|training_steps|evaluation_(steps|episodes|period)|info_keys|keep_every)"
     r"|StopAtReturn\..*|create_\w+_environment\.(game|environment)_name"
 )
 _SCHEDULE = "Runner.schedule_steps"
@@ -62,7 +62,7 @@ class Run:
     def repeats(self, other: "Run") -> bool:
         """Of two with one setting and seed: whether they are one training, as a copy is."""
         measuring: tuple[str, ...] = ("Runner.training_steps", "Runner.evaluation_steps", _SCHEDULE)
-        measuring += ("Runner.evaluation_episodes",)
+        measuring += ("Runner.evaluation_episodes", "Runner.evaluation_period")
         if any(self.values.get(key) != other.values.get(key) for key in measuring):
             return True
         pairs = zip(self.rows, other.rows, strict=False)

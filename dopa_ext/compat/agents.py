@@ -1,11 +1,11 @@
 """Dopamine's agents in our names. Every default that matters is stated, since some differ."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from dopa_ext.compat import control, networks, optimizers, recyclers
+from dopa_ext.compat import control, labs, networks, optimizers, recyclers
+from dopa_ext.compat.dialects import ATARI_100K, FULL_RAINBOW, Dialect
 from dopa_ext.compat.source import Source, named
 from dopa_ext.configuration.statements import Reference
-from dopa_ext.core.errors import suggest
 from dopa_ext.core.hyperparameters import NonNegative
 
 _SHARED = {
@@ -41,142 +41,58 @@ _PPO_RENAMED = {
     "clip_critic_loss": ("clip_value_loss", True),
     "max_gradient_norm": ("max_grad_norm", 0.5),
 }
-_JAX_BUFFERS = ("ReplayBuffer", "OutOfGraphReplayBuffer", "OutOfGraphPrioritizedReplayBuffer")
-_TF_BUFFERS = ("WrappedReplayBuffer", "WrappedPrioritizedReplayBuffer")
-
-
-class Dialect(NamedTuple):
-    name: str  # Dopamine's.
-    agent: str  # Ours.
-    target: str  # Our class.
-    own: str  # Dopamine's class.
-    shared: str  # The one class under whose name Dopamine reads the shared parameters.
-    network: str
-    parameters: dict[str, Any]  # Those of `own` that have the same name here, with defaults.
-
-    @property
-    def continuous(self) -> bool:
-        return self.name.startswith("continuous")
-
-    @property
-    def jax(self) -> bool:
-        return self.shared not in ("DQNAgent", "RainbowAgent")
-
-    @property
-    def owners(self) -> list[str]:
-        """Of OWNERS, those that this agent reads."""
-        buffers = _JAX_BUFFERS if self.jax else [_TF_BUFFERS[self.shared != "DQNAgent"]]
-        return list(dict.fromkeys([self.own, self.shared, *buffers]))
-
-    def only_on_own_class(self, owner: str) -> tuple[str, ...]:
-        if owner != self.shared or owner == self.own:
-            return ()
-        return ("network", "epsilon_fn", "seed") if self.name == "full_rainbow" else ("network",)
-
-
-def _dialect(name: str, ours: str, theirs: str, network: str, parameters: Any) -> Dialect:
-    (agent, target), classes = ours.split(), [f"{word}Agent" for word in theirs.split()]
-    own, shared = classes[0], classes[-1]
-    return Dialect(name, agent, f"{target}Agent", own, shared, f"{network}Network", parameters)
-
-
-_DIALECTS = {
-    row[0]: _dialect(*row)
-    for row in [
-        ("dqn", "dqn DQN", "DQN", "NatureDQN", {}),
-        ("rainbow", "rainbow Rainbow", "Rainbow", "Rainbow", _C51),
-        ("implicit_quantile", "iqn ImplicitQuantile", "ImplicitQuantile Rainbow", "Quantile", _IQN),
-        ("fqf", "fqf FQF", "FQF Rainbow", "Quantile", _FQF),
-        ("jax_dqn", "dqn DQN", "JaxDQN", "NatureDQN", {"loss_type": "mse"}),
-        ("jax_rainbow", "rainbow Rainbow", "JaxRainbow", "Rainbow", _C51),
-        ("jax_quantile", "quantile Quantile", "JaxQuantile", "Quantile", _QUANTILE),
-        ("jax_implicit_quantile", "iqn ImplicitQuantile", "JaxImplicitQuantile", "Quantile", _IQN),
-        ("full_rainbow", "rainbow Rainbow", "JaxFullRainbow JaxDQN", "FullRainbow", _FULL),
-        ("ppo", "ppo PPO", "PPO", "PPOActorCritic", _PPO),
-    ]
+# The parameters that have the same name here, with their defaults.
+_OWN: dict[str, dict[str, Any]] = {
+    "RainbowAgent": _C51,
+    "ImplicitQuantileAgent": _IQN,
+    "FQFAgent": _FQF,
+    "JaxDQNAgent": {"loss_type": "mse"},
+    "JaxRainbowAgent": _C51,
+    "JaxQuantileAgent": _QUANTILE,
+    "JaxImplicitQuantileAgent": _IQN,
+    FULL_RAINBOW: _FULL,
+    "PPOAgent": _PPO,
 }
-_RECYCLED = {
-    "dqn": _dialect("recycled dqn", "redo RecycledDQN", "RecycledDQN JaxDQN", "NatureDQN", {}),
-    "rainbow": _dialect(
-        "recycled rainbow", "rainbow Rainbow", "RecycledRainbow JaxRainbow", "Rainbow", {}
-    ),
-}
-_CONTINUOUS = {
-    "sac": _dialect("continuous sac", "sac SAC", "SAC", "ActorCritic", {}),
-    "ppo": _dialect("continuous ppo", "ppo PPO", "PPO", "PPOActorCritic", _PPO),
-}
-_CREATORS = {
-    "create_agent": _DIALECTS,
-    "create_agent_recycled": _RECYCLED,
-    "create_continuous_agent": _CONTINUOUS,
-}
-# Dopamine ignores a binding on any of these that the running agent does not read.
-OWNERS = {owner for each in _CREATORS.values() for d in each.values() for owner in d.owners}
-
-
-def choose(source: Source) -> Dialect | None:
-    source.take("create_agent", "agent_name")  # The other programs' files include plain ones.
-    creator = ["create_agent", *(name for name in _CREATORS if source.bound(name, "agent_name"))][
-        -1
-    ]
-    dialects = _CREATORS[creator]
-    name = source.value(creator, "agent_name", None, str)
-    if name is None:
-        for binding in source.untaken():  # It may be meant for a program that we lack.
-            if (owner := binding.selector.rpartition(".")[2]).endswith("Agent") and (
-                owner not in OWNERS
-            ):
-                raise binding.place.error(f"dopa_ext lacks Dopamine's {owner}. Use another file.")
-        message = f"the files name no agent. Bind create_agent.agent_name: {', '.join(dialects)}."
-        raise source.error(creator, "agent_name", message)
-    dialect = dialects.get("dqn" if name.startswith("dqn") else name)
-    if dialect is None:
-        hint = suggest(name, dialects, f"With Dopamine's files it runs: {', '.join(dialects)}.")
-        raise source.error(creator, "agent_name", f"dopa_ext lacks the agent '{name}'. {hint}")
-    source.put("create_agent.agent_name", dialect.agent, source.take(creator, "agent_name"))
-    return dialect
 
 
 def translate(source: Source, dialect: Dialect) -> None:
-    own, target = dialect.own, dialect.target
-    for name, default in dialect.parameters.items():
-        source.carry(own, name, f"{target}.{name}", default)
-    seeded = own if dialect.name == "full_rainbow" else dialect.shared
-    source.carry(seeded, "seed", "Runner.seed", None)
+    target = dialect.target
+    if dialect.name in ("dqn", "recycled dqn"):
+        source.put(f"{target}.loss_type", "huber")
+        source.drop(source.take("JaxDQNAgent", "loss_type") if dialect.jax else None)
+    elif owner := next((name for name in dialect.classes if name in _OWN), None):
+        for name, default in _OWN[owner].items():
+            source.carry(owner, name, f"{target}.{name}", default)
+    source.carry(dialect.reader("seed"), "seed", "Runner.seed", None)
     optimizers.translate(source, dialect.shared, target, dialect.jax)
     if dialect.agent == "sac":
         control.sac(source)
         return
     if dialect.continuous:
         control.ppo_network(source)
-    elif dialect.name.startswith("recycled"):
-        recyclers.translate(source, own, target)
-        networks.use(source, dialect.network, target, recyclers.width(source, own))
-        for name, default in _C51.items() if dialect.agent == "rainbow" else ():
-            source.carry(dialect.shared, name, f"{target}.{name}", default)
+    elif dialect.recycled:
+        recyclers.translate(source, dialect)
     else:
-        networks.translate(source, own, dialect.network, target)
+        networks.translate(source, dialect.reader("network"), dialect.network, target)
     if dialect.agent == "ppo":
         _ppo(source, dialect)
         return
     _replay(source, dialect)
-    if dialect.name in ("dqn", "recycled dqn"):
-        source.put(f"{target}.loss_type", "huber")
-        source.drop(source.take("JaxDQNAgent", "loss_type") if dialect.jax else None)
     if dialect.agent in ("iqn", "fqf"):  # They always sample uniformly, and have no atoms.
         for name in _C51:
             source.drop(source.take(dialect.shared, name))
     if dialect.agent == "fqf":
         _fqf(source)
-    if dialect.name == "full_rainbow":
-        _full_rainbow(source)
+    if FULL_RAINBOW in dialect.classes:
+        _full_rainbow(source, dialect)
+    labs.translate(source, dialect)
 
 
 def _replay(source: Source, dialect: Dialect) -> None:
     shared, target = dialect.shared, dialect.target
     defaults = {**_SHARED, **(_QUANTILE_SHARED if dialect.agent == "quantile" else {})}
     values = {n: source.carry(shared, n, f"{target}.{n}", d) for n, d in defaults.items()}
-    owner = dialect.own if dialect.name == "full_rainbow" else shared
+    owner = dialect.reader("epsilon_fn")
     schedule = named(source.value(owner, "epsilon_fn", "linearly_decaying_epsilon"))
     if schedule in ("identity_epsilon", "zero_epsilon"):
         epsilon = values["epsilon_train"] if schedule == "identity_epsilon" else 0.0
@@ -187,7 +103,7 @@ def _replay(source: Source, dialect: Dialect) -> None:
         raise source.error(owner, "epsilon_fn", message)
 
     # The older names come first, so that ReplayBuffer, which passes through, beats them.
-    buffers = _JAX_BUFFERS[1:] if dialect.jax else dialect.owners[-1]
+    buffers = dialect.buffers[1:] if dialect.jax else dialect.buffers
     for theirs, ours in [("replay_capacity", "max_capacity"), ("batch_size", "batch_size")]:
         if found := source.take(buffers, theirs):
             if dialect.jax and source.bound("ReplayBuffer", ours):
@@ -200,11 +116,11 @@ def _replay(source: Source, dialect: Dialect) -> None:
     source.carry(sampler, "priority_exponent", exponent, 1, NonNegative, lambda x: x / 2)
 
 
-def _full_rainbow(source: Source) -> None:
-    own = "JaxFullRainbowAgent"
-    source.carry(own, "num_updates_per_train_step", "RainbowAgent.updates_per_period", 1)
-    loss = "RainbowAgent.loss_type"
-    source.carry(own, "mse_loss", loss, False, bool, lambda mse: "mse" if mse else "huber")
+def _full_rainbow(source: Source, dialect: Dialect) -> None:
+    own, loss = FULL_RAINBOW, f"{dialect.target}.loss_type"
+    source.carry(own, "num_updates_per_train_step", f"{dialect.target}.updates_per_period", 1)
+    of_loss = ATARI_100K if ATARI_100K in dialect.classes else own
+    source.carry(of_loss, "mse_loss", loss, False, bool, lambda mse: "mse" if mse else "huber")
     if not source.value(own, "distributional", True) and source.value(own, "num_atoms", 51) != 1:
         message = "without `distributional`, Dopamine sums num_atoms outputs. Bind num_atoms = 1."
         raise source.error(own, "distributional", message)

@@ -6,6 +6,7 @@ from typing import Literal
 import gymnasium as gym
 
 from dopa_ext.compat.source import Source, named
+from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.statements import Reference
 
 _RUNNERS = ("Runner", "TrainRunner")
@@ -32,7 +33,8 @@ def translate(source: Source, continuous: bool) -> None:
         source.put("Runner.evaluation_steps", 0)
     elif continuous:
         source.carry(own, "evaluation_steps", "Runner.evaluation_steps", 125_000)
-    source.require(_CREATORS, "max_episode_eval", False, "MaxEpisodeEvalRunner")
+    if kept := source.take("Checkpointer", "keep_every"):
+        source.put("Runner.keep_every", kept.value, kept)
     if continuous:
         for name, default in _CONTINUOUS_DEFAULTS.items():
             source.carry(own, name, f"Runner.{name}", default)
@@ -49,6 +51,8 @@ def translate(source: Source, continuous: bool) -> None:
     elif named(factory) == "create_minatar_env":
         factory = Reference("create_minatar_environment")
         source.carry("create_minatar_env", "game_name", f"{factory.name}.game_name", "Breakout")
+    elif chosen and isinstance(factory, Reference) and not gin_state.matching(named(factory)):
+        source.refuse_fork(chosen, factory.name)
     source.put("Runner.create_environment_fn", factory, chosen)
     for owner, parameters in _PARAMETERS.items():
         for parameter in parameters if owner != named(factory) else ():
@@ -58,13 +62,14 @@ def translate(source: Source, continuous: bool) -> None:
 def _atari(source: Source) -> Reference:
     source.require(_ATARI, "continuous_action_threshold", None, "continuous Atari actions")
     source.drop(source.take(_ATARI, "use_legacy_gym"))
-    source.carry(_ATARI, "game_name", f"{_ATARI}.game_name", "Pong")
+    owners = (_ATARI, "Runner")  # Dopamine 1 had these two on its Runner.
+    source.carry(owners, "game_name", f"{_ATARI}.game_name", "Pong")
     if source.bound("Runner", "runtype"):  # The FQF reference's Runner overrides the binding.
         source.drop(source.take(_ATARI, "sticky_actions"))
         to = f"{_ATARI}.sticky_actions"
         source.carry("Runner", "runtype", to, "", str, lambda runtype: "sticky" in runtype)
     else:
-        source.carry(_ATARI, "sticky_actions", f"{_ATARI}.sticky_actions", True)
+        source.carry(owners, "sticky_actions", f"{_ATARI}.sticky_actions", True)
     if source.value(_ATARI, "use_ppo_preprocessing", False, bool):
         for name, value in _PPO_PREPROCESSING.items():
             source.put(f"AtariPreprocessing.{name}", value)
@@ -104,6 +109,8 @@ def _refuse_retired(source: Source, name: str, version: str) -> None:
     # Gymnasium keeps the ids of MuJoCo's v2 and v3, with a function that only raises.
     specs = [spec for spec in gym.registry.values() if spec.name == name and not spec.namespace]
     live = [f"v{spec.version}" for spec in specs if "_raise" not in str(spec.entry_point)]
+    if not specs and (chosen := source.take(_GYM, "environment_name")) and ":" not in name:
+        source.refuse_fork(chosen, name)
     if live and version not in live:
         raise source.error(
             _GYM,

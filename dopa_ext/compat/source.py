@@ -34,9 +34,9 @@ Owners = str | Sequence[str]  # Selectors without their modules.
 
 
 class Source:
-    def __init__(self, bindings: Sequence[Binding], files: set[str]) -> None:
-        """`files` are those that import Dopamine."""
-        self.files = files
+    def __init__(self, bindings: Sequence[Binding], files: set[str], of_a_fork: list[str]) -> None:
+        """`files` import Dopamine. `of_a_fork` are imports under its name that it does not have."""
+        self.files, self._of_a_fork = files, of_a_fork
         self.dropped: list[str] = []
         self._bindings = expand_macros([b._replace(value=_constants(b.value)) for b in bindings])
         self._taken: set[int] = set()
@@ -113,6 +113,14 @@ class Source:
         raise found.place.error(
             f"{found.key} = {found.value!r} is a template's placeholder. Bind a real value."
         )
+
+    def refuse_fork(self, found: Binding, unknown: str) -> None:
+        if self._of_a_fork:
+            raise found.place.error(
+                f"{unknown} is unknown, and the module {' or '.join(self._of_a_fork)} is missing: "
+                "dopa_ext imports nothing under `dopamine`. Move that module of yours out of the "
+                "package, and import it by its new name."
+            )
 
     def refuse_unknown_parameter(self, found: Binding, harmless: Iterable[str]) -> None:
         """Where this run reads the owner, a parameter that no rule asked for would be lost."""

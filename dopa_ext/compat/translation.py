@@ -1,9 +1,10 @@
 """Turns the statements of Dopamine's gin files into ours. docs/dopamine.md has the rules."""
 
 import logging
+import re
 from collections.abc import Sequence
 
-from dopa_ext.compat import agents, runner
+from dopa_ext.compat import agents, dialects, runner
 from dopa_ext.compat.source import Source
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import import_module
@@ -24,16 +25,24 @@ _WITHOUT_EFFECT = {
         "checkpoint_frequency",
     ),
     *("observation_shape", "observation_dtype", "game", "runtype"),
+    *(f"log_{what}_statistics" for what in ("moe", "dormant", "network")),
 }
+# Dopamine no longer has their owner, and this value asked it to do nothing.
+_LEFTOVERS = [("get_mask_updater.mode", "dense")]
 # Alternatives to what another binding chose: in Dopamine, too, nothing would call them.
 _ALTERNATIVES: tuple[str, ...] = (
     "Network",
     "Optimizer",
     "create_optimizer",
     "Recycler",
-    "RecyclerScheduled",
+    "MoE",
 )
 _ALTERNATIVES += ("LayerReset", "SamplingDistribution", "Preprocessing", "_environment", "_env")
+
+_DOPAMINES_MODULES = re.compile(
+    r"dopamine|(atari|gym)_lib|minatar_env|preprocessing|checkpointer|weight_recyclers|fixed_replay"
+    r"|\w*(run_experiment|runner|_agents?|networks|replay_buffer)"
+)
 
 
 def is_dopamine(statements: Sequence[Binding | Import]) -> bool:
@@ -47,9 +56,10 @@ def translate(statements: Sequence[Binding | Import]) -> list[Binding | Import]:
     for statement in kept:
         import_module(statement)
     files = {s.place.source for s in imports if _package(s) == "dopamine"}
-    source = Source([s for s in statements if isinstance(s, Binding)], files)
+    of_a_fork = [s.module for s in imports if _package(s) == "dopamine" and not _is_dopamines(s)]
+    source = Source([s for s in statements if isinstance(s, Binding)], files, of_a_fork)
     own_agent = source.bound("Runner", "create_agent_fn")
-    dialect = None if own_agent else agents.choose(source)
+    dialect = None if own_agent else dialects.choose(source)
     runner.translate(source, continuous=bool(dialect and dialect.continuous))
     if dialect is not None:
         agents.translate(source, dialect)
@@ -60,7 +70,7 @@ def translate(statements: Sequence[Binding | Import]) -> list[Binding | Import]:
     return [*kept, *source.result()]
 
 
-def _settle(binding: Binding, source: Source, dialect: agents.Dialect | None) -> None:
+def _settle(binding: Binding, source: Source, dialect: dialects.Dialect | None) -> None:
     """Drops, refuses or passes on a binding that no rule took."""
     name, key = binding.selector.rpartition(".")[2], binding.key
     known = gin_state.matching(name)
@@ -68,25 +78,33 @@ def _settle(binding: Binding, source: Source, dialect: agents.Dialect | None) ->
     theirs = binding.place.source in source.files or not known
     if users_own:
         source.keep(binding)
-    elif dialect and theirs and name in agents.OWNERS and name not in dialect.owners:
+    elif binding.parameter in _WITHOUT_EFFECT or (key, binding.value) in _LEFTOVERS:
+        source.drop(binding)
+    elif dialect and theirs and name in dialects.OWNERS and name not in dialect.owners:
         raise binding.place.error(
             f"Dopamine would ignore {key}, because the agent is '{dialect.name}', which reads "
             f"{', '.join(dialect.owners)}. Correct create_agent.agent_name, or this binding."
         )
-    elif binding.parameter in _WITHOUT_EFFECT or (name.endswith(_ALTERNATIVES) and not known):
+    elif name.endswith(_ALTERNATIVES) and not known:
         source.refuse_unknown_parameter(binding, _WITHOUT_EFFECT)
         source.drop(binding)
-    elif dialect and theirs and binding.parameter in dialect.only_on_own_class(name):
-        raise binding.place.error(f"Dopamine would ignore {key}. Bind it on {dialect.own}.")
+    elif dialect and theirs and dialect.hides(name, binding.parameter):
+        reader = dialect.reader(binding.parameter)
+        raise binding.place.error(f"Dopamine would ignore {key}. Bind it on {reader}.")
     elif known:
         source.keep(binding)
     else:
         source.refuse_unknown_parameter(binding, _WITHOUT_EFFECT)
-        hint = suggest(name, [*agents.OWNERS, *gin_state.all_names()])
+        source.refuse_fork(binding, name)
+        hint = suggest(name, [*dialects.OWNERS, *gin_state.all_names()])
         raise binding.place.error(
             f"dopa_ext has nothing like {name}, so it cannot run `{key}`. Remove it, or import "
             f"the module of yours that defines it. {hint}".strip()
         )
+
+
+def _is_dopamines(statement: Import) -> bool:
+    return _DOPAMINES_MODULES.fullmatch(statement.module.rpartition(".")[2]) is not None
 
 
 def _package(statement: Binding | Import) -> str | None:

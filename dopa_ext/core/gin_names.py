@@ -14,8 +14,9 @@ EXTERNAL: set[str] = set()  # The dotted paths that `register_path` gave to gin.
 # Users' programs could have these modules' names, such as Linear or 'sac', before we did.
 _NEWER_THAN_USERS = {
     "core.schedules",
-    *(f"agents.{name}" for name in ("sac", "tqc", "crossq", "bases.stochastic_policy")),
-    *("networks.renorm", "replay.hindsight", "envs.bit_flipping"),
+    *(f"agents.{name}" for name in ("sac", "tqc", "crossq", "spr", "bases.stochastic_policy")),
+    *(f"networks.{name}" for name in ("renorm", "impala", "fourier", "mixtures", "augmentation")),
+    *("optim.scheduled_recycling", "replay.hindsight", "envs.bit_flipping"),
 }
 
 

@@ -15,7 +15,10 @@ import gymnasium as gym
 
 import dopa_ext.envs.atari
 import dopa_ext.envs.bit_flipping
-import dopa_ext.envs.drifting  # noqa: F401  These register their gin names.
+import dopa_ext.envs.drifting
+import dopa_ext.networks.fourier
+import dopa_ext.networks.impala
+import dopa_ext.networks.mixtures  # noqa: F401  These register their gin names.
 from dopa_ext.agents.bases.protocol import Player, Setup
 from dopa_ext.agents.registry import create_agent, registered_name
 from dopa_ext.compute import runtime
@@ -79,6 +82,7 @@ class Runner(Hyperparameters):
     training_steps: Count = 250_000  # An iteration's, over all environments.
     evaluation_steps: Natural = 125_000  # An evaluation's, before its last episode ends. 0 is none.
     evaluation_episodes: Natural | None = None  # Exactly so many, in place of evaluation_steps.
+    evaluation_period: Count = 1  # Iterations between two evaluations. The last always has one.
     info_keys: Sequence[str] = ()  # Numbers in an episode's last info, whose means are reported.
     max_steps_per_episode: Count | None = 27_000  # Truncates episodes that last longer.
     clip_rewards: bool = False  # Learns from rewards clipped to [-1, 1].

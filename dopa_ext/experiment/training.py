@@ -52,6 +52,7 @@ class Plan(NamedTuple):
     iteration_steps: int
     evaluation_steps: int
     evaluation_episodes: int | None
+    evaluation_period: int
     info_keys: Sequence[str]
     keep_every: int | None
     clip_rewards: bool
@@ -126,7 +127,9 @@ class Training:
         try:
             while not self.finished():
                 self._play(plan.training, history.train, plan.iteration_steps)
-                if plan.evaluation:
+                done = len(history.rows) + 1
+                due = done % plan.evaluation_period == 0 or done == plan.num_iterations
+                if plan.evaluation and (due or self._evaluating):
                     self._evaluate(plan.evaluation)
                 self._finish_iteration()
         except BaseException as ending:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 import gin
 import numpy as np
@@ -14,10 +14,11 @@ from dopa_ext.core.limits import Width
 from dopa_ext.core.specs import PartSpec
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Activation, Composite
+from dopa_ext.networks.network import takes_noisy
 
 _MIN_SIDE_FOR_NATURE = 36  # Its three convolutions span 36 pixels.
 
-Branch = list[Callable[[tf.Tensor], tf.Tensor]]
+Branch = list[Callable[..., tf.Tensor]]
 
 
 class SideBySide(Composite):
@@ -27,13 +28,18 @@ class SideBySide(Composite):
         super().__init__()
         self.branches = branches
 
-    def call(self, parts: dict[str, tf.Tensor]) -> tf.Tensor:
-        flat = []
+    def call(self, parts: dict[str, tf.Tensor], noisy: bool = False) -> tf.Tensor:
+        flat = [flatten(values) for values in self.apart(parts, noisy)]
+        return flat[0] if len(flat) == 1 else tf.concat(flat, axis=1)
+
+    def apart(self, parts: dict[str, tf.Tensor], noisy: bool = False) -> list[tf.Tensor]:
+        outputs = []
         for name, values in parts.items():
             for layer in self.branches.get(name, ()):
-                values = layer(values)
-            flat.append(flatten(values))
-        return flat[0] if len(flat) == 1 else tf.concat(flat, axis=1)
+                draws = isinstance(layer, keras.Layer) and takes_noisy(layer)
+                values = layer(values, noisy=noisy) if draws else layer(values)
+            outputs.append(values)
+        return outputs
 
 
 class Architecture(Hyperparameters):
@@ -41,6 +47,8 @@ class Architecture(Hyperparameters):
 
     hidden_sizes: Sequence[Width] = ()  # The widths of the dense layers.
     activation: Activation = "relu"  # The function after every hidden layer.
+
+    values_have_bias: ClassVar[bool] = True  # Whether a head of action values adds one.
 
     def encoder(self, builder: Builder, prefix: str) -> keras.Layer:
         """A layer from the observation's parts, as floats, to [batch, features]."""
@@ -54,23 +62,44 @@ class MLP(Architecture):
     max_vals: Sequence[float] | None = None  # Each feature's value that maps to 1, unclipped.
 
     def encoder(self, builder: Builder, prefix: str) -> keras.Layer:
-        if self.min_vals is None and self.max_vals is None:
+        if not (bounds := checked_bounds(self, builder)):
             return SideBySide({})
-        low, high = (
-            np.array(bounds or (), np.float32) for bounds in (self.min_vals, self.max_vals)
-        )
-        width = builder.inputs["vector"].shape[0] if "vector" in builder.inputs else 0
-        if not (len(low) == len(high) == width > 0 and np.less(low, high).all()):
-            raise ConfigError(
-                f"MLP.min_vals and max_vals must each have {width} numbers, one for each feature, "
-                "with each minimum below its maximum. Correct them, or bind both to None."
-            )
+        low, high = bounds
         return SideBySide({"vector": [lambda x: 2 * (x - low) / (high - low) - 1]})
 
 
-class Convolutional(Architecture):
-    """Each image passes through convolutions of its own."""
+def checked_bounds(owner: Any, builder: Builder) -> tuple[np.ndarray, np.ndarray] | None:
+    """An architecture's `min_vals` and `max_vals`."""
+    if owner.min_vals is None and owner.max_vals is None:
+        return None
+    low, high = (np.array(bounds or (), np.float32) for bounds in (owner.min_vals, owner.max_vals))
+    width = builder.inputs["vector"].shape[0] if "vector" in builder.inputs else 0
+    if not (len(low) == len(high) == width > 0 and np.less(low, high).all()):
+        raise ConfigError(
+            f"{type(owner).__name__}.min_vals and max_vals must each have {width} numbers, one for "
+            "each feature, with each minimum below its maximum. Correct them, or bind both to None."
+        )
+    return low, high
 
+
+class ImageArchitecture(Architecture):
+    """Each image passes through layers of its own."""
+
+    def branch(self, builder: Builder, label: str, shape: tuple[int, ...]) -> Branch:
+        raise NotImplementedError
+
+    def branches(self, builder: Builder, prefix: str) -> dict[str, Branch]:
+        return {
+            name: self.branch(builder, prefix + f"{name}_" * (name != "picture_0"), part.shape)
+            for name, part in builder.inputs.items()
+            if len(part.shape) == 3
+        }
+
+    def encoder(self, builder: Builder, prefix: str) -> keras.Layer:
+        return SideBySide(self.branches(builder, prefix))
+
+
+class Convolutional(ImageArchitecture):
     convolutions: Sequence[Sequence[Width]] = ()  # Each layer's (filters, size, stride).
     padding: Literal["same", "valid"] = "same"  # 'same' pads with zeros, as Dopamine does.
 
@@ -82,15 +111,7 @@ class Convolutional(Architecture):
                 "give one (filters, size, stride) for each layer."
             )
 
-    def encoder(self, builder: Builder, prefix: str) -> keras.Layer:
-        branches = {}
-        for name, part in builder.inputs.items():
-            if len(part.shape) == 3:
-                label = prefix if name == "picture_0" else f"{prefix}{name}_"
-                branches[name] = self._branch(builder, label, part.shape)
-        return SideBySide(branches)
-
-    def _branch(self, builder: Builder, label: str, shape: tuple[int, ...]) -> Branch:
+    def branch(self, builder: Builder, label: str, shape: tuple[int, ...]) -> Branch:
         side, branch = min(shape[:2]), Branch()
         for i, (filters, size, stride) in enumerate(self.convolutions):
             side = math.ceil((side - (size - 1) * (self.padding == "valid")) / stride)

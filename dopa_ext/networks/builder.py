@@ -29,9 +29,10 @@ class Builder:
     precision: str = "float32"
     noise_sigma: float | None = None  # Makes every dense layer noisy.
     layer_norm: bool = False  # Before every hidden layer's activation.
+    use_bias: bool = True  # In dense layers without noise.
     input_norm: Callable[[str], keras.Layer] | None = None  # From a name. Before every dense layer.
 
-    def dense(self, name: str, units: int, activation: Activation) -> Dense:
+    def dense(self, name: str, units: int, activation: Activation | None) -> Dense:
         return self._dense(units, **self._hidden(name, activation))
 
     def output(self, name: str, units: int, gain: float = 1.0, role: Role = "output") -> Dense:
@@ -41,8 +42,16 @@ class Builder:
             units, name=name, role=role, kernel_initializer=initializer, dtype="float32"
         )
 
-    def conv(self, name: str, filters: int, activation: Activation, **geometry: Any) -> Conv:
-        return Conv(filters, **geometry, **self._hidden(name, activation))
+    def conv(self, name: str, filters: int, activation: Activation | None, **own: Any) -> Conv:
+        return Conv(filters, **{**self._hidden(name, activation), **own})
+
+    def lecun(self, name: str) -> keras.Initializer:
+        """For a layer whose paper draws it so, whatever the agent's initializer."""
+        return keras.initializers.LecunNormal(derive_seed(self.seed, name))
+
+    @property
+    def hidden_dtype(self) -> str:
+        return "mixed_bfloat16" if self.precision == "bfloat16" else "float32"
 
     def without_noise(self) -> "Builder":
         return dataclasses.replace(self, noise_sigma=None)
@@ -66,18 +75,17 @@ class Builder:
     def _dense(self, units: int, **settings: Any) -> Dense:
         name = settings["name"]
         if self.noise_sigma is None:
-            dense = Dense(units, **settings)
+            dense = Dense(units, use_bias=self.use_bias, **settings)
         else:
             settings["kernel_initializer"] = "zeros"  # It draws its own.
             dense = NoisyDense(units, self.noise_sigma, derive_seed(self.seed, name), **settings)
         return AfterNorm(self.input_norm(f"{name}_norm"), dense) if self.input_norm else dense
 
-    def _hidden(self, name: str, activation: Activation) -> dict[str, Any]:
-        dtype = "mixed_bfloat16" if self.precision == "bfloat16" else "float32"
-        function = getattr(tf.nn, activation)
-        if self.layer_norm:
+    def _hidden(self, name: str, activation: Activation | None) -> dict[str, Any]:
+        dtype, function = self.hidden_dtype, activation and getattr(tf.nn, activation)
+        if self.layer_norm and function:
             function = LayerNorm(function, name=f"{name}_norm", dtype=dtype)
-        gain = math.sqrt(2) if self.initializer == "orthogonal" else 1.0
+        gain = math.sqrt(2) if self.initializer == "orthogonal" and activation else 1.0
         kernel = self._initializer(name, gain)
         return {"name": name, "activation": function, "kernel_initializer": kernel, "dtype": dtype}
 

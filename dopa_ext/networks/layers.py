@@ -36,7 +36,8 @@ class Dense(Named, keras.layers.Dense):
 
     def call(self, inputs: tf.Tensor, noisy: bool = False) -> tf.Tensor:
         """`noisy` is for NoisyDense, which may stand in any Dense's place."""
-        return self.activation(tf.nn.bias_add(product(inputs, self.kernel), self.bias))
+        outputs = product(inputs, self.kernel)
+        return self.activation(tf.nn.bias_add(outputs, self.bias) if self.use_bias else outputs)
 
 
 class NoisyDense(Dense):

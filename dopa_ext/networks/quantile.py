@@ -55,7 +55,7 @@ class QuantileNetwork(Network):
 
     def _narrowed(self, features: tf.Tensor) -> tuple | None:
         after_relu = not self.torso.is_users and self.torso.activation == "relu"
-        if after_relu and type(self.hidden) is Dense:
+        if after_relu and self.torso.ends_activated and type(self.hidden) is Dense:
             return without_silent_features(features, self.embedding, self.hidden)
         return None
 

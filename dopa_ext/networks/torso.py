@@ -6,7 +6,7 @@ from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.noise import seeded_building
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.seeding import derive_seed
-from dopa_ext.networks.architectures import Architecture, flatten
+from dopa_ext.networks.architectures import MLP, Architecture, ImageArchitecture, flatten
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Composite
 from dopa_ext.networks.network import Observation
@@ -32,12 +32,13 @@ class Torso(Composite):
             if not (self.is_users or isinstance(design, Architecture)):
                 raise ConfigError(
                     f"The agent's network gave a {type(design).__name__}. Bind @MLP, @SmallCNN, "
-                    "@NatureCNN, or a function or class that makes a Keras layer."
+                    "@NatureCNN, @ImpalaCNN, or a function or class that makes a Keras layer."
                 )
             self.encoder: keras.Layer = design if self.is_users else design.encoder(builder, prefix)
             self.width = self._encode(builder.example(), training=False).shape[1]
         architecture = Architecture() if self.is_users else design
         self.activation, sizes = architecture.activation, list(architecture.hidden_sizes)
+        self.values_have_bias = architecture.values_have_bias or bool(sizes)
         self.head_size = sizes[-1] if sizes else _HEAD_SIZE
         if leave_last and (len(sizes) > 1 or self.encoder.weights):  # One layer must come first.
             sizes = sizes[:-1]
@@ -48,6 +49,7 @@ class Torso(Composite):
             for i, size in enumerate(sizes)
         ]
         self.width = sizes[-1] if sizes else self.width
+        self.ends_activated = bool(sizes) or isinstance(design, ImageArchitecture | MLP)
 
     def call(
         self,
@@ -57,17 +59,25 @@ class Torso(Composite):
         noisy: bool = False,
     ) -> tf.Tensor:
         """[batch, width]."""
-        features = self._encode(observation, training)
+        features = self._encode(observation, training, noisy)
         if side_input is not None:
             features = tf.concat([features, side_input], axis=1)
         for layer in self.hidden:
             features = layer(features, noisy=noisy)
         return features
 
-    def _encode(self, observation: Observation, training: bool) -> tf.Tensor:
+    def map_shape(self) -> tuple[int, ...]:
+        """The height, width and channels of its features, if they are one image's. Else 1 x 1."""
+        if not (self.is_users or self.hidden):
+            first, *others = self.encoder.apart(self._builder.scaled(self._builder.example()))
+            if first.shape.rank == 4 and not others:
+                return tuple(first.shape[1:])
+        return (1, 1, self.width)
+
+    def _encode(self, observation: Observation, training: bool, noisy: bool = False) -> tf.Tensor:
         parts = self._builder.scaled(observation)
         if not self.is_users:
-            return self.encoder(parts)
+            return self.encoder(parts, noisy=noisy)
         # One tensor, or a dictionary where there are several parts.
         inputs = next(iter(parts.values())) if len(parts) == 1 else parts
         return flatten(self.encoder(inputs, training=training))

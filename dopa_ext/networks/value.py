@@ -1,5 +1,7 @@
 """Networks that give each action a value, or several numbers that describe its return."""
 
+import dataclasses
+
 from dopa_ext.compute.backend import tf
 from dopa_ext.core.specs import ENDED, MEMORY
 from dopa_ext.networks.builder import Builder
@@ -32,6 +34,7 @@ class QNetwork(Network):
     def __init__(self, builder: Builder, actions: int, atoms: int, dueling: bool) -> None:
         super().__init__()
         self.torso = Torso(builder)
+        builder = dataclasses.replace(builder, use_bias=self.torso.values_have_bias)
         self.head = ValueHead(builder, actions, atoms, dueling)
 
     def call(self, observation: Observation, training: bool, noisy: bool) -> tf.Tensor:

@@ -24,14 +24,21 @@ Scores = dict[str, np.ndarray]  # By layer name, one for each unit.
 
 def dormancy_scores(activations: Iterable[tuple[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
     """Eq. 1: each unit's mean absolute output, over its layer's mean. [..., units] to [units]."""
+    activities = {name: tf.reduce_mean(tf.abs(x), axis=0) for name, x in _rows(activations).items()}
+    return {name: each / (tf.reduce_mean(each) + 1e-9) for name, each in activities.items()}
+
+
+def deviations(activations: Iterable[tuple[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
+    """Each unit's mean absolute deviation from its mean."""
+    centred = {name: x - tf.reduce_mean(x, axis=0) for name, x in _rows(activations).items()}
+    return {name: tf.reduce_mean(tf.abs(x), axis=0) for name, x in centred.items()}
+
+
+def _rows(activations: Iterable[tuple[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
     rows: dict[str, list[tf.Tensor]] = {}
     for name, outputs in activations:
         rows.setdefault(name, []).append(tf.reshape(outputs, [-1, outputs.shape[-1]]))
-    scores = {}
-    for name, pieces in rows.items():
-        activity = tf.reduce_mean(tf.abs(tf.cast(tf.concat(pieces, 0), tf.float32)), axis=0)
-        scores[name] = activity / (tf.reduce_mean(activity) + 1e-9)
-    return scores
+    return {name: tf.cast(tf.concat(pieces, 0), tf.float32) for name, pieces in rows.items()}
 
 
 @gin.configurable
@@ -58,30 +65,34 @@ class Recycler(Hyperparameters):
         before_end = self.reset_end_step is None or updates < self.reset_end_step
         return updates % self.reset_period == 0 and updates >= self.reset_start_step and before_end
 
+    def wants_deviations(self) -> bool:
+        """In place of the dormancy scores."""
+        return False
+
     def check(self, wiring: Wiring) -> None:
         """Refuses a network that it cannot serve, and names what it must leave out."""
         raise NotImplementedError
 
     def recycle(
-        self, wiring: Wiring, scores: Scores, learners: Sequence[Learner], seed: int
+        self,
+        wiring: Wiring,
+        scores: Scores,
+        learners: Sequence[Learner],
+        seed: int,
+        updates: int = 0,
     ) -> int:
         """Changes the network, and returns how many units it drew anew."""
         raise NotImplementedError
 
 
-@gin.configurable
-class NeuronRecycler(Recycler):
-    """ReDo (algorithm 1): dormant units get new incoming weights, and no outgoing ones.
+class UnitRecycler(Recycler):
+    """Single units get new incoming weights, and no outgoing ones."""
 
-    A subclass may override `due` and `select`.
-    """
-
-    dead_neurons_threshold: NonNegative = 0.1  # A unit with this score or less is recycled.
     weight_scaling: bool = False  # Gives new incoming weights the mean norm of the kept units'.
 
-    def select(self, scores: np.ndarray) -> np.ndarray:
-        """Which of one layer's units to recycle. Their scores [units] to booleans [units]."""
-        return scores <= self.dead_neurons_threshold
+    def _pick(self, link: Link, scores: np.ndarray, updates: int, seed: int) -> np.ndarray:
+        """Which of one layer's units to recycle."""
+        raise NotImplementedError
 
     def check(self, wiring: Wiring) -> None:
         left_out = [f"{link.name} ({link.obstacle})" for link in wiring.links if link.obstacle]
@@ -89,13 +100,16 @@ class NeuronRecycler(Recycler):
             logging.warning(f"These layers are measured, but not recycled: {'; '.join(left_out)}.")
 
     def recycle(
-        self, wiring: Wiring, scores: Scores, learners: Sequence[Learner], seed: int
+        self,
+        wiring: Wiring,
+        scores: Scores,
+        learners: Sequence[Learner],
+        seed: int,
+        updates: int = 0,
     ) -> int:
-        chosen = [(x, self.select(scores[x.name])) for x in wiring.links if x.obstacle is None]
-        for link, dormant in chosen:
-            if np.shape(dormant) != scores[link.name].shape or np.asarray(dormant).dtype != bool:
-                raise ValueError("NeuronRecycler.select must give one boolean for each unit.")
-        found = [(link, np.asarray(dormant)) for link, dormant in chosen if np.any(dormant)]
+        links = [link for link in wiring.links if link.obstacle is None]
+        chosen = [(link, self._pick(link, scores[link.name], updates, seed)) for link in links]
+        found = [(link, dormant) for link, dormant in chosen if dormant.any()]
         for link, dormant in found:
             _redraw(link, dormant, learners, seed)
             if self.weight_scaling and not dormant.all():
@@ -106,6 +120,26 @@ class NeuronRecycler(Recycler):
                 for kernel in (weight for weight in reader.weights if len(weight.shape) > 1):
                     _overwrite(kernel, (dormant[units] & (units >= 0))[:, None], 0.0, learners)
         return sum(int(dormant.sum()) for _, dormant in found)
+
+
+@gin.configurable
+class NeuronRecycler(UnitRecycler):
+    """ReDo (algorithm 1): dormant units get new incoming weights, and no outgoing ones.
+
+    A subclass may override `due` and `select`.
+    """
+
+    dead_neurons_threshold: NonNegative = 0.1  # A unit with this score or less is recycled.
+
+    def select(self, scores: np.ndarray) -> np.ndarray:
+        """Which of one layer's units to recycle. Their scores [units] to booleans [units]."""
+        return scores <= self.dead_neurons_threshold
+
+    def _pick(self, link: Link, scores: np.ndarray, updates: int, seed: int) -> np.ndarray:
+        dormant = np.asarray(self.select(scores))
+        if dormant.shape != scores.shape or dormant.dtype != bool:
+            raise ValueError("NeuronRecycler.select must give one boolean for each unit.")
+        return dormant
 
 
 @gin.configurable
@@ -122,7 +156,12 @@ class LayerReset(Recycler):
             )
 
     def recycle(
-        self, wiring: Wiring, scores: Scores, learners: Sequence[Learner], seed: int
+        self,
+        wiring: Wiring,
+        scores: Scores,
+        learners: Sequence[Learner],
+        seed: int,
+        updates: int = 0,
     ) -> int:
         outputs = [Link(name, layer, [], [], None) for name, layer in wiring.outputs.items()]
         links = [*wiring.links[self.reset_start_layer_idx :], *outputs]

@@ -41,6 +41,8 @@ class ReplayBuffer(Hyperparameters):
     max_capacity: Count = 1_000_000  # Transitions kept; the oldest go first.
     batch_size: BatchSize = 32  # Transitions in each update.
     relabelling: Callable[..., Any] | None = None  # @Hindsight gives transitions other goals.
+    # @ShiftAndIntensity, or your own function of a batch of images. Only updates see its results.
+    augmentation: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -75,6 +75,10 @@ class Hindsight(Hyperparameters):
             columns, present = slice(start + desired.start, start + desired.stop), ages >= back
             stacks[rows[present], columns] = goals[present]
 
+    def shown(self, stacks: np.ndarray) -> np.ndarray:
+        """The goal in each row's newest frame."""
+        return stacks[:, -self.goals.width :][:, self.goals.desired]
+
     def _checking(self) -> bool:
         return self._batches % _BATCHES_BETWEEN_CHECKS == 0
 
@@ -92,8 +96,8 @@ class Hindsight(Hyperparameters):
     def _check_rewards(self, storage: Storage, positions: np.ndarray) -> None:
         """Else most of a batch would silently have another kind of reward than the rest."""
         slots = positions % storage.size
-        newest = storage.observations(positions, positions[:0])["vector"][:, -self.goals.width :]
-        achieved, desired = storage.fields[_ACHIEVED][slots], newest[:, self.goals.desired]
+        desired = self.shown(storage.observations(positions, positions[:0])["vector"])
+        achieved = storage.fields[_ACHIEVED][slots]
         paid, computed = (
             storage.fields["reward"][slots],
             self.goals.rewards(achieved, desired, True),

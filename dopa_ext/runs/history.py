@@ -80,8 +80,8 @@ class History:
         return row
 
     def newest_is_best(self) -> bool:
-        """By evaluation return or, without evaluation, by training return. Later wins a tie."""
-        phase = "eval" if self.rows[-1]["eval_episodes"] else "train"
+        """By evaluation return or, before any evaluation, by training return. Later wins a tie."""
+        phase = "eval" if "eval" in self._best else "train"
         return phase in self._best and self.rows[-1][f"{phase}_return"] == self._best[phase]
 
     def dopamine_log(self) -> dict[str, dict[str, list[float]]]:

@@ -6,6 +6,7 @@ from typing import Any
 # Hyperparameters that the first release lacked, each with the value that its runs had.
 ADDED_HYPERPARAMETERS = {
     "Adam.count_per_weight": False,
+    "Agent.epsilon_with_noise": False,
     "Agent.fraction_decay": 0.95,
     "Agent.fraction_epsilon": 1e-10,
     "Agent.huber_threshold": 1.0,
@@ -22,10 +23,12 @@ ADDED_HYPERPARAMETERS = {
     "NeuronRecycler.weight_scaling": False,
     "PQNAgent.epsilon_start": 1.0,
     "Priorities.least_loss": 1e-10,
+    "ReplayBuffer.augmentation": None,
     "ReplayBuffer.relabelling": None,
     "Runner.deterministic": True,
     "Runner.eager": False,
     "Runner.evaluation_episodes": None,
+    "Runner.evaluation_period": 1,
     "Runner.ignored_parts": (),
     "Runner.image_scale": None,
     "Runner.info_keys": (),

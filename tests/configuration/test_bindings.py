@@ -8,7 +8,16 @@ from tests.support import ROOT, build, refusal, tiny
 from tests.tasks import Counter
 
 SHIPPED = [str(p.relative_to(ROOT)) for p in sorted(ROOT.glob("configs/*/*.gin"))]
-PROTOCOLS = {"atari", "flickering", "minatar", "cartpole", "pendulum", "mujoco", "memory"}
+PROTOCOLS = {
+    "atari",
+    "atari_100k",
+    "flickering",
+    "minatar",
+    "cartpole",
+    "pendulum",
+    "mujoco",
+    "memory",
+}
 NOT_THE_ALGORITHM = {"Runner", "AtariPreprocessing"}
 NOT_THE_ALGORITHM |= {
     f"create_{kind}_environment" for kind in ("atari", "gym", "minatar", "drifting", "bit_flipping")

@@ -4,7 +4,9 @@ from gymnasium import spaces
 
 from dopa_ext.compute.backend import tf
 from dopa_ext.networks.network import EXPLORING
+from dopa_ext.networks.wiring import Link
 from dopa_ext.optim.recycling import LayerReset, NeuronRecycler, dormancy_scores
+from dopa_ext.optim.scheduled_recycling import NeuronRecyclerScheduled
 from tests import support
 from tests.support import build, metrics, play, tiny, train
 from tests.tasks import Spaces
@@ -62,7 +64,7 @@ def test_recycling_dead_units_leaves_every_output_unchanged(agent, options):
         kill(link.layer, 1)
     sample = agent.probe_sample(np.random.default_rng(0), 16)
     scores, before = (
-        agent.compile(agent.dormancy._score_batch, EXPLORING)(*sample, counter=0),
+        agent.dormancy._score(*sample, counter=0),
         outputs(agent, sample),
     )
     recycler = NeuronRecycler(dead_neurons_threshold=0)
@@ -183,3 +185,32 @@ def test_the_documented_atari_example_trains_recycles_and_resumes(tmp_path):
     train(tmp_path / "stopped", *bindings, files=files)
     support.assert_same_run(tmp_path / "whole", tmp_path / "stopped")
     assert metrics(tmp_path / "whole")[0]["recycled_units"] > 0
+
+
+@pytest.mark.parametrize(("updates", "count"), [(0, 30), (500, 21), (999, 1)])
+def test_the_scheduled_share_falls_on_a_cosine_and_ties_go_by_index(updates, count):
+    chosen = NeuronRecyclerScheduled(reset_end_step=1000)._pick(None, np.zeros(100), updates, 0)
+    assert np.flatnonzero(chosen).tolist() == list(range(count))
+
+
+@pytest.mark.parametrize(
+    ("kind", "units"), [("redo", {1}), ("redo_inverted", {0}), ("random", {0, 1, 2})]
+)
+def test_scheduled_score_types(kind, units):
+    recycler, link = NeuronRecyclerScheduled(score_type=kind), Link("layer", None, [], [], None)
+    picks = [recycler._pick(link, np.array([3.0, 1, 2]), 0, seed) for seed in range(20)]
+    assert {np.flatnonzero(chosen).item() for chosen in picks} == units
+
+
+def test_the_utility_is_the_deviation_times_outgoing_over_incoming():
+    own = ["score_type = 'cbp'", "reset_period = 1"]
+    bindings = [*(f"NeuronRecyclerScheduled.{b}" for b in own), "MLP.hidden_sizes = [3]"]
+    runner = build(*tiny("redo"), "RecycledDQNAgent.reset_mode = 'neurons_scheduled'", *bindings)
+    play(runner, 40)
+    agent, hidden = runner.agent, runner.agent.model.torso.hidden[0]
+    # On the two cues, the utilities are 1 x 2 / 2, 0.5 x 6 / 7 and 0.5 x 2 / 1.
+    hidden.kernel.assign([[2.0, 4, 1], [0, 3, 0]])
+    agent.model.head.advantage.kernel.assign([[1.0, -1], [3, 3], [1, 1]])
+    agent.updates = 1
+    agent.dormancy.after_update()
+    assert agent.model.head.advantage.kernel.numpy()[:, 0].tolist() == [1, 0, 1]

@@ -20,7 +20,7 @@ from dopa_ext.losses.shapes import one_for_each_sample
 from dopa_ext.losses.td import td_loss
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.control import Actor, Critics
-from dopa_ext.networks.network import LEARNING, Observation
+from dopa_ext.networks.network import Observation
 from dopa_ext.networks.target import TargetNetwork
 from dopa_ext.optim.learner import Learner
 from dopa_ext.replay.buffer import Batch
@@ -93,7 +93,7 @@ class ActorCriticAgent(ReplayAgent):
         actor, critic = (self.new_rule(scope, self.optimizer) for scope in ("actor", "critic"))
         self.actor_learner = self.add_learner("actor_learner", [self.model], actor)
         self.critic_learner = self.add_learner("critic_learner", [self.critics], critic)
-        alone, both = self.compiled_learn, self.compile(self.learn_with_actor, LEARNING, "learning")
+        alone, both = self.compiled_learn, self.compile_update(self.learn_with_actor)
         self.compiled_learn = lambda batch, counter: (
             alone if self.updates % self.actor_update_period else both
         )(batch, counter=counter)

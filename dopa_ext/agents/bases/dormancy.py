@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dopa_ext.agents.bases.base import Agent
+from dopa_ext.agents.bases.functions import Function
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.dispatch import eagerly
 from dopa_ext.core.averages import Averages
@@ -16,7 +17,7 @@ from dopa_ext.networks.layers import parts_of
 from dopa_ext.networks.network import EXPLORING, Observation
 from dopa_ext.networks.recording import affine_layers, recording
 from dopa_ext.networks.wiring import Graph
-from dopa_ext.optim.recycling import DormancyMonitor, Recycler, Scores, dormancy_scores
+from dopa_ext.optim.recycling import DormancyMonitor, Recycler, Scores, deviations, dormancy_scores
 
 Forward = Callable[[Observation, tf.Tensor], Any]  # Calls `networks` on observations and actions.
 Sample = Callable[[np.random.Generator, int], tuple[Arrays, np.ndarray]]  # That many of each.
@@ -36,7 +37,7 @@ class Dormancy:
         if not isinstance(chosen, Recycler | DormancyMonitor):
             raise ConfigError(
                 f"{type(chosen).__name__} is no recycler. Bind recycler = @NeuronRecycler, "
-                "@LayerReset, @DormancyMonitor or None."
+                "@NeuronRecyclerScheduled, @LayerReset, @DormancyMonitor or None."
             )
         self._agent, self._forward, self._sample = agent, forward, sample
         norms = parts_of(networks, keras.layers.BatchNormalization)
@@ -51,7 +52,7 @@ class Dormancy:
         if self._recycler is not None:
             self._recycler.check(self.wiring)
         self._seed = derive_seed(agent.setup.seed, "dormancy")
-        self._score = agent.compile(self._score_batch, EXPLORING, "dormancy")
+        self._score, self._deviations = map(self._compile, (dormancy_scores, deviations))
         self._measured = agent.parts["dormancy"] = Averages()
 
     def after_update(self) -> None:
@@ -63,7 +64,8 @@ class Dormancy:
                 self._measured.add(self._monitor.fractions(scores))
             if recycler:
                 seed = derive_seed(self._seed, "weights", updates)
-                count = recycler.recycle(self.wiring, scores, self._agent.learners, seed)
+                scores = self._measure(self._deviations) if recycler.wants_deviations() else scores
+                count = recycler.recycle(self.wiring, scores, self._agent.learners, seed, updates)
                 self._agent.report({"recycled_units": count})
 
     def diagnose(self, can_sample: bool) -> dict[str, Any]:
@@ -73,10 +75,13 @@ class Dormancy:
         return self._monitor.fractions(self.scores()) if can_sample else {"dormant_fraction": None}
 
     def scores(self) -> Scores:
+        return self._measure(self._score)
+
+    def _measure(self, function: Function) -> Scores:
         updates = self._agent.updates
         sample = self._sample(random_stream(self._seed, updates), self._monitor.batch_size)
         with eagerly(False):  # Only a graph shows where a layer's activation is.
-            return self._score(*sample, counter=updates)
+            return function(*sample, counter=updates)
 
     def _find_wiring(self) -> None:
         def find(inputs: Observation, actions: tf.Tensor) -> None:
@@ -87,8 +92,11 @@ class Dormancy:
         actions = zeros({"action": agent.actions.part}, 2)["action"]
         agent.compile(find, EXPLORING).trace(inputs, actions)
 
-    def _score_batch(self, inputs: Observation, actions: tf.Tensor) -> dict[str, tf.Tensor]:
-        return dormancy_scores(self._graph(inputs, actions).activations())
+    def _compile(self, statistic: Callable[[Any], dict[str, tf.Tensor]]) -> Function:
+        def of_batch(inputs: Observation, actions: tf.Tensor) -> dict[str, tf.Tensor]:
+            return statistic(self._graph(inputs, actions).activations())
+
+        return self._agent.compile(of_batch, EXPLORING, "dormancy")
 
     def _graph(self, inputs: Observation, actions: tf.Tensor) -> Graph:
         with recording(self._layers) as calls:

@@ -1,5 +1,6 @@
 """The base of the agents that learn from replay: observe, store, and update when it is due."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,11 +10,14 @@ import numpy as np
 
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.bases.dormancy import Dormancy
+from dopa_ext.agents.bases.functions import Function
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Natural
 from dopa_ext.core.limits import Span
 from dopa_ext.core.seeding import random_stream
 from dopa_ext.core.specs import Arrays, Transition
+from dopa_ext.networks.augmentation import augmented
 from dopa_ext.networks.network import EXPLORING, LEARNING, Observation
 from dopa_ext.replay.buffer import Batch, ReplayBuffer
 from dopa_ext.replay.storage import Layout
@@ -83,12 +87,24 @@ class ReplayAgent(Agent):
         self.replay = ReplayBuffer(layout, self.update_horizon, self.gamma, example, goals)
         self.parts["replay"] = self.replay.storage
         self.rng = random_stream(self.setup.seed, "replay")
-        self.compiled_learn: Callable[..., Any] = self.compile(self.learn, LEARNING, "learning")
+        self.compiled_learn: Callable[..., Any] = self.compile_update(self.learn)
         self.build_learners()
         self.dormancy = None
         if (recycler := self.create_recycler()) is not None:
             networks = self.recycled_networks()
             self.dormancy = Dormancy(self, recycler, networks, self.probe, self.probe_sample)
+
+    def compile_update(self, learn: Callable[[Batch], tf.Tensor]) -> Function:
+        """With the replay's augmentation, if it has one."""
+        if (augment := self.replay.augmentation) is None:
+            return self.compile(learn, LEARNING, "learning")
+        if not (images := [name for name, part in self.inputs.items() if len(part.shape) == 3]):
+            raise ConfigError(
+                "ReplayBuffer.augmentation changes images, and this environment shows none. "
+                "Bind it to None."
+            )
+        change = augment() if inspect.isclass(augment) else augment
+        return self.compile(lambda b: learn(augmented(b, change, images)), LEARNING, "learning")
 
     def build_learners(self) -> None:
         self.learner = self.new_learner("learner", self.model)

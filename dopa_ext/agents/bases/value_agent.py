@@ -45,6 +45,7 @@ class ValueAgent(ReplayAgent):
     double_dqn: bool = False  # The online network picks the action to bootstrap from.
     dueling: bool = False  # Separate heads for the state's value and the actions' advantages.
     noisy: bool = False  # Noisy dense layers explore, in place of epsilon.
+    epsilon_with_noise: bool = False  # Epsilon explores beside that noise.
     noise_sigma: NonNegative = 0.1  # Their first deviation, times the root of their inputs.
     replay_scheme: Literal["uniform", "prioritized"] = "uniform"  # How batches are drawn.
 
@@ -55,6 +56,10 @@ class ValueAgent(ReplayAgent):
     def loss(self, batch: Batch) -> tf.Tensor:
         """Each sample's loss, [batch], from `self.model` and `self.target`."""
         raise NotImplementedError
+
+    def added_loss(self, batch: Batch) -> tf.Tensor:
+        """Terms that are descended with `loss`, but set no priority: [batch]."""
+        return tf.zeros_like(batch.weight)
 
     def expectation(self, outputs: tf.Tensor) -> tf.Tensor:
         """A network's outputs [batch, actions, atoms] as action values [batch, actions]."""
@@ -77,7 +82,8 @@ class ValueAgent(ReplayAgent):
             losses = self.loss(batch)
             losses = one_for_each_sample(losses, batch.weight.shape[0], self.priorities is None)
             loss = tf.reduce_mean(batch.weight * losses)
-        self.learner.minimize(tape, loss)
+            total = loss + tf.reduce_mean(batch.weight * self.added_loss(batch))
+        self.learner.minimize(tape, total)
         self.report({"loss": loss})
         return losses
 
@@ -106,7 +112,8 @@ class ValueAgent(ReplayAgent):
 
     @property
     def epsilon(self) -> float:
-        return 0.0 if self.noisy else training_epsilon(self, self._exploration)
+        only_noise = self.noisy and not self.epsilon_with_noise
+        return 0.0 if only_noise else training_epsilon(self, self._exploration)
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
         explore = rng.random(count_of(inputs)) < (self.epsilon if training else self.epsilon_eval)
@@ -159,7 +166,10 @@ class ValueAgent(ReplayAgent):
 
     def unused(self) -> dict[str, str | None]:
         exploration = ("epsilon_start", "epsilon_train", "epsilon_decay_period")
-        idle = dict.fromkeys(exploration if self.noisy else ["noise_sigma"], "noisy")
+        of_noise = () if self.epsilon_with_noise else exploration
+        idle = dict.fromkeys(
+            of_noise if self.noisy else ["noise_sigma", "epsilon_with_noise"], "noisy"
+        )
         return {**super().unused(), **idle_epsilons(self), **idle, "Priorities": "replay_scheme"}
 
     def diagnose(self) -> dict[str, Any]:

@@ -1,0 +1,48 @@
+"""The residual torso of Espeholt et al. (2018), "IMPALA", figure 3."""
+
+from collections.abc import Sequence
+
+import gin
+
+from dopa_ext.compute.backend import tf
+from dopa_ext.core.limits import Layers, Width
+from dopa_ext.networks.architectures import Branch, ImageArchitecture
+from dopa_ext.networks.builder import Builder
+from dopa_ext.networks.layers import Activation, Composite
+
+
+class Block(Composite):
+    """x + conv(f(conv(f(x)))), for the activation f."""
+
+    def __init__(self, builder: Builder, name: str, filters: int, activation: Activation) -> None:
+        super().__init__()
+        self._activation = getattr(tf.nn, activation)
+        shape = {"kernel_size": 3, "padding": "same"}
+        self.first, self.second = (
+            builder.conv(label, filters, then, kernel_initializer=builder.lecun(label), **shape)
+            for label, then in ((f"{name}_conv_0", activation), (f"{name}_conv_1", None))
+        )
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return inputs + self.second(self.first(self._activation(inputs)))
+
+
+@gin.configurable
+class ImpalaCNN(ImageArchitecture):
+    """Stacks of a convolution, a max pool that halves the image, and residual blocks."""
+
+    hidden_sizes = (512,)
+    stack_sizes: Sequence[Width] = (16, 32, 32)  # Each stack's filters. ReDo's has (32, 64, 64).
+    num_blocks: Layers = 2  # Residual blocks in each stack.
+
+    def branch(self, builder: Builder, label: str, shape: tuple[int, ...]) -> Branch:
+        layers = Branch()
+        for i, filters in enumerate(self.stack_sizes):
+            name = f"{label}stack_{i}"
+            layers.append(
+                builder.conv(f"{name}_conv", filters, None, kernel_size=3, padding="same")
+            )
+            layers.append(lambda images: tf.nn.max_pool2d(images, 3, 2, "SAME"))
+            blocks = (f"{name}_block_{j}" for j in range(self.num_blocks))
+            layers += [Block(builder, block, filters, self.activation) for block in blocks]
+        return [*layers, getattr(tf.nn, self.activation)]

@@ -1,0 +1,54 @@
+"""SPR's networks: action values from a rescaled latent state, and a model of its next steps."""
+
+from dopa_ext.compute.backend import tf
+from dopa_ext.networks.builder import Builder
+from dopa_ext.networks.network import Network, Observation
+from dopa_ext.networks.torso import Torso
+from dopa_ext.networks.value import ValueHead
+
+
+def rescaled(latents: tf.Tensor) -> tf.Tensor:
+    """Each row of [rows, width], from its least entry at 0 to its greatest at 1."""
+    least = tf.reduce_min(latents, axis=1, keepdims=True)
+    return (latents - least) / (tf.reduce_max(latents, axis=1, keepdims=True) - least + 1e-5)
+
+
+class SPRNetwork(Network):
+    """An observation to [batch, actions, atoms]. The head's hidden layer is also the projection."""
+
+    def __init__(self, builder: Builder, actions: int, atoms: int, dueling: bool) -> None:
+        super().__init__()
+        self.torso = Torso(builder, leave_last=True)
+        self.projection = builder.dense("projection", self.torso.head_size, None)
+        self.head = ValueHead(builder, actions, atoms, dueling)
+
+    def latents(self, observation: Observation, training: bool, noisy: bool = False) -> tf.Tensor:
+        """[batch, width]."""
+        return rescaled(self.torso(observation, training=training, noisy=noisy))
+
+    def call(self, observation: Observation, training: bool, noisy: bool) -> tf.Tensor:
+        projected = self.projection(self.latents(observation, training, noisy), noisy=noisy)
+        return self.head(getattr(tf.nn, self.torso.activation)(projected), noisy=noisy)
+
+
+class TransitionModel(Network):
+    """Convolutions from a latent state and an action to the next, and the linear predictor."""
+
+    def __init__(self, builder: Builder, torso: Torso, actions: int) -> None:
+        super().__init__()
+        self._shape, self._actions, builder = torso.map_shape(), actions, builder.without_noise()
+        geometry = {"kernel_size": 3 if max(self._shape[:2]) > 1 else 1, "padding": "same"}
+        self.convolutions = [
+            builder.conv(f"transition_{i}", self._shape[-1], "relu", **geometry) for i in range(2)
+        ]
+        self.predictor = builder.output("predictor", torso.head_size)
+        self.predictor.build((None, torso.head_size))
+
+    def call(self, latents: tf.Tensor, actions: tf.Tensor, training: bool) -> tf.Tensor:
+        """[batch, width] and [batch] to [batch, width]."""
+        maps = tf.reshape(latents, [-1, *self._shape])
+        one_hot = tf.one_hot(actions, self._actions, dtype=maps.dtype)[:, None, None]
+        maps = tf.concat([maps, tf.tile(one_hot, [1, *self._shape[:2], 1])], axis=-1)
+        for layer in self.convolutions:
+            maps = layer(maps)
+        return rescaled(tf.cast(tf.reshape(maps, latents.shape), latents.dtype))
