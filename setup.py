@@ -8,6 +8,7 @@ EXTRAS = {
     "minigrid": ["minigrid>=3.3,<4"],
     "robotics": ["gymnasium-robotics>=1.4.2,<2"],
     "mujoco": ["gymnasium[mujoco]"],
+    "offline": ["minari[hdf5,arrow]>=0.6,<0.7"],
     "memory": ["popgym>=1.0.7,<2"],
     "video": ["imageio-ffmpeg>=0.8.2,<1", "gymnasium[classic-control]"],
     "onnx": ["tf2onnx>=1.17,<2", "onnxruntime>=1.32,<2"],

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs Dopamine, and Stable-Baselines3 with SBX, in two environments under .peers/.
+# Installs Dopamine, and Stable-Baselines3 with SBX and d3rlpy, in two environments under .peers/.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,3 +12,6 @@ python3 -m venv .peers/dopamine
 python3 -m venv .peers/sb3
 .peers/sb3/bin/pip install --quiet torch==2.13.0
 .peers/sb3/bin/pip install --quiet stable-baselines3 sbx-rl==0.28.0 ale-py opencv-python-headless mujoco imageio
+# d3rlpy pins an old Gymnasium, which it does not need here.
+.peers/sb3/bin/pip install --quiet --no-deps d3rlpy==2.8.1
+.peers/sb3/bin/pip install --quiet gym structlog h5py dataclasses-json colorama scikit-learn click tqdm

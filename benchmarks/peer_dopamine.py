@@ -8,6 +8,7 @@ from unittest import mock
 CASES = {
     "dqn_pong": ("jax_dqn", "JaxDQNAgent", [], 6.25e-5, 1.5e-4),
     "rainbow_pong": ("jax_rainbow", "JaxRainbowAgent", ["update_horizon = 3"], 6.25e-5, 1.5e-4),
+    "der_pong": (None, "JaxDQNAgent", ["update_horizon = 10", "update_period = 1"], 1e-4, 1.5e-4),
     "iqn_pong": (
         "jax_implicit_quantile",
         "JaxImplicitQuantileAgent",
@@ -30,6 +31,36 @@ def few_pixels(output_type):
             return output_type(linen.Dense(self.num_actions)(x[::21, ::21].ravel() / 255))
 
     return FewPixels
+
+
+def playing(agent, env):
+    while True:
+        action = agent.begin_episode(env.reset())
+        while True:
+            observation, reward, terminal, _ = env.step(action)
+            yield
+            if env.game_over:
+                break
+            action = agent.step(reward, observation)
+        agent.end_episode(reward, terminal)
+
+
+def der(env):
+    from dopamine.labs.atari_100k.atari_100k_rainbow_agent import Atari100kRainbowAgent
+
+    return Atari100kRainbowAgent(env.action_space.n, seed=0)
+
+
+def playing_as_the_lab(agent, env):
+    """The Atari 100k agent has a protocol of its own, with a batch of one."""
+    while True:
+        agent.reset_all(env.reset()[None])
+        env.game_over = False
+        while not env.game_over:
+            action = int(agent.step()[0])
+            observation, reward, terminal, _ = env.step(action)
+            agent.log_transition(observation, action, reward, terminal, env.game_over)
+            yield
 
 
 def main(case: str, seconds: str) -> None:
@@ -56,18 +87,12 @@ def main(case: str, seconds: str) -> None:
     if case.endswith("_host"):
         gin.bind_parameter(f"{cls}.network", few_pixels(atari_lib.DQNNetworkType))
     env = atari_lib.create_atari_environment("Pong")
-    agent = run_experiment.create_agent(None, env, agent_name=name)
-    action = agent.begin_episode(env.reset())
+    agent = run_experiment.create_agent(None, env, agent_name=name) if name else der(env)
+    steps = playing(agent, env) if name else playing_as_the_lab(agent, env)
 
-    def play(steps: int) -> None:
-        nonlocal action
-        for _ in range(steps):
-            observation, reward, terminal, _ = env.step(action)
-            if env.game_over:
-                agent.end_episode(reward, terminal)
-                action = agent.begin_episode(env.reset())
-            else:
-                action = agent.step(reward, observation)
+    def play(count: int) -> None:
+        for _ in range(count):
+            next(steps)
 
     def updates() -> int:
         return int(jax.block_until_ready(agent.optimizer_state)[0].count)
@@ -77,7 +102,7 @@ def main(case: str, seconds: str) -> None:
     first, start = updates(), time.perf_counter()
     while time.perf_counter() < start + float(seconds):
         play(4)
-    print(4 * (updates() - first) / (time.perf_counter() - start))
+    print(agent.update_period * (updates() - first) / (time.perf_counter() - start))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,10 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import gymnasium as gym
+
+from benchmarks.random_play import write_random_play
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -23,13 +27,18 @@ class Ours(NamedTuple):
     steps: int  # Of one timed iteration.
     bindings: tuple[str, ...] = ()
     warm_up: int = 1  # Iterations that are not timed.
+    recorded: str | None = None  # The environment whose random play is the data set.
 
     def measure(self, _seconds: float) -> float:
         runner = [f"num_iterations = {self.warm_up + 1}", f"training_steps = {self.steps}"]
         runner += ["evaluation_steps = 0", "seed = 0"]
         flags = [f"--gin_files=configs/{name}.gin" for name in self.files.split()]
-        flags += [f"--gin_bindings={b}" for b in (*self.bindings, *(f"Runner.{r}" for r in runner))]
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as root:
+            if self.recorded:
+                data = write_random_play(Path(root, "data"), gym.make(self.recorded), 20_000, 1000)
+                runner.append(f"dataset = '{data}'")
+            bindings, folder = (*self.bindings, *(f"Runner.{r}" for r in runner)), Path(root, "run")
+            flags += [f"--gin_bindings={binding}" for binding in bindings]
             _output([sys.executable, "-m", "dopa_ext.train", f"--base_dir={folder}", *flags])
             last = Path(folder, "metrics.jsonl").read_text().splitlines()[-1]
         return json.loads(last)["train_steps_per_second"]
@@ -40,7 +49,7 @@ class Peer(NamedTuple):
     case: str
 
     def measure(self, seconds: float) -> float:
-        python = ROOT / f".peers/{self.name}/bin/python"
+        python = ROOT / f".peers/{'dopamine' if self.name == 'dopamine' else 'sb3'}/bin/python"
         if not python.exists():
             sys.exit("The peers are not installed. Run benchmarks/install_peers.sh.")
         script = ROOT / f"benchmarks/peer_{self.name}.py"
@@ -75,6 +84,8 @@ SUBJECTS: dict[str, Ours | Peer] = {
     "dqn cartpole": replaying("dqn/cartpole", 12_000, *CARTPOLE),
     "td3": replaying("td3/mujoco", 1500),
     "sac": replaying("sac/mujoco", 1024),
+    "td3+bc": Ours("td3_bc/mujoco", 1500, recorded="Hopper-v5"),
+    "der": Ours("rainbow/der", 128, ("ReplayAgent.min_replay_history = 1008",), warm_up=8),
     # Ten updates are cold, and the next ten include one inversion.
     "acktr": Ours("acktr/atari", 3200, SIXTEEN),
     "acktr with a worker": Ours("acktr/atari", 3200, (*SIXTEEN, "Runner.num_workers = 1")),
@@ -82,6 +93,8 @@ SUBJECTS: dict[str, Ours | Peer] = {
     "Dopamine DQN": Peer("dopamine", "dqn_pong"),
     "Dopamine Rainbow": Peer("dopamine", "rainbow_pong"),
     "Dopamine IQN": Peer("dopamine", "iqn_pong"),
+    "Dopamine DER": Peer("dopamine", "der_pong"),
+    "d3rlpy TD3+BC": Peer("d3rlpy", "td3_bc_hopper"),
     "SB3 DQN": Peer("sb3", "dqn_pong"),
     "SB3 DQN CartPole": Peer("sb3", "dqn_cartpole"),
     "SB3 TD3": Peer("sb3", "td3_hopper"),
@@ -110,10 +123,12 @@ CASES = {
     "dqn_cartpole": Case(3, ("dqn cartpole", "SBX DQN", "SB3 DQN CartPole")),
     "td3_hopper": Case(1.4, ("td3", "SBX TD3", "SB3 TD3")),
     "sac_hopper": Case(1.4, ("sac", "SBX SAC", "SB3 SAC")),
+    "td3_bc_hopper": Case(1.5, ("td3+bc", "d3rlpy TD3+BC")),
     "dqn_pong": Case(1.5, ("dqn", "Dopamine DQN")),
     "dqn_pong_fast": Case(2, ("fast dqn", "SB3 DQN")),
     "rainbow_pong": Case(1.5, ("rainbow", "Dopamine Rainbow")),
     "iqn_pong": Case(2, ("iqn", "Dopamine IQN")),
+    "der_pong": Case(1.5, ("der", "Dopamine DER")),
     "fqf_pong": Case(None, ("fqf", "iqn")),
     "a2c_pong": Case(1.5, ("acktr", "SB3 A2C")),
     "a2c_pong_worker": Case(None, ("acktr with a worker", "SB3 A2C")),

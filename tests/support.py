@@ -24,7 +24,9 @@ from dopa_ext.runs.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parent.parent
 # Each shipped agent, under one name. Tests register agents of their own.
-SHIPPED = {name: cls for name, cls in AGENTS.items() if name != "implicit_quantile"}
+ALL_SHIPPED = {name: cls for name, cls in AGENTS.items() if name != "implicit_quantile"}
+OFFLINE = {n: cls for n, cls in ALL_SHIPPED.items() if issubclass(cls, dopa_ext.OfflineAgent)}
+SHIPPED = {name: cls for name, cls in ALL_SHIPPED.items() if name not in OFFLINE}  # These play.
 _SMALLER = {
     "iqn": ["num_tau_samples = 8", "num_tau_prime_samples = 6", "num_quantile_samples = 4"],
     "fqf": ["num_fractions = 8"],
@@ -94,6 +96,13 @@ def quick(agent, subclass=None):
     return (
         [*smaller, "OnPolicyAgent.rollout_steps = 4"] if hasattr(cls, "rollout_steps") else smaller
     )
+
+
+def tiny_offline(agent, data, task="Matching"):
+    """As `tiny`, for any replay agent that learns from the data set at `data`."""
+    idle = ["min_replay_history", "epsilon_decay_period", *["gamma"] * (agent == "bc")]
+    kept = [b for b in tiny(agent, task) if not any(name in b for name in idle)]
+    return [*kept, f"Runner.dataset = {str(data)!r}"]
 
 
 def build(*bindings, base_dir=None, files=(), **arguments):

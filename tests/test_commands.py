@@ -97,6 +97,7 @@ def test_a_dry_run_writes_nothing_and_works_from_any_folder(tmp_path):
         ("train", ["--basedir", "d"], "Did you mean '--base_dir'"),
         ("train", ["--base_dir", "d", *CARTPOLE, "--gin_bindings", "Agent.gamma=2"], "from 0 to 1"),
         ("evaluate", ["--base_dir", "."], "holds no checkpoint"),
+        ("record", ["--base_dir", ".", "--out", "data", "--epsilon", "nan"], "from 0 to 1"),
     ],
 )
 def test_wrong_input_gets_one_line_and_status_2(module, arguments, words, tmp_path):

@@ -11,11 +11,11 @@ import pytest
 
 import dopa_ext
 from dopa_ext.core.hyperparameters import Hyperparameters
-from tests.support import ROOT, SHIPPED
+from tests.support import ALL_SHIPPED, ROOT
 
 # A package imports only from those after it.
 ORDER = ["compat", "analysis", "sweeps", "policies", "experiment", "runs", "configuration"]
-ORDER += ["agents", "optim", "networks", "losses", "compute", "replay", "envs", "core"]
+ORDER += ["agents", "optim", "networks", "losses", "compute", "datasets", "replay", "envs", "core"]
 
 
 SOURCE = list(ROOT.glob("dopa_ext/**/*.py"))
@@ -47,6 +47,7 @@ def test_replay_environments_and_commands_load_without_tensorflow():
         "replay.priorities",
         "replay.sequences",
         "replay.rollouts",
+        "datasets.dataset",
         "envs.batched",
         "envs.atari",
     ]
@@ -63,7 +64,9 @@ def test_each_public_name_exists_and_is_documented(name):
 
 
 def test_every_agent_class_and_its_bases_are_public():
-    classes = {c for cls in SHIPPED.values() for c in cls.__mro__ if issubclass(c, dopa_ext.Agent)}
+    classes = {
+        c for cls in ALL_SHIPPED.values() for c in cls.__mro__ if issubclass(c, dopa_ext.Agent)
+    }
     assert {getattr(dopa_ext, cls.__name__) for cls in classes} == classes
 
 

@@ -3,11 +3,14 @@
 from dopa_ext.agents import (
     a2c,
     acktr,
+    bc,
+    cql,
     crossq,
     ddpg,
     dqn,
     drqn,
     fqf,
+    iql,
     iqn,
     ppo,
     pqn,
@@ -17,17 +20,21 @@ from dopa_ext.agents import (
     sac,
     spr,
     td3,
+    td3_bc,
     tqc,
 )
 
 __all__ = [
     "a2c",
     "acktr",
+    "bc",
+    "cql",
     "crossq",
     "ddpg",
     "dqn",
     "drqn",
     "fqf",
+    "iql",
     "iqn",
     "ppo",
     "pqn",
@@ -37,5 +44,6 @@ __all__ = [
     "sac",
     "spr",
     "td3",
+    "td3_bc",
     "tqc",
 ]

@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 
 from dopa_ext.agents.bases.action_spaces import check_joint_actions
-from dopa_ext.agents.bases.exploration import EpsilonGreedy, idle_epsilons, training_epsilon
+from dopa_ext.agents.bases.exploration import (
+    EpsilonGreedy,
+    idle_epsilons,
+    random_actions,
+    training_epsilon,
+)
 from dopa_ext.agents.bases.on_policy import OnPolicyAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
@@ -65,7 +70,7 @@ class PQNAgent(OnPolicyAgent):
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
         outputs = self.compiled_greedy(inputs)
-        random = self._exploration.random_actions(inputs, rng)
+        random = random_actions(self.actions, inputs, rng)
         explore = rng.random(len(random)) < (self.epsilon if training else self.epsilon_eval)
         return {**outputs, "action": np.where(explore, random, outputs["action"])}
 
@@ -73,7 +78,7 @@ class PQNAgent(OnPolicyAgent):
         check_joint_actions(self)
         super().build()
         schedule = (self.epsilon_start, self.epsilon_train, 0, self.epsilon_decay_period)
-        self._exploration = EpsilonGreedy(self.actions.count, *schedule)
+        self._exploration = EpsilonGreedy(*schedule)
 
     def create_network(self, builder: Builder) -> keras.Layer:
         builder = dataclasses.replace(builder, layer_norm=True)

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from dopa_ext.compat import control, labs, networks, optimizers, recyclers
+from dopa_ext.compat import control, labs, networks, offline, optimizers, recyclers
 from dopa_ext.compat.dialects import ATARI_100K, FULL_RAINBOW, Dialect
 from dopa_ext.compat.source import Source, named
 from dopa_ext.configuration.statements import Reference
@@ -86,6 +86,7 @@ def translate(source: Source, dialect: Dialect) -> None:
     if FULL_RAINBOW in dialect.classes:
         _full_rainbow(source, dialect)
     labs.translate(source, dialect)
+    offline.translate(source, dialect)
 
 
 def _replay(source: Source, dialect: Dialect) -> None:

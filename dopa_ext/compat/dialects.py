@@ -50,7 +50,9 @@ class Dialect(NamedTuple):
     def reader(self, parameter: str) -> str:
         """The class that takes `network`, `seed` or `epsilon_fn`, and hides it from its bases."""
         having = {
-            "network": [name for name in self.classes if "MoE" not in name],
+            "network": [
+                name for name in self.classes if "MoE" not in name and "Offline" not in name
+            ],
             "seed": [n for n in self.classes if n.startswith(("SPR", "Atari100k", "JaxFull"))],
             "epsilon_fn": [name for name in self.classes if name in ("SPRAgent", FULL_RAINBOW)],
         }
@@ -95,6 +97,7 @@ _CREATORS = {
         ("moe_dqn", "dqn DQN", "DQNMoE JaxDQN", "NatureDQN"),
         ("moe_full_rainbow", _RAINBOW, f"JaxFullRainbowMoE {_FULL}", "FullRainbow"),
         ("moe_der", _RAINBOW, f"Atari100kRainbowMoE {_100K}", "FullRainbow"),
+        ("jax_dr3", "dqn DQN", "OfflineJaxDR3 JaxDQN", "NatureDQN"),
     ),
     "create_agent_recycled": _table(
         "recycled ",

@@ -17,6 +17,8 @@ _NATURE = {
     "naturedqn": "glorot",
     "fullrainbow": "glorot",
     "spr": "glorot",
+    "parameterizedrainbow": "glorot",
+    "jaxdqnnetworkwithrepresentations": "glorot",
     "rainbow": "variance_scaling",
     "quantile": "variance_scaling",
     "implicitquantile": "variance_scaling",
@@ -25,6 +27,7 @@ _NATURE = {
 }
 _MINATAR = {"minatardqn": "glorot", "minatarrainbow": "glorot"}
 _MINATAR["minatarquantile"] = "variance_scaling"
+_PARAMETERIZED = {"feature_dim": 512, "use_impala_encoder": False, "nn_scale": 1}
 _ENCODERS = Literal["IMPALA", "CNN"]
 _CLASSIC = re.compile(r"(classiccontrol|cartpole|acrobot|mountaincar|lunarlander)(?:dqn|rainbow)")
 
@@ -53,6 +56,9 @@ def use(
     if kind in _NATURE:
         architecture, initializer = "NatureCNN", _NATURE[kind]
         _nature(source, [math.ceil(n * width) for n in (32, 64, 64)], math.ceil(512 * width))
+        if kind == "parameterizedrainbow":
+            for parameter, only in _PARAMETERIZED.items():
+                source.require(name, parameter, only, "this network in another size")
         source.put("NatureCNN.padding", "valid" if kind.startswith("ppo") else "same")
     elif kind == "scalabledqnresnet":
         architecture, initializer = "ImpalaCNN", "glorot"

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from dopa_ext.core import hyperparameters, limits, schedules
 
 _PACKAGE = Path(__file__).parent.parent
-_FOLDERS = ("agents", "compute", "core", "envs", "experiment", "networks", "optim", "replay")
+_FOLDERS: tuple[str, ...] = ("agents", "compute", "core", "datasets", "envs", "experiment")
+_FOLDERS += ("networks", "optim", "replay")
 _IMPORTED = (hyperparameters, limits, schedules, collections.abc, typing, builtins)
 
 

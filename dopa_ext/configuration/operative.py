@@ -220,7 +220,7 @@ def _reason(binding: Binding, agent: Player) -> str:
     if switch := _switch(binding, agent):
         if switch == ENVIRONMENT:
             return "this environment has no use for it"
-        if "/" in switch:
+        if "." in switch:
             return f"{switch} is bound"
         if agent.settled_hyperparameters().get(switch) != getattr(agent, switch):
             return f"{type(agent).__name__}.{switch} is a schedule"

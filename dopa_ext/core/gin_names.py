@@ -15,6 +15,8 @@ EXTERNAL: set[str] = set()  # The dotted paths that `register_path` gave to gin.
 _NEWER_THAN_USERS = {
     "core.schedules",
     *(f"agents.{name}" for name in ("sac", "tqc", "crossq", "spr", "bases.stochastic_policy")),
+    *(f"agents.{name}" for name in ("bc", "td3_bc", "iql", "cql")),
+    *("agents.bases.offline", "agents.bases.offline_terms", "datasets.dopamine_format"),
     *(f"networks.{name}" for name in ("renorm", "impala", "fourier", "mixtures", "augmentation")),
     *("optim.scheduled_recycling", "replay.hindsight", "envs.bit_flipping"),
 }

@@ -43,6 +43,10 @@ class DiscreteActions:
             actions = factors.reshape(-1, *self.space.shape)
         return (actions + self.start).astype(self.space.dtype)
 
+    def encode_many(self, actions: np.ndarray) -> np.ndarray:
+        factors = actions.reshape(len(actions), -1).astype(np.int64) - np.ravel(self.start)
+        return np.ravel_multi_index(tuple(factors.T), self.spec.sizes)
+
 
 class BoxActions:
     """Maps [-1, 1] onto each dimension's own bounds, and clips to them."""
@@ -68,6 +72,11 @@ class BoxActions:
         if np.dtype(self.space.dtype).kind != "f":
             value = np.rint(value)
         return value.astype(self.space.dtype).reshape(-1, *self.space.shape)
+
+    def encode_many(self, actions: np.ndarray) -> np.ndarray:
+        """Beyond its bounds, an action is taken to have acted as the bound."""
+        offsets = actions.reshape(len(actions), -1).clip(self.low, self.high) - self.centre
+        return (offsets / np.where(self.radius > 0, self.radius, 1)).astype(np.float32)
 
 
 ActionAdapter = DiscreteActions | BoxActions

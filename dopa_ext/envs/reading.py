@@ -30,7 +30,7 @@ class Reading(NamedTuple):
         """An empty Tuple takes an ignored part's place, so that its neighbours keep theirs."""
         names = [part_name(path) for path, _ in _nodes(space, ()) if path]
         _refuse_unknown("ignored_parts", self.ignored_parts, names, "part")
-        return self._pruned(space, ()) if self.ignored_parts else space
+        return self.pruned(space, ()) if self.ignored_parts else space
 
     def image_axes(self, path: Path, space: gym.Space) -> Axes | None:
         """None for features."""
@@ -72,10 +72,10 @@ class Reading(NamedTuple):
             axes = _axes(len(shape), channels_first=shape[-3] < min(shape[-2:]))
         return axes if min(shape[axes[0]], shape[axes[1]]) >= _MIN_IMAGE_SIDE else None
 
-    def _pruned(self, space: gym.Space, path: Path) -> gym.Space:
+    def pruned(self, space: gym.Space, path: Path) -> gym.Space:
         if part_name(path) in self.ignored_parts:
             return spaces.Tuple(())
-        pruned = {key: self._pruned(child, (*path, key)) for key, child in children(space).items()}
+        pruned = {key: self.pruned(child, (*path, key)) for key, child in children(space).items()}
         if isinstance(space, spaces.Dict):
             return spaces.Dict(list(pruned.items()))
         return spaces.Tuple(pruned.values()) if pruned else space

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from dopa_ext.agents.bases.exploration import random_actions
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.core.errors import MisfitError
 from dopa_ext.core.seeding import derive_seed, random_stream
@@ -51,15 +52,9 @@ class Rollout(Generic[Kind]):
 
     def rehearse(self) -> None:
         """A few steps of random legal actions, without the agent."""
-        spec, size = self.env.adapters.spec.action, self.env.size
+        spec = self.env.adapters.spec.action
         for _ in range(_STEPS_TO_REHEARSE):
-            if (legal := self._observation().get(LEGAL)) is not None:
-                actions = (legal + self.rng.random(legal.shape)).argmax(axis=1)
-            elif spec.discrete:
-                actions = self.rng.integers(spec.count, size=size)
-            else:
-                actions = self.rng.uniform(-1, 1, (size, spec.dimensions)).astype(np.float32)
-            self._step(actions, {})
+            self._step(random_actions(spec, self._observation(), self.rng), {})
 
     def get_state(self) -> State:
         return {

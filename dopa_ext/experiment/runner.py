@@ -20,6 +20,7 @@ import dopa_ext.networks.fourier
 import dopa_ext.networks.impala
 import dopa_ext.networks.mixtures  # noqa: F401  These register their gin names.
 from dopa_ext.agents.bases.protocol import Player, Setup
+from dopa_ext.agents.bases.replay_agent import ReplayAgent
 from dopa_ext.agents.registry import create_agent, registered_name
 from dopa_ext.compute import runtime
 from dopa_ext.compute.backend import tf
@@ -32,6 +33,7 @@ from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, Posit
 from dopa_ext.core.limits import Environments, Threads, Workers
 from dopa_ext.core.ownership import user_path
 from dopa_ext.core.seeding import derive_seed
+from dopa_ext.datasets.dataset import Dataset
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.factories import create_gym_environment
 from dopa_ext.envs.global_random import OwnGlobals
@@ -39,10 +41,11 @@ from dopa_ext.envs.goals import Goals
 from dopa_ext.envs.lasting import NORMALIZED_OUTSIDE, observation_statistics
 from dopa_ext.envs.reading import ObservationLayout, Reading
 from dopa_ext.envs.recipe import EnvironmentRecipe
-from dopa_ext.envs.spaces import saved_reading
+from dopa_ext.envs.spaces import Adapters
 from dopa_ext.envs.tracked import refuse_shared
 from dopa_ext.envs.vector import open_environments
 from dopa_ext.experiment.hooks import Hook
+from dopa_ext.experiment.resuming import as_begun, check_changes, reuse_settled_values
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.training import Plan, Training
 from dopa_ext.experiment.warm_start import warm_start, warn_of_other_meaning
@@ -50,16 +53,6 @@ from dopa_ext.experiment.worker_plan import plan_workers
 from dopa_ext.runs.history import Metrics
 from dopa_ext.runs.run_folder import RunFolder
 
-# Settled at a run's first start, and reused at every later one.
-_OPEN_VALUES = {
-    "seed": None,
-    "schedule_steps": None,
-    "num_threads": "auto",
-    "precision": "auto",
-}
-# These change no maths, so they may differ between two starts.
-_FREE_TO_CHANGE = {"num_iterations", "checkpoint_seconds", "hooks", "num_workers", "eager"}
-_FREE_TO_CHANGE |= {"keep_every", "device"}  # A new device gets the warning of a new processor.
 _TAKEN_INFO_KEYS = {"return", "episodes", "steps_per_second"}
 
 
@@ -99,17 +92,20 @@ class Runner(Hyperparameters):
     checkpoint_seconds: Positive = 900  # The longest time between two saves.
     keep_every: Count | None = None  # Keeps the policy of every Nth iteration, from iteration 0.
     init_from: str | None = None  # A run whose networks this one starts from.
+    # Minari data sets' folders or ids, or Dopamine's replay files. Steps then count updates.
+    dataset: str | Sequence[str] | None = None
     summary_period: Count = 1000  # Steps between two points in TensorBoard.
     hooks: Sequence[Callable[[], Hook]] = ()  # They watch the run, and may end it early.
 
     def __post_init__(self) -> None:
         self._folder = None if self.base_dir is None else RunFolder(user_path(self.base_dir))
         arguments = python_arguments(self)
-        if isinstance(self.init_from, os.PathLike):
-            self.init_from = os.fspath(self.init_from)
+        self.init_from, self.dataset = tf.nest.map_structure(
+            _as_text, (self.init_from, self.dataset)
+        )
         super().__post_init__()
         gin_state.forget_calls(keep=Runner)
-        self._reuse_settled_values()
+        reuse_settled_values(self, self._folder)
         self._settle_evaluation([*loading.loaded().bindings, *arguments])
         self.run_seed = self.seed = secrets.randbelow(2**31) if self.seed is None else self.seed
         self.runtime = runtime.configure(
@@ -145,11 +141,12 @@ class Runner(Hyperparameters):
         with self._scope(), self._resources:
             self.runtime.check_threads()
             self._claim(folder)
+            self._load_dataset()
             self._resources.enter_context(folder.locked())
             logging.info(self.runtime.explain())
             training = Training(self._plan(), folder)
             if folder.checkpoints.exist():
-                changed = self._check_changes(folder, allow_changed_config)
+                changed = check_changes(self.config, self.live_hooks, folder, allow_changed_config)
                 training.restore(skip_damaged_replay)
                 if changed and training.finished():
                     raise ConfigError(
@@ -164,18 +161,20 @@ class Runner(Hyperparameters):
     ) -> dict[str, Any]:
         """In place of `run_experiment`: what `train --dry_run` prints."""
         folder = self._folder
-        report = self._check(allow_changed_config)
+        report = self._check(allow_changed_config, with_data=True)
         if folder is not None and folder.checkpoints.exist():
             folder.checkpoints.load(skip_damaged_replay)
         return report
 
-    def _check(self, allow_changed_config: bool) -> dict[str, Any]:
+    def _check(self, allow_changed_config: bool, with_data: bool = False) -> dict[str, Any]:
         """A dry run that reads no replay, for a sweep."""
         folder, self._folder = self._folder, None
         with self._scope(), self._resources:
             if folder is not None:
                 self._claim(folder)
-                self._check_changes(folder, allow_changed_config)
+                check_changes(self.config, self.live_hooks, folder, allow_changed_config)
+            if with_data:
+                self._load_dataset()
             try:
                 self.training.rehearse()
             except MisfitError as error:
@@ -204,34 +203,6 @@ class Runner(Hyperparameters):
                 "layers' widths, the number of atoms or taus, or Runner.num_envs."
             ) from None
 
-    def _check_changes(self, folder: RunFolder, allowed: bool) -> bool:
-        saved = folder.checkpoints.saved_config()
-        changes = self.config.changes_since(OperativeConfig.from_text(saved)) if saved else {}
-        free = {f"Runner.{name}" for name in _FREE_TO_CHANGE}
-        hooks = {type(hook).__name__ for hook in self.live_hooks}
-        lines = "".join(
-            f"\n  {line}"
-            for key, line in changes.items()
-            if key not in free and key.rpartition("/")[2].split(".")[-2] not in hooks
-        )
-        if lines and not allowed:
-            raise ConfigError(
-                f"{folder.path} was trained with other hyperparameters:{lines}\nBind the old "
-                "values, use a new --base_dir, or pass --allow_changed_config to go on anyway. "
-                "If a gin file has changed since, as a shipped one may in a new release, resume "
-                f"with --gin_files {folder.path / 'operative_config.gin'}."
-            )
-        if lines:
-            logging.warning(f"Going on with changed hyperparameters:{lines}")
-        return bool(lines)
-
-    def _reuse_settled_values(self) -> None:
-        if saved := self._folder and self._folder.checkpoints.saved_config():
-            values = OperativeConfig.from_text(saved).values
-            for name, open_value in _OPEN_VALUES.items():
-                if getattr(self, name) == open_value:
-                    setattr(self, name, values.get(f"Runner.{name}", open_value))
-
     def _settle_evaluation(self, bindings: list[Binding]) -> None:
         """A later `evaluation_steps`, such as the usual 0, beats a file's `evaluation_episodes`."""
         places = {b.parameter: (i, b.place) for i, b in enumerate(bindings)}
@@ -249,7 +220,8 @@ class Runner(Hyperparameters):
 
     def _build(self) -> None:
         task = (self.create_environment_fn, self.wrappers, self.max_steps_per_episode)
-        recipe = EnvironmentRecipe(*task, self._reading(), self.info_keys)
+        reading = Reading(self.ignored_parts, self.observation_layout, self.image_scale)
+        recipe = EnvironmentRecipe(*task, as_begun(reading, self._folder), self.info_keys)
         for key in _TAKEN_INFO_KEYS.intersection(self.info_keys):
             raise ConfigError(
                 f"Runner.info_keys has '{key}', and train_{key} is a metric of the Runner's. Give "
@@ -263,7 +235,7 @@ class Runner(Hyperparameters):
         workers = plan_workers(self.num_workers, recipe, Runner) if self.num_workers else None
         env = open_environments(recipe, self.num_envs, derive_seed(self.run_seed, "train"), workers)
         self._resources.callback(env.close)
-        self._schedule_used = False
+        self._schedule_used, self.recorded = False, self._open_dataset(env.adapters)
         self.agent = self.create_agent_fn(
             Setup(
                 env.adapters.spec,
@@ -275,8 +247,14 @@ class Runner(Hyperparameters):
                 self._folder.path if self._folder else None,
                 self.runtime.num_threads > 1 + self.num_workers,
                 functools.partial(Goals, env, self.clip_rewards),
+                self.recorded.steps if self.recorded else None,
             )
         )
+        if self.recorded and not isinstance(self.agent, ReplayAgent):
+            raise ConfigError(
+                f"Runner.dataset needs an agent that learns from replay, and "
+                f"{type(self.agent).__name__} does not. Use bc, td3_bc, iql, cql or, say, dqn."
+            )
         self.agent.prepare_training({name: part[0] for name, part in env.observation.items()})
         for name in ("init_from", "keep_every"):
             if getattr(self, name) and not self.agent.weights.variables:
@@ -301,11 +279,20 @@ class Runner(Hyperparameters):
         for hook in self.live_hooks:
             self._resources.callback(hook.close)
 
-    def _reading(self) -> Reading:
-        reading = Reading(self.ignored_parts, self.observation_layout, self.image_scale)
-        if saved := self._folder and self._folder.checkpoints.saved_spaces():
-            return reading._replace(fixed_stack_layout=saved_reading(saved).fixed_stack_layout)
-        return reading
+    def _open_dataset(self, adapters: Adapters) -> Dataset | None:
+        if self.dataset is None:
+            return None
+        names = [self.dataset] if isinstance(self.dataset, str) else self.dataset
+        if self.num_envs > 1 or not all(names) or not names:
+            raise ConfigError(
+                "Runner.dataset takes one or more names, and Runner.num_envs = 1: the environment "
+                "only evaluates."
+            )
+        return Dataset(names, adapters, self.clip_rewards)
+
+    def _load_dataset(self) -> None:
+        if self.recorded is not None and isinstance(self.agent, ReplayAgent):
+            self.agent.load(self.recorded)
 
     def _warn_of_pitfalls(self) -> None:
         length = self.num_iterations * self.iteration_steps
@@ -332,3 +319,7 @@ class Runner(Hyperparameters):
 
     def _plan(self) -> Plan:
         return Plan(**{name: getattr(self, name) for name in Plan._fields})
+
+
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

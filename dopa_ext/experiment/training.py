@@ -11,13 +11,14 @@ import numpy as np
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.compute.runtime import Runtime
 from dopa_ext.configuration.operative import OperativeConfig
-from dopa_ext.core.errors import Interrupted, RunError
+from dopa_ext.core.errors import ConfigError, Interrupted, RunError
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.signals import UNSAVED
 from dopa_ext.core.state import State
+from dopa_ext.datasets.dataset import Dataset
 from dopa_ext.envs.batched import BatchedEnv, Environments
 from dopa_ext.envs.global_random import OwnGlobals
-from dopa_ext.envs.outcomes import SUCCESS
+from dopa_ext.envs.outcomes import SUCCESS, Episode
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.progress import Progress
@@ -43,6 +44,7 @@ class Plan(NamedTuple):
     agent: Player
     training: Rollout[Environments]
     evaluation: Rollout[BatchedEnv] | None
+    recorded: Dataset | None
     evaluation_globals: OwnGlobals
     live_hooks: list[Hook]
     config: OperativeConfig
@@ -79,6 +81,11 @@ class Training:
         policy, state = self._folder.checkpoints.load(skip_damaged_replay)
         env = self._plan.training.env
         Adapters.from_description(policy["spaces"]).check_same(env.adapters)
+        if state.get("dataset") != self._digest():
+            raise ConfigError(
+                f"{self._folder.path} learnt from other data than Runner.dataset now gives. Bind "
+                "the data that it began with, or use a new --base_dir with Runner.init_from."
+            )
         env.check_state(state["training"]["env"])
         self._agent.weights.set_state(policy["weights"])
         self._agent.set_state(state["agent"])
@@ -142,6 +149,9 @@ class Training:
             raise
         self._folder.write_dopamine_log(history)
 
+    def _digest(self) -> str | None:
+        return self._plan.recorded.digest if self._plan.recorded else None
+
     def _say_what_is_saved(self) -> None:
         saved, steps = self._saved_steps, self._agent.steps
         if saved == steps:
@@ -189,18 +199,12 @@ class Training:
                 if can_pause:
                     self._save_if_due()
                 last = self._glanced_at = time.perf_counter()
-            transition, episodes = rollout.step()
+            episodes = self._step(rollout)
             phase.steps += size
             if episodes:
                 phase.add(episodes)
-            if rollout.training:
-                if plan.clip_rewards:
-                    transition = transition._replace(reward=transition.reward.clip(-1, 1))
-                agent.observe(transition)
-                if agent.steps % plan.summary_period < size:
-                    self._summarise()
-            else:
-                agent.watch(transition)
+            if rollout.training and agent.steps % plan.summary_period < size:
+                self._summarise()
             if count is None:
                 done = phase.steps >= budget and (stops_at_budget or bool(episodes))
             else:
@@ -208,6 +212,19 @@ class Training:
             now = time.perf_counter()
             phase.seconds, last = phase.seconds + now - last, now
         self._progress.update(agent.steps, activity)
+
+    def _step(self, rollout: Rollout) -> list[Episode]:
+        if rollout.training and self._plan.recorded:
+            self._agent.advance()  # type: ignore[attr-defined]
+            return []
+        transition, episodes = rollout.step()
+        if not rollout.training:
+            self._agent.watch(transition)
+        elif self._plan.clip_rewards:
+            self._agent.observe(transition._replace(reward=transition.reward.clip(-1, 1)))
+        else:
+            self._agent.observe(transition)
+        return episodes
 
     def _summarise(self) -> None:
         scalars = self._history.scalars.absorb(self._agent.averages)
@@ -277,6 +294,7 @@ class Training:
             "training": plan.training.get_state(),
             "evaluation": playing and playing.get_state(),
             "between_evaluations": resting and resting.env.first.get_lasting_state(),
+            "dataset": self._digest(),
             "events": self._event_mark,
             "episodes_shown": self._episodes_shown,
         }

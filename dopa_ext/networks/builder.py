@@ -29,6 +29,7 @@ class Builder:
     precision: str = "float32"
     noise_sigma: float | None = None  # Makes every dense layer noisy.
     layer_norm: bool = False  # Before every hidden layer's activation.
+    standardize: bool = False  # Each torso standardises the part 'vector' first.
     use_bias: bool = True  # In dense layers without noise.
     input_norm: Callable[[str], keras.Layer] | None = None  # From a name. Before every dense layer.
 

@@ -4,7 +4,7 @@ import math
 
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.networks.builder import Builder
-from dopa_ext.networks.layers import Named
+from dopa_ext.networks.layers import Bias, Named
 from dopa_ext.networks.network import Network, Observation
 from dopa_ext.networks.torso import Torso
 
@@ -31,6 +31,30 @@ class GaussianActor(Network):
 
     def call(self, observation: Observation, training: bool) -> tf.Tensor:
         return self.head(self.torso(observation, training=training))
+
+
+class BoundedMeanActor(Network):
+    """A Gaussian's parameters: an `Actor`'s means, and deviations that no state changes."""
+
+    def __init__(self, builder: Builder, dimensions: int) -> None:
+        super().__init__()
+        self.actor, self.log_std = Actor(builder, dimensions), Bias(dimensions, 0.0, "log_std")
+
+    def call(self, observation: Observation, training: bool) -> tf.Tensor:
+        means = self.actor(observation, training=training, noisy=False)
+        log_std = tf.clip_by_value(self.log_std(tf.stop_gradient(means)), -20.0, 2.0)
+        return tf.concat([means, log_std], axis=1)
+
+
+class StateValue(Network):
+    """An observation to its value, [batch]."""
+
+    def __init__(self, builder: Builder) -> None:
+        super().__init__()
+        self.torso, self.head = Torso(builder, "value_"), builder.output("value", 1)
+
+    def call(self, observation: Observation, training: bool) -> tf.Tensor:
+        return tf.squeeze(self.head(self.torso(observation, training=training)), axis=1)
 
 
 class Temperature(Named):

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
+
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.shortcuts import product
@@ -118,6 +120,28 @@ class LayerNorm(Named):
         mean, variance = tf.nn.moments(inputs, list(range(1, inputs.shape.rank)), keepdims=True)
         normalized = (inputs - mean) * tf.math.rsqrt(variance + 1e-5)
         return self._then(normalized * self.scale + self.offset)
+
+
+class Standardizer(Named):
+    """Each feature less its mean in the data, over its deviation (Fujimoto and Gu, 2021)."""
+
+    def __init__(self, width: int, name: str) -> None:
+        super().__init__(name=name)
+        self.mean = self.add_weight((width,), "zeros", trainable=False, name="mean")
+        self.scale = self.add_weight((width,), "ones", trainable=False, name="scale")
+
+    @property
+    def fitted(self) -> bool:
+        return bool(np.any(self.scale.numpy() != 1))
+
+    def fit(self, vectors: np.ndarray) -> None:
+        """[steps, features]. Each frame of a stack gets the same statistics."""
+        frames = self.mean.shape[0] // vectors.shape[1]
+        self.mean.assign(np.tile(vectors.mean(axis=0, dtype=np.float64), frames))
+        self.scale.assign(np.tile(1 / (vectors.std(axis=0, dtype=np.float64) + 1e-3), frames))
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return (inputs - self.mean) * self.scale
 
 
 def draw_weights(layer: keras.Layer, seed: int) -> list[tuple[keras.Variable, tf.Tensor]]:

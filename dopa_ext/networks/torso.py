@@ -8,7 +8,7 @@ from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.networks.architectures import MLP, Architecture, ImageArchitecture, flatten
 from dopa_ext.networks.builder import Builder
-from dopa_ext.networks.layers import Composite
+from dopa_ext.networks.layers import Composite, Standardizer
 from dopa_ext.networks.network import Observation
 
 _HEAD_SIZE = 128  # Where an agent needs a dense layer, and the network names none.
@@ -25,7 +25,9 @@ class Torso(Composite):
         self, builder: Builder, prefix: str = "", leave_last: bool = False, side_input: bool = False
     ) -> None:
         super().__init__()
-        self._builder = builder
+        self._builder, self.standardizer = builder, None
+        if builder.standardize:
+            self.standardizer = Standardizer(builder.inputs["vector"].shape[0], f"{prefix}data")
         with seeded_building(derive_seed(builder.seed, prefix)):
             design: Any = builder.network()
             self.is_users = isinstance(design, keras.Layer)
@@ -76,6 +78,8 @@ class Torso(Composite):
 
     def _encode(self, observation: Observation, training: bool, noisy: bool = False) -> tf.Tensor:
         parts = self._builder.scaled(observation)
+        if self.standardizer is not None:
+            parts["vector"] = self.standardizer(parts["vector"])
         if not self.is_users:
             return self.encoder(parts, noisy=noisy)
         # One tensor, or a dictionary where there are several parts.

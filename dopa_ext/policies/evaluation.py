@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tqdm import tqdm
@@ -19,6 +19,7 @@ from dopa_ext.core.averages import Averages
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import user_path
 from dopa_ext.core.specs import Transition, zeros
+from dopa_ext.core.state import State
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.global_random import OwnGlobals
 from dopa_ext.envs.outcomes import Episode
@@ -51,27 +52,8 @@ def evaluate(
     if video_path:
         prepare_video(user_path(video_path))
     saved = read_policy(base_dir, checkpoint)
-    more = read_statements([], gin_bindings)
     with contextlib.ExitStack() as stack:
-        loaded = stack.enter_context(saved_configuration(saved, more, with_environment=True))
-        sources = {statement.place.source for statement in more}
-        own = [binding for binding in loaded.bindings if binding.place.source in sources]
-        # The training machine's device and threads need not exist here.
-        asked = {b.parameter: b.value for b in own if b.parameter in _RUNTIME}
-        device, threads = asked.get("device", "auto"), asked.get("num_threads", "auto")
-        machine = runtime.configure(device, "float32", threads)
-        stack.enter_context(machine.scope(asked.get("eager", False), asked.get("xla", "auto")))
-        stack.enter_context(OwnGlobals())
-        recipe = EnvironmentRecipe(*map(runner_setting, _RECIPE))
-        read = {"reading": saved_reading(saved["spaces"]), "info_keys": runner_setting("info_keys")}
-        env = BatchedEnv(recipe._replace(**read), 1, seed)
-        stack.callback(env.close)
-        if statistics_of_wrappers := saved.get("statistics"):
-            env.first.freeze(statistics_of_wrappers)
-            env.restart(seed)
-        agent, adapters = rebuild_agent(saved)
-        _refuse_idle(own, loaded, agent)
-        adapters.check_same(env.adapters)
+        agent, env = stack.enter_context(playing(saved, gin_bindings, seed))
         rollout = Rollout(agent, env, seed, training=False)
         step = rollout.step
         if video_path:
@@ -99,6 +81,35 @@ def evaluate(
         "steps": saved["steps"],
         "seed": seed,
     }
+
+
+@contextlib.contextmanager
+def playing(
+    saved: State, gin_bindings: Sequence[str], seed: int
+) -> Iterator[tuple[Agent, BatchedEnv]]:
+    """A saved policy's agent, and one environment of its run, as the bindings change it."""
+    more = read_statements([], gin_bindings)
+    with contextlib.ExitStack() as stack:
+        loaded = stack.enter_context(saved_configuration(saved, more, with_environment=True))
+        sources = {statement.place.source for statement in more}
+        own = [binding for binding in loaded.bindings if binding.place.source in sources]
+        # The training machine's device and threads need not exist here.
+        asked = {b.parameter: b.value for b in own if b.parameter in _RUNTIME}
+        device, threads = asked.get("device", "auto"), asked.get("num_threads", "auto")
+        machine = runtime.configure(device, "float32", threads)
+        stack.enter_context(machine.scope(asked.get("eager", False), asked.get("xla", "auto")))
+        stack.enter_context(OwnGlobals())
+        recipe = EnvironmentRecipe(*map(runner_setting, _RECIPE))
+        read = {"reading": saved_reading(saved["spaces"]), "info_keys": runner_setting("info_keys")}
+        env = BatchedEnv(recipe._replace(**read), 1, seed)
+        stack.callback(env.close)
+        if statistics_of_wrappers := saved.get("statistics"):
+            env.first.freeze(statistics_of_wrappers)
+            env.restart(seed)
+        agent, adapters = rebuild_agent(saved)
+        _refuse_idle(own, loaded, agent)
+        adapters.check_same(env.adapters)
+        yield agent, env
 
 
 def _quantile_function(agent: Agent) -> Function:

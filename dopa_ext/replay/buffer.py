@@ -38,7 +38,10 @@ class ReplayBuffer(Hyperparameters):
     gamma: float = dataclasses.field(kw_only=False)
     example: Any = dataclasses.field(kw_only=False)  # One observation, to estimate memory from.
     goals: Any = dataclasses.field(default=None, kw_only=False)  # Makes the environment's Goals.
-    max_capacity: Count = 1_000_000  # Transitions kept; the oldest go first.
+    dataset_steps: int | None = dataclasses.field(default=None, kw_only=False)
+    max_capacity: Count = (
+        1_000_000  # Transitions kept; the oldest go first. A data set is kept whole.
+    )
     batch_size: BatchSize = 32  # Transitions in each update.
     relabelling: Callable[..., Any] | None = None  # @Hindsight gives transitions other goals.
     # @ShiftAndIntensity, or your own function of a batch of images. Only updates see its results.
@@ -50,6 +53,8 @@ class ReplayBuffer(Hyperparameters):
         if self.relabelling is not None:
             self.hindsight = self._create_hindsight(self.relabelling)
             self.layout = self.hindsight.extended(self.layout)
+        if self.dataset_steps is not None:
+            self.max_capacity = max(self.dataset_steps, self.horizon)
         self._check_capacity(self.example)
         self.storage = Storage(self.layout, self.max_capacity)
         self._step_offsets = np.arange(self.horizon) * self.layout.num_envs
@@ -74,7 +79,7 @@ class ReplayBuffer(Hyperparameters):
 
     def foresee_memory_problem(self, last_step: int) -> str | None:
         """Real frames may compress worse than the first one did."""
-        if self.storage.end - self.storage.start < _STEPS_BEFORE_MEASURING:
+        if self.dataset_steps or self.storage.end - self.storage.start < _STEPS_BEFORE_MEASURING:
             return None
         each = self.storage.bytes_per_transition()
         fits = each * min(self.max_capacity, last_step) <= _SHARE_OF_MEMORY * self._memory
@@ -164,6 +169,12 @@ class ReplayBuffer(Hyperparameters):
             raise ConfigError(self._too_large(each))
 
     def _too_large(self, each: int) -> str:
+        if self.dataset_steps is not None:
+            return (
+                f"The data set's {self.dataset_steps:,} steps need about "
+                f"{each * self.dataset_steps / 1e9:,.1f} GB of memory, and this process may use "
+                f"{self._memory / 1e9:.1f} GB in all. Give a part of it."
+            )
         return (
             f"ReplayBuffer.max_capacity = {self.max_capacity:,} needs about "
             f"{each * self.max_capacity / 1e9:,.1f} GB of memory ({each:,} bytes a transition), "

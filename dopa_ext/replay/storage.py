@@ -130,6 +130,10 @@ class Storage:
                     self._show_final(final, stacks, count + row)
         return stacks
 
+    def vectors(self) -> np.ndarray:
+        """Of a ring that has not wrapped: each step's part 'vector', unstacked."""
+        return self._frames["vector"].values[: self.end]
+
     def gains_from_guesses(self) -> bool:
         """Whether there is anything to decompress, and `expect` has mostly been right."""
         return bool(self._compressed) and self._compressed[0].stacker.guesses_unused < _PATIENCE

@@ -9,7 +9,8 @@ import pytest
 import dopa_ext
 from dopa_ext import losses
 from dopa_ext.compute.backend import keras, tf
-from tests.support import ROOT, SHIPPED, build, play, quick, refusal, tiny
+from tests.recorded import on_matching
+from tests.support import OFFLINE, ROOT, SHIPPED, build, play, quick, refusal, tiny
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
@@ -51,6 +52,17 @@ def test_every_hook_of_an_agent_is_called(name, tmp_path):
     build(*quick(name, subclass), *length, base_dir=tmp_path).run_experiment()
     assert called == hooks
     assert len(hooks) >= 10
+
+
+@pytest.mark.parametrize("name", OFFLINE)
+def test_every_hook_of_an_offline_agent_is_called(name, tmp_path):
+    hooks = {*EVERY_CLASS, *HOOKS[OFFLINE[name].__name__]} - {"observe"}
+    subclass, called = spying(OFFLINE[name], hooks)
+    dopa_ext.register_agent("own")(subclass)
+    own = ["create_agent.agent_name = 'own'", "Runner.training_steps = 2"]
+    bindings = [*on_matching(name, tmp_path), *own, "Runner.evaluation_steps = 3"]
+    build(*bindings, base_dir=tmp_path / "run").run_experiment()
+    assert called == hooks
 
 
 def test_a_recyclers_hooks_are_called():

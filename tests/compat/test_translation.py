@@ -60,7 +60,7 @@ CAUSES = {
     "dqn_lunarlander": "LunarLander-v3",
     "full_rainbow_profiling": "the agent is 'jax_rainbow'",
     "sac": "create_gym_environment.version = 'v5'",
-    "jax_dqn": "JaxFixedReplayBuffer",
+    "jax_dqn": "Runner.dataset",
     "iqn_fqf-ws-sqloss-rmsprop-f0.00001-e0.0001-s0_Centipede": "would ignore FQFAgent",
     "rainbow": "'GAME' is a template's placeholder",
 }

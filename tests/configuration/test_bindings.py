@@ -1,10 +1,12 @@
 import re
 import shutil
 
+import gymnasium as gym
 import pytest
 
 from dopa_ext.configuration.files import read_statements
-from tests.support import ROOT, build, refusal, tiny
+from tests.recorded import random_play, written
+from tests.support import OFFLINE, ROOT, build, refusal, tiny
 from tests.tasks import Counter
 
 SHIPPED = [str(p.relative_to(ROOT)) for p in sorted(ROOT.glob("configs/*/*.gin"))]
@@ -18,21 +20,24 @@ PROTOCOLS = {
     "mujoco",
     "memory",
 }
-NOT_THE_ALGORITHM = {"Runner", "AtariPreprocessing"}
+NOT_THE_ALGORITHM = {"Runner", "Cosine", "AtariPreprocessing"}
 NOT_THE_ALGORITHM |= {
     f"create_{kind}_environment" for kind in ("atari", "gym", "minatar", "drifting", "bit_flipping")
 }
 
 
 @pytest.mark.parametrize("name", [name for name in SHIPPED if "/common/" not in name])
-def test_every_shipped_file_builds_without_a_notice_and_states_every_value(name, caplog):
+def test_every_shipped_file_builds_without_a_notice_and_states_every_value(name, caplog, tmp_path):
     one_environment = ["num_envs = 1", "num_workers = 0", "evaluation_steps = 0"]
+    text = (ROOT / name).read_text()
+    if name.split("/")[1] in OFFLINE:
+        env = gym.make(re.search(r"environment_name = '(.*)'", text)[1])
+        one_environment.append(f"dataset = '{written(tmp_path, env, random_play(env, 1))}'")
     runner = build(*(f"Runner.{b}" for b in one_environment), files=[name])
     report = runner.dry_run()
     assert report["agent"] == name.split("/")[1]
     assert caplog.messages == []
 
-    text = (ROOT / name).read_text()
     protocols = re.findall(r"^include 'configs/common/(\w+)\.gin'", text, re.M)
     assert text.count("include '") == len(protocols)
     assert set(protocols) <= PROTOCOLS

@@ -9,7 +9,7 @@ import gin
 import numpy as np
 
 from dopa_ext.agents.bases.action_spaces import check_bounded_actions
-from dopa_ext.agents.bases.exploration import DRIFT, ActionNoise, uniform_actions
+from dopa_ext.agents.bases.exploration import DRIFT, ActionNoise, random_actions
 from dopa_ext.agents.bases.replay_agent import ReplayAgent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.dispatch import Workload
@@ -122,11 +122,13 @@ class DeterministicPolicyAgent(ActorCriticAgent):
     exploration_noise: Scheduled[NonNegative] = 0.1  # The exploring noise's deviation.
     noise_reversion: Proportion = 0.15  # Ornstein-Uhlenbeck: x <- (1 - this) x + noise.
 
+    for_exploring = ("exploration", "exploration_noise", "noise_reversion")
+
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
         if not training:
             return self.compiled_greedy(inputs)
         if self.steps < self.min_replay_history:
-            return uniform_actions(self.actions, inputs, rng)
+            return {"action": random_actions(self.actions, inputs, rng)}
         actions = self.noisy_greedy(inputs, counter=self.steps)["action"]
         noise = ActionNoise(self.exploration_noise, self.noise_reversion)
         return noise.perturbed(actions, inputs, rng)
@@ -150,4 +152,4 @@ class DeterministicPolicyAgent(ActorCriticAgent):
 
     def unused(self) -> dict[str, str | None]:
         idle = {"noise_reversion": "exploration"} if self.exploration == "gaussian" else {}
-        return {**super().unused(), **idle}
+        return {**idle, **super().unused()}

@@ -13,7 +13,6 @@ DRIFT = "noise"  # The Ornstein-Uhlenbeck process's part of the acting state.
 class EpsilonGreedy(NamedTuple):
     """Holds `start` for `delay` steps, and then falls linearly to `end` over `period`."""
 
-    actions: int
     start: float
     end: float
     delay: int
@@ -21,12 +20,6 @@ class EpsilonGreedy(NamedTuple):
 
     def epsilon(self, steps: int) -> float:
         return linear(self.start, self.end, steps - self.delay, self.period)
-
-    def random_actions(self, inputs: Arrays, rng: np.random.Generator) -> np.ndarray:
-        """One for each environment, uniform over its legal actions."""
-        if LEGAL in inputs:
-            return (rng.random(inputs[LEGAL].shape) + inputs[LEGAL]).argmax(axis=1)
-        return rng.integers(self.actions, size=count_of(inputs))
 
 
 def training_epsilon(agent: Any, exploration: EpsilonGreedy) -> float:
@@ -56,10 +49,13 @@ class ActionNoise(NamedTuple):
         return {"action": (actions + noise).clip(-1, 1), **state}
 
 
-def uniform_actions(actions: ActionSpec, inputs: Arrays, rng: np.random.Generator) -> Arrays:
-    """The warm-up's, in [-1, 1]."""
-    shape = (count_of(inputs), actions.dimensions)
-    return {"action": rng.uniform(-1, 1, shape).astype(np.float32)}
+def random_actions(actions: ActionSpec, inputs: Arrays, rng: np.random.Generator) -> np.ndarray:
+    """One for each environment, uniform over its legal actions or over [-1, 1]."""
+    if LEGAL in inputs:
+        return (rng.random(inputs[LEGAL].shape) + inputs[LEGAL]).argmax(axis=1)
+    if actions.discrete:
+        return rng.integers(actions.count, size=count_of(inputs))
+    return rng.uniform(-1, 1, (count_of(inputs), actions.dimensions)).astype(np.float32)
 
 
 def count_of(inputs: Arrays) -> int:

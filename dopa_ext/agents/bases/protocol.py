@@ -18,6 +18,7 @@ from dopa_ext.envs.spaces import Adapters
 from dopa_ext.networks.weights import Variables
 
 ENVIRONMENT = "environment"  # In `unused`: no hyperparameter, but the environment, is the cause.
+DATASET = "Runner.dataset"  # Or that is.
 
 
 class Setup(NamedTuple):
@@ -32,6 +33,7 @@ class Setup(NamedTuple):
     base_dir: Path | None = None
     spare_core: bool = False  # Whether a second thread would have a core to itself.
     goals: Callable[[], Goals] | None = None  # Of the training environment, or a refusal.
+    dataset_steps: int | None = None  # At most. With a data set, nothing else is ever stored.
 
 
 class Player(Hyperparameters):

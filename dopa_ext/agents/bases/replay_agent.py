@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import gin
 import numpy as np
@@ -11,16 +11,20 @@ import numpy as np
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.bases.dormancy import Dormancy
 from dopa_ext.agents.bases.functions import Function
+from dopa_ext.agents.bases.protocol import DATASET
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Natural
 from dopa_ext.core.limits import Span
 from dopa_ext.core.seeding import random_stream
-from dopa_ext.core.specs import Arrays, Transition
+from dopa_ext.core.specs import Arrays, Transition, zeros
+from dopa_ext.datasets.dataset import Dataset
 from dopa_ext.networks.augmentation import augmented
 from dopa_ext.networks.network import EXPLORING, LEARNING, Observation
 from dopa_ext.replay.buffer import Batch, ReplayBuffer
 from dopa_ext.replay.storage import Layout
+
+_WITH_A_DATASET = {"min_replay_history": 0, "update_period": 1, "updates_per_period": 1}
 
 
 @gin.configurable
@@ -36,6 +40,8 @@ class ReplayAgent(Agent):
     updates_per_period: Count = 1  # Updates in each round.
     recycler: Callable[[], Any] | None = None  # @NeuronRecycler, @LayerReset or @DormancyMonitor.
 
+    for_exploring: ClassVar[tuple[str, ...]] = ()  # Hyperparameters that a data set leaves idle.
+
     def observe(self, transition: Transition) -> None:
         self.store(transition)
         for _ in range(self.setup.num_envs):  # One by one, so target copies fall between updates.
@@ -44,6 +50,15 @@ class ReplayAgent(Agent):
     def store(self, transition: Transition) -> None:
         """Adds one step of every environment to the replay."""
         self.replay.add(transition)
+
+    def load(self, dataset: Dataset) -> None:
+        """Stores all of it. Nothing acted, so a recurrent agent's memories are zeros."""
+        extras = zeros(self.replay_layout().extras, 1)
+        dataset.stream(lambda step: self.store(step._replace(extras=extras)))
+        self.after_loading()
+
+    def after_loading(self) -> None:
+        """The replay holds the whole data set. On a resume, the checkpoint is restored after it."""
 
     def advance(self) -> None:
         """Counts one step, and makes the updates that are due. It needs no new transition."""
@@ -73,19 +88,24 @@ class ReplayAgent(Agent):
 
     def _stored_until_due(self) -> int:
         """Before the next round. All environments store a step before any of them is counted."""
+        if self.setup.dataset_steps is not None:
+            return 0
         size, then = self.setup.num_envs, self.steps + self.update_period
         return size * (math.ceil(then / size) - math.ceil(self.steps / size))
 
     # Building.
 
     def build(self) -> None:
+        if self.setup.dataset_steps is not None:
+            vars(self).update(_WITH_A_DATASET)
         super().build()
         self.noisy_greedy = self.compile(self.greedy, EXPLORING, "acting")
 
     def build_training(self, example: Arrays) -> None:
-        layout, goals = self.replay_layout(), self.setup.goals
-        self.replay = ReplayBuffer(layout, self.update_horizon, self.gamma, example, goals)
-        self.parts["replay"] = self.replay.storage
+        task = (example, self.setup.goals, self.setup.dataset_steps)
+        self.replay = ReplayBuffer(self.replay_layout(), self.update_horizon, self.gamma, *task)
+        if self.setup.dataset_steps is None:  # A data set is read anew at each start.
+            self.parts["replay"] = self.replay.storage
         self.rng = random_stream(self.setup.seed, "replay")
         self.compiled_learn: Callable[..., Any] = self.compile_update(self.learn)
         self.build_learners()
@@ -131,6 +151,10 @@ class ReplayAgent(Agent):
         """Uniformly drawn inputs and actions."""
         batch = self.batch_at(self.replay.draw_uniform(rng, count), rng)
         return batch.observation, batch.action
+
+    def unused(self) -> dict[str, str | None]:
+        idle = () if self.setup.dataset_steps is None else (*_WITH_A_DATASET, *self.for_exploring)
+        return {**super().unused(), **dict.fromkeys(idle, DATASET)}
 
     def first_update_due(self) -> tuple[str, int]:
         period = self.update_period

@@ -8,7 +8,7 @@ import gin
 import numpy as np
 
 from dopa_ext.agents.bases.actor_critic import ActorCriticAgent
-from dopa_ext.agents.bases.exploration import count_of, uniform_actions
+from dopa_ext.agents.bases.exploration import count_of, random_actions
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
@@ -74,7 +74,7 @@ class StochasticPolicyAgent(ActorCriticAgent):
         if not (training or self.sample_in_evaluation):
             return self.compiled_greedy(inputs)
         if training and self.steps < self.min_replay_history:
-            return uniform_actions(self.actions, inputs, rng)
+            return {"action": random_actions(self.actions, inputs, rng)}
         draws = standard_draws(self.actions, count_of(inputs), rng)
         return self._sample(inputs, draws, counter=self.steps if training else None)
 

@@ -1,7 +1,9 @@
 """The base of the replay agents that act on action values. A subclass adds its loss."""
 
+import contextlib
 import dataclasses
 import logging
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import gin
@@ -12,10 +14,12 @@ from dopa_ext.agents.bases.exploration import (
     EpsilonGreedy,
     count_of,
     idle_epsilons,
+    random_actions,
     training_epsilon,
 )
 from dopa_ext.agents.bases.replay_agent import ReplayAgent
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Natural, NonNegative, Proportion
 from dopa_ext.core.schedules import Scheduled, linear
 from dopa_ext.core.specs import MEMORY, Arrays
@@ -48,8 +52,10 @@ class ValueAgent(ReplayAgent):
     epsilon_with_noise: bool = False  # Epsilon explores beside that noise.
     noise_sigma: NonNegative = 0.1  # Their first deviation, times the root of their inputs.
     replay_scheme: Literal["uniform", "prioritized"] = "uniform"  # How batches are drawn.
+    offline_terms: Sequence[Callable[[], Any]] = ()  # @CQLTerm and @DR3Term, added to the loss.
 
     evaluation_parameters = ("epsilon_eval",)
+    for_exploring = ("epsilon_start", "epsilon_train", "epsilon_decay_period")
 
     # Learning.
 
@@ -59,7 +65,7 @@ class ValueAgent(ReplayAgent):
 
     def added_loss(self, batch: Batch) -> tf.Tensor:
         """Terms that are descended with `loss`, but set no priority: [batch]."""
-        return tf.zeros_like(batch.weight)
+        return sum((term(self, batch) for term in self._terms), tf.zeros_like(batch.weight))
 
     def expectation(self, outputs: tf.Tensor) -> tf.Tensor:
         """A network's outputs [batch, actions, atoms] as action values [batch, actions]."""
@@ -73,9 +79,12 @@ class ValueAgent(ReplayAgent):
         """The action to bootstrap from, [batch]. Double DQN is van Hasselt et al. (2016), eq. 4."""
         if not self.double_dqn:
             return best_action(target_values, batch.next_observation)
-        # Choosing an action is no learning: it needs no dropout, and moves no statistics.
-        with self._functions.in_mode(self._functions.mode._replace(training=False)):
+        with self.without_statistics():
             return best_action(self.action_values(batch.next_observation), batch.next_observation)
+
+    def without_statistics(self) -> contextlib.AbstractContextManager[None]:
+        """For a pass beside the one that an update learns from: no dropout, and no batch norm's."""
+        return self._functions.in_mode(self._functions.mode._replace(training=False))
 
     def learn(self, batch: Batch) -> tf.Tensor:
         with tf.GradientTape() as tape:
@@ -119,13 +128,13 @@ class ValueAgent(ReplayAgent):
         explore = rng.random(count_of(inputs)) < (self.epsilon if training else self.epsilon_eval)
         explorers = np.count_nonzero(explore)
         if explorers == len(explore) and MEMORY not in inputs:  # The network has nothing to do.
-            return {"action": self._exploration.random_actions(inputs, rng)}
+            return {"action": random_actions(self.actions, inputs, rng)}
         if training:
             outputs = self.noisy_greedy(inputs, counter=self.steps)
         else:
             outputs = self.compiled_greedy(inputs)
         if explorers:
-            random = self._exploration.random_actions(inputs, rng)
+            random = random_actions(self.actions, inputs, rng)
             outputs["action"] = np.where(explore, random, outputs["action"])
         return outputs
 
@@ -150,12 +159,17 @@ class ValueAgent(ReplayAgent):
                 "gives a layer whose call has no argument `noisy`. Add it, or bind noisy = False."
             )
         schedule = (self.epsilon_start, self.epsilon_train, self.min_replay_history)
-        self._exploration = EpsilonGreedy(self.actions.count, *schedule, self.epsilon_decay_period)
+        self._exploration = EpsilonGreedy(*schedule, self.epsilon_decay_period)
 
     def build_learners(self) -> None:
         self.target = self.build_network(self.create_network, target=True)
         self.target_network = TargetNetwork(self.model, self.target)
-        self.priorities = None
+        if self.offline_terms and (self.memory_size() or not hasattr(self.model, "torso")):
+            raise ConfigError(
+                f"offline_terms need single steps and a network with a `torso`, and "
+                f"{type(self).__name__} has not both. Add your own term in `added_loss`."
+            )
+        self._terms, self.priorities = [create() for create in self.offline_terms], None
         if self.replay_scheme == "prioritized":
             self.priorities = self.parts["priorities"] = Priorities(self.replay)
             self._anneal_steps = self.duration(self.priorities.anneal_steps)
@@ -165,12 +179,12 @@ class ValueAgent(ReplayAgent):
         return self.new_learner("learner", self.model)
 
     def unused(self) -> dict[str, str | None]:
-        exploration = ("epsilon_start", "epsilon_train", "epsilon_decay_period")
-        of_noise = () if self.epsilon_with_noise else exploration
+        of_noise = () if self.epsilon_with_noise else self.for_exploring
         idle = dict.fromkeys(
             of_noise if self.noisy else ["noise_sigma", "epsilon_with_noise"], "noisy"
         )
         return {**super().unused(), **idle_epsilons(self), **idle, "Priorities": "replay_scheme"}
 
     def diagnose(self) -> dict[str, Any]:
-        return {**super().diagnose(), "epsilon": self.epsilon}
+        explores = self.setup.dataset_steps is None
+        return {**super().diagnose(), **({"epsilon": self.epsilon} if explores else {})}

@@ -1,0 +1,104 @@
+"""Minari's data sets, read and written through its own package."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.ownership import user_path
+from dopa_ext.datasets.episodes import BadData, RecordedEpisode
+from dopa_ext.envs.reading import ACTION_MASK, indexed, leaves
+from dopa_ext.envs.spaces import Adapters
+
+UNFINISHED = "unfinished"  # A recording's folder, until it is whole and takes the name 'data'.
+
+
+def find(name: str) -> Path | None:
+    """The folder that holds metadata.json, for a data set's folder or its id."""
+    root = user_path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets"))
+    folders = (user_path(name) / "data", user_path(name), root / name / "data")
+    whole = (folder for folder in folders if folder.name != UNFINISHED)
+    return next((folder for folder in whole if os.path.isfile(folder / "metadata.json")), None)
+
+
+def import_minari() -> Any:
+    try:
+        import minari
+    except ImportError:
+        raise ConfigError("Minari's format needs its package: pip install 'minari[hdf5]'") from None
+    return minari
+
+
+class MinariReader:
+    def __init__(self, folder: Path, adapters: Adapters) -> None:
+        storage = import_minari().dataset.minari_storage.MinariStorage
+        # Without them, Minari would import and run whatever `env_spec` names.
+        if not {"observation_space", "action_space"} <= storage.read_raw_metadata(folder).keys():
+            raise BadData("its metadata.json does not state both spaces")
+        self._storage = storage.read(folder)
+        self.steps = int(self._storage.total_steps)
+        _check_spaces(self._storage.observation_space, self._storage.action_space, adapters)
+
+    def episodes(self) -> Iterator[RecordedEpisode]:
+        for found in self._storage.get_episodes(range(self._storage.total_episodes)):
+            arrays = (found[name] for name in RecordedEpisode._fields[:-1])
+            yield RecordedEpisode(*arrays, (found["infos"] or {}).get(ACTION_MASK))  # type: ignore[call-arg]
+
+
+def write(
+    folder: Path, observed: gym.Space, acted_in: gym.Space, episodes: Iterable[RecordedEpisode]
+) -> int:
+    """Into `folder`/data, which appears only when it is whole. Gives the number of episodes."""
+    minari = import_minari()
+    buffer = minari.data_collector.EpisodeBuffer
+    storage = minari.dataset.minari_storage.MinariStorage.new(
+        folder / UNFINISHED, observed, acted_in, jpeg_encoding=False
+    )
+    storage.update_episodes(
+        buffer(
+            None, None, None, *each[:-1], None if each.masks is None else {ACTION_MASK: each.masks}
+        )
+        for each in episodes
+    )
+    name = re.sub(r"[^-\w]", "_", folder.resolve().name)
+    name = name if re.search(r".-v\d+$", name) else f"{name}-v0"
+    storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})
+    count = storage.total_episodes
+    for path in (folder / UNFINISHED).iterdir():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+    (folder / UNFINISHED).rename(folder / "data")
+    return count
+
+
+def _check_spaces(observed: gym.Space, acted_in: Any, adapters: Adapters) -> None:
+    """Bounds matter for actions, which are scaled by them, and not for observations."""
+    own = adapters.actions.space
+    same = _form(acted_in) == _form(own)
+    if not same or (
+        isinstance(own, spaces.Box) and not np.allclose(_bounds(acted_in), _bounds(own))
+    ):
+        raise BadData(f"its actions are {acted_in}, and the environment's {own}")
+    theirs = dict(leaves(adapters.reading.pruned(observed, ())))
+    ours = dict(leaves(adapters.observations.space))
+    for path in {**ours, **theirs}:
+        if _form(theirs.get(path)) != _form(ours.get(path)):
+            raise BadData(
+                f"its {indexed(path)} is {theirs.get(path, 'absent')}, and the environment's is "
+                f"{ours.get(path, 'absent')}"
+            )
+
+
+def _form(space: Any) -> Any:
+    """Bytes are scaled and other numbers are not, so the two differ."""
+    return (space.shape, space.dtype == np.uint8) if isinstance(space, spaces.Box) else space
+
+
+def _bounds(box: spaces.Box) -> np.ndarray:
+    return np.array([box.low, box.high], np.float64)

@@ -1,0 +1,136 @@
+"""Writes a saved policy's play as a Minari data set."""
+
+import copy
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
+from tqdm import tqdm
+
+from dopa_ext.agents.bases.base import Agent
+from dopa_ext.agents.bases.exploration import random_actions
+from dopa_ext.core.errors import ConfigError, RunError
+from dopa_ext.core.ownership import claim_folder
+from dopa_ext.core.specs import Arrays
+from dopa_ext.datasets import minari_format
+from dopa_ext.datasets.episodes import RecordedEpisode
+from dopa_ext.envs.reading import ACTION_MASK, is_ignored
+from dopa_ext.experiment.rollout import Rollout
+from dopa_ext.policies.evaluation import playing
+from dopa_ext.policies.policy import Which, read_policy
+
+
+def record(
+    base_dir: str,
+    checkpoint: Which,
+    out: Path,
+    steps: int,
+    epsilon: float = 0.0,
+    seed: int = 0,
+    gin_bindings: Sequence[str] = (),
+) -> dict[str, Any]:
+    claim_folder(out, "--out")
+    if os.path.isdir(out) and (held := sorted(os.listdir(out))):
+        left = " It holds an unfinished recording: delete that." * (
+            held == [minari_format.UNFINISHED]
+        )
+        raise ConfigError(f"{out} is not empty.{left} Give --out a new or empty folder.")
+    minari_format.import_minari()
+    saved, returns = read_policy(base_dir, checkpoint), list[float]()
+    with playing(saved, gin_bindings, seed) as (agent, env):
+        tap = env.first.env = _Tap(env.first.env)  # type: ignore[assignment]
+        rollout = Rollout(_Behaviour(agent, epsilon), env, seed, training=False)  # type: ignore[arg-type]
+        rollout.restart(seed)
+        observed = _seen(env.adapters.observations.space)
+        episodes = _episodes(rollout, tap, observed, steps, returns)
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+            count = minari_format.write(out, observed, env.adapters.actions.space, episodes)
+        except BaseException as error:
+            shutil.rmtree(out / minari_format.UNFINISHED, ignore_errors=True)
+            if isinstance(error, OSError):
+                raise RunError(f"cannot write {out}: {error}. Choose another --out.") from None
+            raise
+    mean = float(np.mean(returns)) if returns else None
+    return {"out": str(out), "steps": steps, "episodes": count, "mean_return": mean}
+
+
+class _Behaviour:
+    """The greedy policy, but for the share `epsilon` of its actions, which are uniform."""
+
+    whole_episodes = False
+
+    def __init__(self, agent: Agent, epsilon: float) -> None:
+        self._agent, self._epsilon = agent, epsilon
+        self.steps, self.initial_state = agent.steps, agent.initial_state
+
+    def act(
+        self, observation: Arrays, state: Arrays, rng: np.random.Generator, training: bool
+    ) -> tuple[np.ndarray, Arrays, Arrays]:
+        inputs = self._agent.network_input(observation, state)
+        explores = rng.random() < self._epsilon
+        outputs = {} if self._epsilon == 1 else self._agent.compiled_greedy(inputs)
+        actions = (
+            random_actions(self._agent.actions, inputs, rng) if explores else outputs["action"]
+        )
+        return actions, {name: outputs.get(name, inputs[name]) for name in state}, {}
+
+
+class _Tap:
+    """Notes what the environment itself shows, takes and pays. It may reuse its buffers."""
+
+    def __init__(self, env: gym.Env) -> None:
+        self._env, self.close = env, env.close
+
+    def reset(self, seed: int | None) -> Any:
+        observation, info = self._env.reset(seed=seed)
+        self.shown = copy.deepcopy((observation, info.get(ACTION_MASK)))
+        return observation, info
+
+    def step(self, action: Any) -> Any:
+        taken = copy.deepcopy(action)
+        observation, reward, *_, info = result = self._env.step(action)
+        self.shown = copy.deepcopy((observation, info.get(ACTION_MASK)))
+        self.last_step = taken, np.asarray(reward, np.float64).item(), self.shown
+        return result
+
+
+def _episodes(
+    rollout: Rollout, tap: _Tap, observed: gym.Space, steps: int, returns: list[float]
+) -> Iterator[RecordedEpisode]:
+    """A lost life ends one, as it does for the agent. The last may be cut short, as truncated."""
+    shown, rows = [tap.shown], []
+    for left in tqdm(range(steps - 1, -1, -1), unit="step", leave=False, disable=None):
+        transition, games = rollout.step()
+        returns += [game.total_reward for game in games]
+        action, reward, after = tap.last_step
+        terminated = bool(transition.terminated[0])
+        truncated = not terminated and bool(transition.truncated[0] or not left)
+        shown.append(after)
+        rows.append((action, reward, terminated, truncated))
+        if terminated or truncated:
+            seen, masks = zip(*shown, strict=True)
+            room: Any = create_empty_array(observed, len(seen))
+            observations = concatenate(observed, seen, room)
+            adapter = rollout.env.adapters.observations
+            in_info = adapter.mask_size and not adapter.mask_in_observation
+            legal = [np.ones(adapter.mask_size) if mask is None else mask for mask in masks]
+            actions, rewards, terminations, truncations = map(np.array, zip(*rows, strict=True))
+            kept = np.array(legal, np.int8) if in_info else None
+            yield RecordedEpisode(observations, actions, rewards, terminations, truncations, kept)
+            shown, rows = [tap.shown], []
+
+
+def _seen(space: gym.Space) -> gym.Space:
+    """Without the parts that the run ignores, which Minari may be unable to hold."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict(
+            [(key, _seen(part)) for key, part in space.items() if not is_ignored(part)]
+        )
+    return spaces.Tuple(map(_seen, space)) if isinstance(space, spaces.Tuple) else space
