@@ -27,6 +27,7 @@ ROOT = Path(__file__).parent.parent
 ALL_SHIPPED = {name: cls for name, cls in AGENTS.items() if name != "implicit_quantile"}
 OFFLINE = {n: cls for n, cls in ALL_SHIPPED.items() if issubclass(cls, dopa_ext.OfflineAgent)}
 SHIPPED = {name: cls for name, cls in ALL_SHIPPED.items() if name not in OFFLINE}  # These play.
+CONTROL = {n for n, cls in SHIPPED.items() if issubclass(cls, dopa_ext.ActorCriticAgent)}
 _SMALLER = {
     "iqn": ["num_tau_samples = 8", "num_tau_prime_samples = 6", "num_quantile_samples = 4"],
     "fqf": ["num_fractions = 8"],

@@ -12,6 +12,11 @@ from tests.support import ROOT, build, metrics, train
 RUNS = sorted(ROOT.glob("tests/released_runs/*/*"))
 
 
+@pytest.fixture(autouse=True)
+def their_data(monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(ROOT / "tests/released_data"))
+
+
 @pytest.mark.parametrize("saved", RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_it_evaluates_reports_and_resumes(saved, tmp_path, caplog, without_xla):
     folder = shutil.copytree(saved, tmp_path / "run")

@@ -28,9 +28,7 @@ class IQLAgent(OfflineAgent, ActorCriticAgent):
 
     actor_update_period = 1
     expectile: Proportion = 0.7  # Of the critics' values over the data's actions. 1 is their best.
-    inverse_temperature: NonNegative = (
-        3.0  # Beta: how much the actor prefers good actions. 0 is BC.
-    )
+    inverse_temperature: NonNegative = 3.0  # Beta: the actor's liking for good actions. 0 is BC.
     max_weight: Positive = 100.0  # Bounds an action's weight in the actor's loss.
 
     num_critics = 2

@@ -2,19 +2,26 @@
 
 from dopa_ext.compat.dialects import FULL_RAINBOW, Dialect
 from dopa_ext.compat.source import Source
-from dopa_ext.configuration.statements import Reference
+from dopa_ext.configuration.statements import Binding, Reference
 
 _BUFFER, _DR3, _RAINBOW = "JaxFixedReplayBuffer", "OfflineJaxDR3Agent", "OfflineJaxRainbowAgent"
 
 
+def of_the_lab(source: Source) -> list[Binding]:
+    """The bindings that show a file to be the lab's, before any is translated."""
+    classes = (_BUFFER, _DR3, _RAINBOW)
+    found = [b for b in source.untaken() if b.selector.rpartition(".")[2] in classes]
+    return found or [
+        b for b in source.bound("create_agent", "agent_name")[-1:] if b.value == "jax_dr3"
+    ]
+
+
 def translate(source: Source, dialect: Dialect) -> None:
-    of_the_lab = (_BUFFER, _DR3, _RAINBOW)
-    found = [b for b in source.untaken() if b.selector.rpartition(".")[2] in of_the_lab]
-    if not found:
+    if not (found := of_the_lab(source)):
         return
     if not source.bound("Runner", "dataset"):
         raise found[0].place.error(
-            f"{found[0].selector} learns from recorded data. Add --gin_bindings "
+            "this agent learns from recorded data. Add --gin_bindings "
             "\"Runner.dataset = 'FOLDER'\", with Dopamine's replay files or a Minari data set."
         )
     source.carry(_BUFFER, "replay_capacity", "DopamineReplay.steps_per_file", None)

@@ -5,6 +5,7 @@ from typing import Literal
 
 import gymnasium as gym
 
+from dopa_ext.compat.offline import of_the_lab
 from dopa_ext.compat.source import Source, named
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.statements import Reference
@@ -28,7 +29,9 @@ _PPO_PREPROCESSING = {"max_noop_starts": 30, "fire_on_reset": True, "terminal_on
 def translate(source: Source, continuous: bool) -> None:
     schedules = Literal["continuous_train_and_eval", "continuous_train"]
     own = "ContinuousRunner" if continuous else "Runner"
-    if source.value(_CREATORS, "schedule", None, schedules) == "continuous_train":
+    if of_the_lab(source):  # The offline lab makes its own runner, which always evaluates.
+        source.drop(source.take(_CREATORS, "schedule"))
+    elif source.value(_CREATORS, "schedule", None, schedules) == "continuous_train":
         source.drop(source.take(own, "evaluation_steps"))
         source.put("Runner.evaluation_steps", 0)
     elif continuous:

@@ -41,7 +41,8 @@ _ALTERNATIVES += ("LayerReset", "SamplingDistribution", "Preprocessing", "_envir
 
 _DOPAMINES_MODULES = re.compile(
     r"dopamine|(atari|gym)_lib|minatar_env|preprocessing|checkpointer|weight_recyclers|fixed_replay"
-    r"|\w*(run_experiment|runner|_agents?|networks|replay_buffer)"
+    r"|samplers|losses|elements|accumulator|sum_tree|logger|train|(soft)?moe|routers|types"
+    r"|\w*(collector|dispatcher|utils|run_experiment|runner|_agents?|networks|replay_buffer)"
 )
 
 

@@ -23,7 +23,7 @@ from dopa_ext.configuration.statements import (
     map_leaves,
 )
 from dopa_ext.core.errors import ConfigError, suggest
-from dopa_ext.core.gin_names import EXTERNAL, gives_way, register_path
+from dopa_ext.core.gin_names import EXTERNAL, register_path
 from dopa_ext.core.hyperparameters import MAY_BE_SCHEDULED, checked
 
 # Dopamine's users write `atari_lib.create_atari_environment`.
@@ -107,8 +107,6 @@ def resolve(selector: str, place: Place) -> Configurable:
         found = gin_state.matching(name)
     if not found and (registered := register_path(selector)):
         found = gin_state.matching(registered)
-    if len(found) > 1:
-        found = [each for each in found if not gives_way(each.target)] or found
     if len(found) > 1:
         choices = " or ".join(configurable.name for configurable in found)
         raise place.error(f"'{selector}' is ambiguous. Write {choices}.")

@@ -167,4 +167,8 @@ def _without_gins_own(table: dict[Any, Any]) -> dict[tuple[str, str], dict[str, 
 
 
 def _name(selector: str) -> str:
-    return selector if selector in EXTERNAL else _gin._REGISTRY.minimal_selector(selector)
+    if selector in EXTERNAL:
+        return selector
+    plain = selector.rpartition(".")[2]
+    alone = _gin._REGISTRY.matching_selectors(plain) == [selector]
+    return plain if alone else _gin._REGISTRY.minimal_selector(selector)

@@ -100,6 +100,7 @@ class OperativeConfig:
     def changes_since(self, saved: "OperativeConfig") -> dict[str, str]:
         """Each key whose value differs, with a line that says how."""
         current, changes = self.from_text(self.text()).values, {}
+        saved = dataclasses.replace(saved, values=_in_todays_names(saved.values))
         # A scoped binding that is gone has changed too, where the unscoped one differs.
         for key in [*current, *(key for key in saved.values if "/" in key and key not in current)]:
             before, now = _in_force(saved.values, key), _in_force(current, key)
@@ -109,6 +110,24 @@ class OperativeConfig:
             elif now and not before and now[0] != _default(key):
                 changes[key] = f"{key}: (not in force) -> {now[0]!r}"
         return changes
+
+
+def _in_todays_names(values: Mapping[str, Any]) -> dict[str, Any]:
+    """How much of its module a name needs depends on its namesakes, which releases add."""
+
+    def renamed(scoped: str) -> str:
+        scope, slash, selector = scoped.rpartition("/")
+        found = gin_state.matching(selector)
+        return f"{scope}{slash}{found[0].name}" if len(found) == 1 else scoped
+
+    def leaf(item: Any) -> Any:
+        return Reference(renamed(item.name), item.called) if isinstance(item, Reference) else item
+
+    keys = (key.rpartition(".") for key in values)
+    pairs = zip(keys, values.values(), strict=True)
+    return {
+        f"{renamed(owner)}.{name}": map_leaves(leaf, value) for (owner, _, name), value in pairs
+    }
 
 
 def _in_force(values: Mapping[str, Any], key: str) -> list[Any]:

@@ -24,8 +24,17 @@ _NEWER_THAN_USERS = {
 
 def gives_way(target: Any) -> bool:
     """Whether a user's namesake of this class or function takes its place."""
-    package, _, module = target.__module__.partition(".")
+    package, _, module = (getattr(target, "__module__", None) or "").partition(".")
     return package == "dopa_ext" and module in _NEWER_THAN_USERS
+
+
+def _matching_selectors(partial: str) -> list[str]:
+    """In gin's own place, so that `gin.bind_parameter` too finds the user's namesake."""
+    found = type(_gin._REGISTRY).matching_selectors(_gin._REGISTRY, partial)
+    return [each for each in found if not gives_way(_gin._REGISTRY[each].wrapped)] or found
+
+
+_gin._REGISTRY.matching_selectors = _matching_selectors
 
 
 def register_path(path: str) -> str | None:

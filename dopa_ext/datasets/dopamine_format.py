@@ -70,6 +70,7 @@ class DopamineReplay(Hyperparameters):
             fields.append(values[np.array(span, int) % frames.count])
         actions, rewards, terminals = fields
         ends = sorted({*(np.flatnonzero(terminals) + 1).tolist(), len(span)} - {0})
+        first_steps_blank = []
         for start, end in zip([0, *ends], ends, strict=False):
             seen = frames.read(span.start + start, end - start)
             blank = ~seen[: self._padding].reshape(-1, seen[0].size).any(axis=1)
@@ -78,6 +79,9 @@ class DopamineReplay(Hyperparameters):
                     f"it does not begin with {self._padding} blank rows. Bind "
                     "DopamineReplay.stack_size to that of the agent that wrote it"
                 )
+            if start and (first := start + self._padding) < end:
+                filled = seen[first - start].any() or actions[first].any() or rewards[first]
+                first_steps_blank.append(not filled)
             # A span may begin inside an episode, or inside its padding.
             skipped = int(np.logical_and.accumulate(blank).sum())
             # No last observation was kept. A termination needs none, and an open end gives a step.
@@ -87,6 +91,11 @@ class DopamineReplay(Hyperparameters):
             if steps.stop > steps.start:
                 flags = terminals[steps] > 0
                 yield RecordedEpisode(seen, actions[steps], rewards[steps], flags, flags & False)
+        if first_steps_blank and all(first_steps_blank) and self.stack_size is None:
+            raise BadData(
+                f"every episode begins with more than {self._padding} blank rows. Bind "
+                "DopamineReplay.stack_size to that of the agent that wrote it"
+            )
 
     def _open(self, name: str, number: int) -> Any:
         return gzip.open(self.folder / f"{name}_ckpt.{number}.gz")

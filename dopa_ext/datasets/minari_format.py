@@ -55,7 +55,7 @@ def write(
     folder: Path, observed: gym.Space, acted_in: gym.Space, episodes: Iterable[RecordedEpisode]
 ) -> int:
     """Into `folder`/data, which appears only when it is whole. Gives the number of episodes."""
-    minari = import_minari()
+    minari, folder = import_minari(), folder.resolve()  # Minari fails on a relative path.
     buffer = minari.data_collector.EpisodeBuffer
     storage = minari.dataset.minari_storage.MinariStorage.new(
         folder / UNFINISHED, observed, acted_in, jpeg_encoding=False
@@ -66,7 +66,7 @@ def write(
         )
         for each in episodes
     )
-    name = re.sub(r"[^-\w]", "_", folder.resolve().name)
+    name = re.sub(r"[^-\w]", "_", folder.name)
     name = name if re.search(r".-v\d+$", name) else f"{name}-v0"
     storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})
     count = storage.total_episodes

@@ -24,13 +24,12 @@ class Hook(Hyperparameters):
 
 @gin.configurable
 class StopAtReturn(Hook):
-    """Ends the run at this evaluation return or, before any evaluation, training return."""
+    """Ends the run at this evaluation return or, in an iteration without one, training return."""
 
     target_return: float = 0.0  # The return at which the run ends.
 
     def should_stop(self, history: Sequence[Metrics]) -> bool:
         if not history:
             return False
-        evaluated = any(row["eval_episodes"] for row in reversed(history))
-        score = history[-1]["eval_return" if evaluated else "train_return"]
+        score = history[-1]["eval_return" if history[-1]["eval_episodes"] else "train_return"]
         return score is not None and score >= self.target_return

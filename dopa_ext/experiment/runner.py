@@ -34,6 +34,7 @@ from dopa_ext.core.limits import Environments, Threads, Workers
 from dopa_ext.core.ownership import user_path
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.datasets.dataset import Dataset
+from dopa_ext.envs import batched
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.factories import create_gym_environment
 from dopa_ext.envs.global_random import OwnGlobals
@@ -41,7 +42,6 @@ from dopa_ext.envs.goals import Goals
 from dopa_ext.envs.lasting import NORMALIZED_OUTSIDE, observation_statistics
 from dopa_ext.envs.reading import ObservationLayout, Reading
 from dopa_ext.envs.recipe import EnvironmentRecipe
-from dopa_ext.envs.spaces import Adapters
 from dopa_ext.envs.tracked import refuse_shared
 from dopa_ext.envs.vector import open_environments
 from dopa_ext.experiment.hooks import Hook
@@ -235,7 +235,7 @@ class Runner(Hyperparameters):
         workers = plan_workers(self.num_workers, recipe, Runner) if self.num_workers else None
         env = open_environments(recipe, self.num_envs, derive_seed(self.run_seed, "train"), workers)
         self._resources.callback(env.close)
-        self._schedule_used, self.recorded = False, self._open_dataset(env.adapters)
+        self._schedule_used, self.recorded = False, self._open_dataset(env)
         self.agent = self.create_agent_fn(
             Setup(
                 env.adapters.spec,
@@ -279,7 +279,7 @@ class Runner(Hyperparameters):
         for hook in self.live_hooks:
             self._resources.callback(hook.close)
 
-    def _open_dataset(self, adapters: Adapters) -> Dataset | None:
+    def _open_dataset(self, env: batched.Environments) -> Dataset | None:
         if self.dataset is None:
             return None
         names = [self.dataset] if isinstance(self.dataset, str) else self.dataset
@@ -288,7 +288,12 @@ class Runner(Hyperparameters):
                 "Runner.dataset takes one or more names, and Runner.num_envs = 1: the environment "
                 "only evaluates."
             )
-        return Dataset(names, adapters, self.clip_rewards)
+        if observation_statistics(env.statistics()) and not self.init_from:
+            raise ConfigError(
+                "With Runner.dataset nothing plays, so NormalizeObservation would have no "
+                "statistics. Leave it out, or take them from a run with Runner.init_from."
+            )
+        return Dataset(names, env.adapters, self.clip_rewards)
 
     def _load_dataset(self) -> None:
         if self.recorded is not None and isinstance(self.agent, ReplayAgent):

@@ -253,7 +253,7 @@ class Training:
         self._folder.add_metrics(self._history)
         if self._plan.keep_every and row["iteration"] % self._plan.keep_every == 0:
             self._folder.kept_policies.keep(row["iteration"], self._policy())
-        self._save(is_best=self._history.newest_is_best())
+        self._save(is_best=self._history.newest_is_best(self._plan.evaluation is not None))
         self._progress.iteration(row)
         for hook in self._plan.live_hooks:
             hook.on_iteration(dict(row))

@@ -15,7 +15,7 @@ class Block(Composite):
     """x + conv(f(conv(f(x)))), for the activation f."""
 
     def __init__(self, builder: Builder, name: str, filters: int, activation: Activation) -> None:
-        super().__init__()
+        super().__init__(dtype=builder.hidden_dtype)
         self._activation = getattr(tf.nn, activation)
         shape = {"kernel_size": 3, "padding": "same"}
         self.first, self.second = (

@@ -50,7 +50,7 @@ class Mixture(Named):
         self.router = self.add_weight(shape, self._initializer, name="router")
 
     def call(self, images: tf.Tensor, noisy: bool = False) -> tf.Tensor:
-        """[batch, height, width, channels] to [batch, tokens, channels]."""
+        """[batch, height, width, channels] to the same."""
         width, count = images.shape[-1], len(self.experts)
         tokens = tf.reshape(images, [-1, math.prod(images.shape[1:-1]), width])
         logits = tokens @ tf.reshape(self.router, [width, -1])
@@ -60,7 +60,7 @@ class Mixture(Named):
             tf.reshape(expert(tf.reshape(own, [-1, width]), noisy=noisy), [-1, self._slots, width])
             for expert, own in zip(self.experts, slots, strict=True)
         ]
-        return combine @ tf.concat(results, axis=1)
+        return tf.reshape(combine @ tf.concat(results, axis=1), [-1, *images.shape[1:]])
 
     def _soft(self, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Puigcerver et al. (2024), eqs. 1 and 2. All are [batch, tokens, slots of all experts]."""

@@ -36,6 +36,11 @@ class Torso(Composite):
                     f"The agent's network gave a {type(design).__name__}. Bind @MLP, @SmallCNN, "
                     "@NatureCNN, @ImpalaCNN, or a function or class that makes a Keras layer."
                 )
+            if builder.standardize and getattr(design, "min_vals", None) is not None:
+                raise ConfigError(
+                    f"{type(design).__name__}.min_vals is in the environment's units. Bind "
+                    "standardize_observations = False, or leave the bounds out."
+                )
             self.encoder: keras.Layer = design if self.is_users else design.encoder(builder, prefix)
             self.width = self._encode(builder.example(), training=False).shape[1]
         architecture = Architecture() if self.is_users else design

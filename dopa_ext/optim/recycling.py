@@ -74,12 +74,7 @@ class Recycler(Hyperparameters):
         raise NotImplementedError
 
     def recycle(
-        self,
-        wiring: Wiring,
-        scores: Scores,
-        learners: Sequence[Learner],
-        seed: int,
-        updates: int = 0,
+        self, wiring: Wiring, scores: Scores, learners: Sequence[Learner], seed: int
     ) -> int:
         """Changes the network, and returns how many units it drew anew."""
         raise NotImplementedError
@@ -90,7 +85,7 @@ class UnitRecycler(Recycler):
 
     weight_scaling: bool = False  # Gives new incoming weights the mean norm of the kept units'.
 
-    def _pick(self, link: Link, scores: np.ndarray, updates: int, seed: int) -> np.ndarray:
+    def _pick(self, link: Link, scores: np.ndarray, seed: int) -> np.ndarray:
         """Which of one layer's units to recycle."""
         raise NotImplementedError
 
@@ -100,15 +95,10 @@ class UnitRecycler(Recycler):
             logging.warning(f"These layers are measured, but not recycled: {'; '.join(left_out)}.")
 
     def recycle(
-        self,
-        wiring: Wiring,
-        scores: Scores,
-        learners: Sequence[Learner],
-        seed: int,
-        updates: int = 0,
+        self, wiring: Wiring, scores: Scores, learners: Sequence[Learner], seed: int
     ) -> int:
         links = [link for link in wiring.links if link.obstacle is None]
-        chosen = [(link, self._pick(link, scores[link.name], updates, seed)) for link in links]
+        chosen = [(link, self._pick(link, scores[link.name], seed)) for link in links]
         found = [(link, dormant) for link, dormant in chosen if dormant.any()]
         for link, dormant in found:
             _redraw(link, dormant, learners, seed)
@@ -135,7 +125,7 @@ class NeuronRecycler(UnitRecycler):
         """Which of one layer's units to recycle. Their scores [units] to booleans [units]."""
         return scores <= self.dead_neurons_threshold
 
-    def _pick(self, link: Link, scores: np.ndarray, updates: int, seed: int) -> np.ndarray:
+    def _pick(self, link: Link, scores: np.ndarray, seed: int) -> np.ndarray:
         dormant = np.asarray(self.select(scores))
         if dormant.shape != scores.shape or dormant.dtype != bool:
             raise ValueError("NeuronRecycler.select must give one boolean for each unit.")
@@ -156,12 +146,7 @@ class LayerReset(Recycler):
             )
 
     def recycle(
-        self,
-        wiring: Wiring,
-        scores: Scores,
-        learners: Sequence[Learner],
-        seed: int,
-        updates: int = 0,
+        self, wiring: Wiring, scores: Scores, learners: Sequence[Learner], seed: int
     ) -> int:
         outputs = [Link(name, layer, [], [], None) for name, layer in wiring.outputs.items()]
         links = [*wiring.links[self.reset_start_layer_idx :], *outputs]

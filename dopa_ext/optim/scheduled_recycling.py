@@ -21,18 +21,21 @@ class NeuronRecyclerScheduled(UnitRecycler):
     # 'cbp' is the utility of Dohare et al. (2021). 'redo_inverted' takes the most active units.
     score_type: Literal["redo", "random", "redo_inverted", "cbp"] = "redo"
 
+    def due(self, updates: int) -> bool:
+        self._share = self.recycle_rate * math.cos(math.pi * updates / (2 * self.reset_end_step))
+        return super().due(updates)
+
     def wants_deviations(self) -> bool:
         return self.score_type == "cbp"
 
-    def _pick(self, link: Link, scores: np.ndarray, updates: int, seed: int) -> np.ndarray:
+    def _pick(self, link: Link, scores: np.ndarray, seed: int) -> np.ndarray:
         if self.score_type == "random":
             scores = random_stream(seed, link.name).random(len(scores))
         elif self.score_type == "redo_inverted":
             scores = -scores
         elif self.score_type == "cbp":
             scores = scores * _outgoing_over_incoming(link)
-        share = self.recycle_rate * math.cos(math.pi * updates / (2 * self.reset_end_step))
-        count = max(1, round(share * len(scores))) if share > 0 else 0
+        count = max(1, round(self._share * len(scores))) if self._share > 0 else 0
         # Dead units tie. A stable order takes the first of them, and no more than the count.
         return np.isin(np.arange(len(scores)), np.argsort(scores, kind="stable")[:count])
 

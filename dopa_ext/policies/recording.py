@@ -62,7 +62,7 @@ def record(
 
 
 class _Behaviour:
-    """The greedy policy, but for the share `epsilon` of its actions, which are uniform."""
+    """The policy as it is evaluated, but for a share `epsilon` of uniform actions."""
 
     whole_episodes = False
 
@@ -73,13 +73,12 @@ class _Behaviour:
     def act(
         self, observation: Arrays, state: Arrays, rng: np.random.Generator, training: bool
     ) -> tuple[np.ndarray, Arrays, Arrays]:
-        inputs = self._agent.network_input(observation, state)
         explores = rng.random() < self._epsilon
-        outputs = {} if self._epsilon == 1 else self._agent.compiled_greedy(inputs)
-        actions = (
-            random_actions(self._agent.actions, inputs, rng) if explores else outputs["action"]
-        )
-        return actions, {name: outputs.get(name, inputs[name]) for name in state}, {}
+        if self._epsilon < 1:
+            actions, state, _ = self._agent.act(observation, state, rng, training)
+        if explores:
+            actions = random_actions(self._agent.actions, observation, rng)
+        return actions, state, {}
 
 
 class _Tap:

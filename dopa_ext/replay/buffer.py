@@ -39,9 +39,8 @@ class ReplayBuffer(Hyperparameters):
     example: Any = dataclasses.field(kw_only=False)  # One observation, to estimate memory from.
     goals: Any = dataclasses.field(default=None, kw_only=False)  # Makes the environment's Goals.
     dataset_steps: int | None = dataclasses.field(default=None, kw_only=False)
-    max_capacity: Count = (
-        1_000_000  # Transitions kept; the oldest go first. A data set is kept whole.
-    )
+    # Transitions kept; the oldest go first. A data set is kept whole.
+    max_capacity: Count = 1_000_000
     batch_size: BatchSize = 32  # Transitions in each update.
     relabelling: Callable[..., Any] | None = None  # @Hindsight gives transitions other goals.
     # @ShiftAndIntensity, or your own function of a batch of images. Only updates see its results.

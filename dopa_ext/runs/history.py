@@ -79,9 +79,9 @@ class History:
         self.train, self.eval = Phase(), Phase()
         return row
 
-    def newest_is_best(self) -> bool:
-        """By evaluation return or, before any evaluation, by training return. Later wins a tie."""
-        phase = "eval" if "eval" in self._best else "train"
+    def newest_is_best(self, evaluates: bool) -> bool:
+        """By evaluation return or, while there is none, by training return. Later wins a tie."""
+        phase = "eval" if evaluates and "eval" in self._best else "train"
         return phase in self._best and self.rows[-1][f"{phase}_return"] == self._best[phase]
 
     def dopamine_log(self) -> dict[str, dict[str, list[float]]]:

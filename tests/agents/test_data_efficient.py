@@ -139,4 +139,5 @@ def test_evaluation_comes_at_its_period_and_at_the_end_and_picks_the_best(tmp_pa
     history = History()
     for row in metrics(tmp_path)[:4]:
         history._append(row, [np.zeros((0, 2))] * 2)
-    assert not history.newest_is_best()  # Its training return ties the best, but is no evaluation.
+    assert not history.newest_is_best(evaluates=True)
+    assert history.newest_is_best(evaluates=False)

@@ -217,12 +217,22 @@ def test_what_cannot_work_is_refused(name, binding, words):
     assert words in refusal(*tiny(name), "Matching.continuous = True", binding)
 
 
-def test_a_users_own_sac_from_before_ours_still_runs(tmp_path):
+def test_a_users_own_sac_from_before_ours_keeps_its_name(tmp_path):
     (tmp_path / "mine.py").write_text(
-        "import dopa_ext\n@dopa_ext.register_agent('sac')\n"
+        "import dopa_ext, gin\n@dopa_ext.register_agent('sac')\n"
         "class SACAgent(dopa_ext.TD3Agent):\n    softness: float = 1.0\n"
+        "gin.bind_parameter('SACAgent.softness', 3.0)\n"
     )
     own = ["import mine", "create_agent.agent_name = 'sac'", "SACAgent.softness = 2"]
     files = ["--gin_files", "configs/common/pendulum.gin"]
     result = run("train", "--dry_run", *files, bindings=own, cwd=tmp_path)
-    assert (result.returncode, 'SACAgent.softness": 2' in result.stdout) == (0, True), result.stderr
+    assert result.returncode == 0, result.stderr
+    assert '"SACAgent.softness": 2' in result.stdout
+
+
+def test_a_saved_name_with_more_of_its_module_is_no_change():
+    config = runner_on("sac", "SACAgent.temperature = 0.5").config
+    longer = (
+        config.text().replace("SACAgent.", "sac.SACAgent.").replace("@MLP", "@architectures.MLP")
+    )
+    assert config.changes_since(config.from_text(longer)) == {}

@@ -20,6 +20,7 @@ from dopa_ext.optim import kronecker
 from dopa_ext.sweeps import checking, ray_backend
 from dopa_ext.sweeps.plan import make_plan
 from tests import support
+from tests.recorded import on_matching
 from tests.support import build, each_agent, metrics, quick, refusal, spied_traces, tiny, train
 
 SHORT = "Runner.training_steps = 16"
@@ -55,6 +56,17 @@ def test_every_agent_trains_and_resumes_exactly_through_xla_alone(name, tmp_path
     assert compiled_by_xla(traces).count(False) == (3 if name == "redo" else 0)  # Its wiring.
     assert True in compiled_by_xla(traces)
     assert metrics(tmp_path / "whole")[0]["updates"] > 1
+    support.assert_same_run(tmp_path / "whole", tmp_path / "pieces")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", support.OFFLINE)
+def test_every_offline_agent_does_too(name, tmp_path):
+    bindings = [*on_matching(name, tmp_path), SHORT, "Runner.evaluation_steps = 3"]
+    with card(), spied_traces() as traces:
+        for folder, count in (("whole", 2), ("pieces", 1), ("pieces", 2)):
+            train(tmp_path / folder, *bindings, f"Runner.num_iterations = {count}")
+    assert set(compiled_by_xla(traces)) == {True}
     support.assert_same_run(tmp_path / "whole", tmp_path / "pieces")
 
 

@@ -10,7 +10,7 @@ from dopa_ext.configuration.statements import Reference
 from tests.compat.test_labs import sample
 from tests.compat.test_translation import by_parameter, needs_samples
 from tests.datasets.test_minari import everything, loaded, refused
-from tests.support import refusal, train
+from tests.support import build, refusal, train
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
@@ -65,6 +65,9 @@ def test_files_that_cannot_serve(tmp_path):
     assert "DopamineReplay.stack_size" in refused(
         data, "DopamineReplay.stack_size = 6", task="Pictures"
     )
+    vectors = saved(tmp_path / "vectors", [3, 4, 3], 30, [18], side=1)
+    assert "more than 0 blank rows" in refused(vectors)
+    assert len(loaded(vectors, "DopamineReplay.stack_size = 4").agent.replay) == 8
     assert "has the shape (32, 32), not (1,)" in refused(data)
     with gzip.open(data / "$store$_action_ckpt.0.gz", "wb") as file:
         np.save(file, np.array([{}] * 30), allow_pickle=True)
@@ -99,6 +102,7 @@ def test_dopamines_offline_files_train(name, values, tmp_path):
         "evaluation_steps = 0",
         f"dataset = '{data}'",
     ]
+    assert build(f"Runner.{short[-1]}", files=sample(f"{name}.gin")).evaluation_steps == 125_000
     runner = train(tmp_path / "run", *(f"Runner.{b}" for b in short), files=sample(f"{name}.gin"))
     assert by_parameter(runner).items() >= {**values, "batch_size": 32}.items()
     assert runner.agent.updates == 2

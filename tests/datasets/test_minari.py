@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import gin
 import gymnasium as gym
@@ -94,7 +95,8 @@ def test_a_recording_loads_in_minari_with_what_the_environment_showed(kind, tmp_
         gin.configurable("Logged")(Logged)
     agent = "td3" if kind == "vector" else "dqn"
     train(tmp_path / "run", *tiny(agent, "Logged"), "Runner.training_steps = 4")
-    result = record(tmp_path / "run", "latest", tmp_path / "mine-v2", steps=6, epsilon=0.5)
+    monkeypatch.chdir(tmp_path)
+    result = record("run", "latest", Path("mine-v2"), steps=6, epsilon=0.5)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     first, second = minari.load_dataset("mine-v2").iterate_episodes()
     flatten = tf.nest.flatten
@@ -171,6 +173,10 @@ def test_other_data_that_cannot_serve(tmp_path, monkeypatch):
         data, task="Constant"
     )
     assert "Runner.num_envs = 1" in refused(data, "Runner.num_envs = 2")
+    normalised = [gym.wrappers.NormalizeObservation]
+    assert "NormalizeObservation would have no" in refused(data, wrappers=normalised)
+    bounds = ["MLP.min_vals = [0]", "MLP.max_vals = [3]"]
+    assert "standardize_observations = False" in refused(data, *bounds, agent="cql")
     assert "PPOAgent does not" in refused(data, agent="ppo")
     assert "Bind Runner.dataset" in support.refusal("create_agent.agent_name = 'bc'")
 
@@ -229,6 +235,20 @@ def test_a_shipped_files_exploration_is_idle_with_a_notice(tmp_path, caplog):
         files=["configs/dqn/cartpole.gin"],
     )
     assert "DQNAgent.min_replay_history is idle, because of Runner.dataset" in caplog.text
+
+
+def test_a_recording_follows_the_policys_way_of_evaluating(tmp_path):
+    train(
+        tmp_path / "run",
+        *tiny("ppo", "Constant"),
+        "Constant.actions = 2",
+        "Runner.training_steps = 4",
+    )
+    for samples in (False, True):
+        own, out = [f"PPOAgent.sample_in_evaluation = {samples}"], tmp_path / str(samples)
+        record(tmp_path / "run", "latest", out, steps=40, gin_bindings=own)
+        actions = np.concatenate([each.actions for each in minari.MinariDataset(out / "data")])
+        assert len(set(actions)) == 1 + samples
 
 
 def test_masks_in_info_are_recorded_and_needed(tmp_path):

@@ -13,6 +13,7 @@ from dopa_ext.envs.observations import ObservationAdapter
 from dopa_ext.envs.reading import Reading
 from tests import support
 from tests.support import (
+    CONTROL,
     SHIPPED,
     batch,
     build,
@@ -59,7 +60,7 @@ def test_any_spaces_train_or_are_refused_by_name(name, observations, actions, st
     except dopa_ext.ConfigError as error:
         assert str(actions) in error.message or "Text(" in error.message
         continuous = isinstance(actions, spaces.Box)
-        served = name in ("a2c", "acktr", "ppo") or continuous == (name in ("ddpg", "td3"))
+        served = name in ("a2c", "acktr", "ppo") or continuous == (name in CONTROL)
         assert not served or "Text(" in str(observations) or isinstance(actions, spaces.Tuple)
     else:
         play(runner, 56)  # The task itself checks each action.
@@ -140,7 +141,7 @@ def test_a_mask_holds_in_exploration_greedy_choice_and_targets():
     assert agent.loss(sample).numpy().tolist() == [(2 - 5) ** 2]
 
 
-@pytest.mark.parametrize("agent", sorted(set(SHIPPED) - {"ddpg", "td3"}))
+@pytest.mark.parametrize("agent", sorted(set(SHIPPED) - CONTROL))
 @pytest.mark.usefixtures("without_xla")
 def test_no_agent_takes_an_illegal_action(agent, tmp_path):
     train(tmp_path, *tiny(agent, "Masked"), "Runner.evaluation_steps = 9")

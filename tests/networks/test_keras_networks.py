@@ -9,7 +9,7 @@ import dopa_ext
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.policies.exporting import export
 from tests import support
-from tests.support import SHIPPED, build, each_agent, play, quick, refusal, train
+from tests.support import CONTROL, SHIPPED, build, each_agent, play, quick, refusal, train
 from tests.tasks import Spaces
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -44,7 +44,7 @@ COLD = ["learning_rate = 0.1", "cold_updates = 99", "momentum = 0", "cold_max_no
 
 def with_sgd(name):
     rule = [f"KFAC.{binding}" for binding in COLD] if name == "acktr" else SGD
-    return [*rule, *(["ActorCriticAgent.actor_update_period = 1"] * (name in ("ddpg", "td3")))]
+    return [*rule, *(["ActorCriticAgent.actor_update_period = 1"] * (name in CONTROL))]
 
 
 @each_agent()
@@ -55,7 +55,7 @@ def test_a_regularizer_and_a_constraint_act_at_every_step(name):
         return keras.Sequential([decaying, bounded])
 
     play(build(*on(name, make, *with_sgd(name))), 40)
-    for network in MADE[: 1 + (name in ("ddpg", "td3"))]:  # The actor's, and a critic's.
+    for network in MADE[: 1 + (name in CONTROL)]:  # The actor's, and a critic's.
         kernels = [layer.inner.kernel.numpy().item() for layer in network.layers]
         assert kernels == pytest.approx([0.9**10, 0.9], 1e-4)
 
@@ -115,11 +115,12 @@ def test_dropout_and_batch_norm_are_on_in_updates_alone_and_resume(name, tmp_pat
     if issubclass(cls, dopa_ext.ValueAgent):
         more += ["ValueAgent.double_dqn = True", "ValueAgent.target_update_period = 12"]
     elif issubclass(cls, dopa_ext.ActorCriticAgent):
-        more += ["ActorCriticAgent.tau = 1"]
+        more += ["ActorCriticAgent.tau = 1"] * cls.has_target_critics
     agent = train(tmp_path / "whole", *on(name, Witness, *more)).agent
     passes = [-np.log2(1 - network.norm.moving_mean.numpy()[0]) for network in MADE]
     # Four updates, two for an actor; three before a value agent's target was copied.
-    expected = {"ddpg": [2, 4, 4, 2], "td3": [2, 4, 4, 4, 4, 2]}.get(name, [4, 3][: len(MADE)])
+    own = {"ddpg": [2, 4, 4, 2], "td3": [2, 4, 4, 4, 4, 2], "crossq": [1, 4, 4]}
+    expected = {**own, "sac": [4] * 5, "tqc": [4] * 5}.get(name, [4, 3][: len(MADE)])
     assert passes == pytest.approx(expected, abs=1e-3)
     assert 0.2 < MADE[0].dropped.numpy() / passes[0] < 0.8
     inputs = {**agent.initial_state(1), "vector": np.ones((1, 2), "f")}
@@ -229,7 +230,7 @@ IMAGES = spaces.Box(0, 255, (6, 6, 2), np.uint8)
 
 
 def on_images(name, *more):
-    actions = spaces.Box(-1, 1, (2,)) if name in ("ddpg", "td3") else None
+    actions = spaces.Box(-1, 1, (2,)) if name in CONTROL else None
     bindings = [b for b in on(name, mixed, *more) if "Matching" not in b]
     return build(*bindings, create_environment_fn=lambda: Spaces(IMAGES, actions, pays=[1]))
 

@@ -119,3 +119,14 @@ def test_noisy_experts_draw_only_when_the_network_does():
 )
 def test_a_network_that_does_not_suit_is_refused(bindings, words):
     assert words in refusal(*bindings)
+
+
+def test_a_mixture_on_impala_in_bfloat16_keeps_its_map_for_spr():
+    bindings = [b for b in quick("spr") if not any(word in b for word in ("MLP", "Matching"))]
+    bindings += [*IMPALA, *MIXTURE, "Runner.precision = 'bfloat16'"]
+    runner = build(
+        *bindings, create_environment_fn=lambda: Spaces(spaces.Box(0, 255, (8, 8, 1), np.uint8))
+    )
+    play(runner, 8)
+    assert runner.agent.model.torso.map_shape() == (4, 4, 2)
+    assert np.isfinite(runner.agent.averages.drain()["prediction_loss"])

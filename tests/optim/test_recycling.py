@@ -64,7 +64,7 @@ def test_recycling_dead_units_leaves_every_output_unchanged(agent, options):
         kill(link.layer, 1)
     sample = agent.probe_sample(np.random.default_rng(0), 16)
     scores, before = (
-        agent.dormancy._score(*sample, counter=0),
+        agent.compile(agent.dormancy._score._method, EXPLORING)(*sample, counter=0),
         outputs(agent, sample),
     )
     recycler = NeuronRecycler(dead_neurons_threshold=0)
@@ -189,7 +189,9 @@ def test_the_documented_atari_example_trains_recycles_and_resumes(tmp_path):
 
 @pytest.mark.parametrize(("updates", "count"), [(0, 30), (500, 21), (999, 1)])
 def test_the_scheduled_share_falls_on_a_cosine_and_ties_go_by_index(updates, count):
-    chosen = NeuronRecyclerScheduled(reset_end_step=1000)._pick(None, np.zeros(100), updates, 0)
+    recycler = NeuronRecyclerScheduled(reset_end_step=1000, reset_period=1)
+    assert recycler.due(updates)
+    chosen = recycler._pick(None, np.zeros(100), 0)
     assert np.flatnonzero(chosen).tolist() == list(range(count))
 
 
@@ -198,7 +200,8 @@ def test_the_scheduled_share_falls_on_a_cosine_and_ties_go_by_index(updates, cou
 )
 def test_scheduled_score_types(kind, units):
     recycler, link = NeuronRecyclerScheduled(score_type=kind), Link("layer", None, [], [], None)
-    picks = [recycler._pick(link, np.array([3.0, 1, 2]), 0, seed) for seed in range(20)]
+    assert recycler.due(0)
+    picks = [recycler._pick(link, np.array([3.0, 1, 2]), seed) for seed in range(20)]
     assert {np.flatnonzero(chosen).item() for chosen in picks} == units
 
 

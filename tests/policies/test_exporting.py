@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import dopa_ext
 from dopa_ext.policies.exporting import export
-from tests.support import SHIPPED, run, tiny, train
+from tests.support import CONTROL, SHIPPED, run, tiny, train
 from tests.tasks import Spaces
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -23,7 +23,7 @@ NESTED = spaces.Dict(
 MASKED = spaces.Dict(x=VECTOR, action_mask=spaces.MultiBinary(5))
 STACKED, RECURRENT = ["Agent.stack_size = 3"], ["PPOAgent.recurrent = True"]
 CASES = {
-    **{name: (name, VECTOR, BOX if name in ("ddpg", "td3") else CHOICE, []) for name in SHIPPED},
+    **{name: (name, VECTOR, BOX if name in CONTROL else CHOICE, []) for name in SHIPPED},
     "nested": ("dqn", NESTED, spaces.MultiDiscrete([2, 3]), [*STACKED, "Agent.network = None"]),
     "masked": ("rainbow", MASKED, CHOICE, ["RainbowAgent.noisy = True"]),
     "normalised": ("acktr", VECTOR, BOX, ["ACKTRAgent.normalize_observations = True"]),

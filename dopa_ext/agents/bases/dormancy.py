@@ -65,7 +65,7 @@ class Dormancy:
             if recycler:
                 seed = derive_seed(self._seed, "weights", updates)
                 scores = self._measure(self._deviations) if recycler.wants_deviations() else scores
-                count = recycler.recycle(self.wiring, scores, self._agent.learners, seed, updates)
+                count = recycler.recycle(self.wiring, scores, self._agent.learners, seed)
                 self._agent.report({"recycled_units": count})
 
     def diagnose(self, can_sample: bool) -> dict[str, Any]:
