@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from benchmarks import results_page
 from tests.support import ROOT, environment, metrics, run
 
 
@@ -40,3 +41,9 @@ def test_your_own_agent(tmp_path):
     assert row["mellowmax"] > 1
     result = run("evaluate", "--base_dir", "runs/mellow", cwd=tmp_path)
     assert json.loads(result.stdout)["mean_return"] > 60  # A random player scores 22.
+
+
+def test_the_results_page_shows_the_kept_metrics():
+    page = (ROOT / "docs/results.md").read_text()
+    assert results_page.rewritten(page) == page
+    assert page.count("<!-- table:") == len(results_page.tables())

@@ -1,0 +1,167 @@
+"""Runs or resumes every training behind docs/results.md, and keeps its metrics.
+
+    python -m benchmarks.learning [--jobs N] [--list] [PREFIX ...]
+
+A run whose whole metrics are in benchmarks/results is skipped. The others train in runs/learning,
+on one thread each, and may be stopped at any time.
+"""
+
+import argparse
+import json
+import re
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+KEPT = Path(__file__).parent / "results"
+WORK = Path(__file__).parent.parent / "runs/learning"
+FRESH, OLDER = (10, 11, 12), (0, 1, 2)  # No file was tuned on a seed from 10 on.
+
+
+class Study(NamedTuple):
+    files: str  # Shipped ones, separated by spaces.
+    seeds: tuple[int, ...] = FRESH
+    bindings: tuple[str, ...] = ()
+    data: tuple[str, ...] = ()  # Of DATA.
+
+
+def length(iterations: int, steps: int) -> tuple[str, ...]:
+    return f"Runner.num_iterations = {iterations}", f"Runner.training_steps = {steps}"
+
+
+NO_EVALUATION, PLAIN = "Runner.evaluation_steps = 0", "RecycledDQNAgent.reset_mode = None"
+CHEETAH = "create_gym_environment.environment_name = 'HalfCheetah-v5'"
+TENTH = (*length(10, 100_000), NO_EVALUATION, "Runner.schedule_steps = 10_000_000")
+DEMON = (*length(11, 5000), NO_EVALUATION)
+RATIO_1 = ("ValueAgent.update_period = 1", "Runner.training_steps = 25_000")
+RATIO_1 += ("Adam.count_per_weight = False", "NeuronRecycler.weight_scaling = False")
+# Each data set's player, which trains with seed 10, and its share of random actions.
+DATA = {
+    "expert": ("sac/pendulum", 0),
+    "random": ("sac/pendulum", 1),
+    "cartpole-expert": ("dqn/cartpole until_balanced", 0),
+    "cartpole-random": ("dqn/cartpole until_balanced", 1),
+}
+ON_CARTPOLE = ("dqn", "rainbow", "quantile", "iqn", "fqf", "redo", "a2c", "acktr", "ppo", "pqn")
+ON_PENDULUM = ("sac", "tqc", "crossq", "a2c", "acktr", "ppo")
+STUDIES = {
+    **{f"cartpole/{agent}": Study(f"{agent}/cartpole until_balanced") for agent in ON_CARTPOLE},
+    "acrobot/dqn": Study("dqn/acrobot"),
+    **{f"pendulum/{agent}": Study(f"{agent}/pendulum") for agent in ON_PENDULUM},
+    **{f"pendulum/{agent}": Study(f"{agent}/pendulum", OLDER) for agent in ("ddpg", "td3")},
+    "goals/bits_hindsight": Study("dqn/bit_flipping hindsight"),
+    "goals/bits_plain": Study("dqn/bit_flipping"),
+    "goals/maze_hindsight": Study("sac/maze hindsight"),
+    "minigrid/ppo": Study("ppo/minigrid"),
+    "memory/ppo_recurrent": Study("ppo/memory", OLDER),
+    "memory/ppo_memoryless": Study("ppo/memory", OLDER, ("PPOAgent.recurrent = False",)),
+    "memory/drqn": Study("drqn/memory", OLDER),
+    "drifting/redo": Study("redo/drifting", (*FRESH, 13, 14)),
+    "drifting/no_recycling": Study("redo/drifting", (*FRESH, 13, 14), (PLAIN,)),
+    **{
+        f"offline/{agent}": Study(f"{agent}/pendulum", data=("expert", "random"))
+        for agent in ("bc", "td3_bc", "iql")
+    },
+    "cloning/pendulum": Study("bc/pendulum", data=("expert",)),
+    "cloning/cartpole": Study("bc/cartpole", data=("cartpole-expert",)),
+    "conservative/cql": Study("cql/cartpole", data=("cartpole-expert", "cartpole-random")),
+    "mujoco/hopper_ppo": Study("ppo/mujoco"),
+    "mujoco/hopper_a2c": Study("a2c/mujoco", (0, 1), (NO_EVALUATION,)),
+    "mujoco/hopper_acktr": Study("acktr/mujoco", (*OLDER, 3, 4), (NO_EVALUATION,)),
+    "mujoco/halfcheetah_acktr": Study("acktr/mujoco", OLDER, (CHEETAH, NO_EVALUATION)),
+    **{
+        f"cheetah/{agent}": Study(f"{agent}/mujoco", FRESH, (CHEETAH, *length(10, 10_000)))
+        for agent in ("sac", "td3", "ddpg")
+    },
+    "cheetah/tqc": Study(
+        "tqc/mujoco", FRESH, (CHEETAH, *length(5, 10_000), "TQCAgent.dropped_atoms = 2")
+    ),
+    **{f"minatar/{a}": Study(f"{a}/minatar", (0, 1)) for a in ("dqn", "rainbow", "iqn", "pqn")},
+    **{f"minatar/{agent}": Study(f"{agent}/minatar", FRESH[:2]) for agent in ("quantile", "redo")},
+    "minatar/fqf_width": Study("fqf/minatar", (0, 1)),
+    "minatar/fqf_uniform": Study("fqf/minatar", (0,), ("FQFAgent.target_weighting = 'uniform'",)),
+    "redo/redo": Study("redo/minatar", OLDER, RATIO_1),
+    "redo/no_recycling": Study("redo/minatar", OLDER, (*RATIO_1, PLAIN)),
+    "demon/redo": Study("redo/atari_ratio_1", (0,), DEMON),
+    "demon/no_recycling": Study("redo/atari_ratio_1", (0,), (*DEMON, PLAIN)),
+    "roadrunner/der_small": Study(
+        "rainbow/der_small",
+        FRESH,
+        ("create_atari_environment.game_name = 'RoadRunner'", "Runner.evaluation_episodes = 20"),
+    ),
+    "pong/dqn": Study("dqn/atari", (0,), (*length(3, 250_000), NO_EVALUATION)),
+    "pong/acktr": Study("acktr/atari", (0,), TENTH),
+    "pong/a2c": Study("a2c/atari", (0,), TENTH),
+    "pong/pqn_quick": Study("pqn/atari_quick", (0, 1, *FRESH)),
+}
+
+
+def kept_rows(folder: Path) -> list[dict]:
+    path = folder / "metrics.jsonl"
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def is_whole(folder: Path, study: Study) -> bool:
+    if not (rows := kept_rows(folder)):
+        return False
+    text = "\n".join([*study.bindings, (folder / "operative_config.gin").read_text()])
+    target = re.search(r"target_return = (\S+)", text)
+    reached = target and rows[-1]["eval_return"] >= float(target[1])
+    return bool(reached) or len(rows) >= int(re.search(r"num_iterations = (\d+)", text)[1])
+
+
+def command(module: str, *flags: str) -> None:
+    subprocess.run([sys.executable, "-m", f"dopa_ext.{module}", *flags], cwd=WORK, check=True)
+
+
+def train(folder: str, study: Study, seed: int) -> None:
+    data = [f"Runner.dataset = {[f'data/{name}-v0' for name in study.data]}"] * bool(study.data)
+    bindings = [*study.bindings, *data, f"Runner.seed = {seed}", "Runner.num_threads = 1"]
+    flags = [f"--gin_files=configs/{name}.gin" for name in study.files.split()]
+    command("train", f"--base_dir={folder}", *flags, *(f"--gin_bindings={b}" for b in bindings))
+
+
+def record(name: str) -> None:
+    files, epsilon = DATA[name]
+    player = f"players/{files.partition('/')[0]}"
+    if not (WORK / f"data/{name}-v0/data").exists():
+        train(player, Study(files), FRESH[0])
+        flags = ["--steps=20000", f"--epsilon={epsilon}", f"--seed={epsilon}"]
+        command("record", f"--base_dir={player}", f"--out=data/{name}-v0", *flags)
+
+
+def train_and_keep(folder: str, study: Study, seed: int) -> None:
+    train(folder, study, seed)
+    (KEPT / folder).mkdir(parents=True, exist_ok=True)
+    for name in ("metrics.jsonl", "operative_config.gin"):
+        shutil.copyfile(WORK / folder / name, KEPT / folder / name)
+    # The rest of run.json describes this machine.
+    environment = json.loads((WORK / folder / "run.json").read_text())["environment"]
+    (KEPT / folder / "run.json").write_text(json.dumps({"environment": environment}) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("prefixes", nargs="*", help="Such as pendulum or pong/dqn. By default all.")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--list", action="store_true", help="Only name the runs that are missing.")
+    arguments = parser.parse_args()
+    chosen = {n: s for n, s in STUDIES.items() if n.startswith(tuple(arguments.prefixes or [""]))}
+    if not chosen:
+        parser.error(f"no study begins so. They are: {', '.join(STUDIES)}")
+    runs = [(f"{n},seed={seed}", s, seed) for n, s in chosen.items() for seed in s.seeds]
+    missing = [run for run in runs if not is_whole(KEPT / run[0], run[1])]
+    print("\n".join(folder for folder, _, _ in missing), flush=True)
+    if not arguments.list:
+        WORK.mkdir(parents=True, exist_ok=True)
+        for name in dict.fromkeys(name for _, study, _ in missing for name in study.data):
+            record(name)
+        with ThreadPoolExecutor(arguments.jobs) as pool:
+            list(pool.map(lambda run: train_and_keep(*run), missing))
+
+
+if __name__ == "__main__":
+    main()
