@@ -6,6 +6,7 @@ import itertools
 import logging
 import multiprocessing
 import os
+import pkgutil
 import signal
 import subprocess
 import time
@@ -42,8 +43,8 @@ class WorkerPlan(NamedTuple):
     recipe: EnvironmentRecipe  # A string in place of a function is a gin reference.
 
     def follow(self) -> EnvironmentRecipe:
-        shipped = [f"dopa_ext.envs.{name}" for name in ("atari", "drifting", "factories")]
-        for module in [*shipped, *self.modules]:
+        shipped = pkgutil.iter_modules([os.path.dirname(__file__)], "dopa_ext.envs.")
+        for module in [*(each.name for each in shipped), *self.modules]:
             importlib.import_module(module)
         for path in self.third_party_paths:
             register_path(path)

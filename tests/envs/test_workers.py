@@ -1,9 +1,11 @@
 import multiprocessing
+import re
 
 import pytest
 
 from dopa_ext import RunError
-from tests.support import assert_same_run, refusal, tiny, train, train_until_stopped
+from dopa_ext.configuration.declarations import declarations
+from tests.support import assert_same_run, build, refusal, tiny, train, train_until_stopped
 from tests.tasks import Matching
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -24,6 +26,15 @@ def test_workers_change_no_result_and_may_change_on_resume(bindings, arguments, 
     train(tmp_path / "w", *bindings, "Runner.num_workers = 1", **arguments)
     assert_same_run(tmp_path / "alone", tmp_path / "w")
     assert multiprocessing.active_children() == []
+
+
+@pytest.mark.parametrize(
+    "factory", [name for name in declarations() if re.fullmatch(r"create_\w+_environment", name)]
+)
+def test_a_worker_can_make_every_shipped_environment(factory):
+    bindings = [f"Runner.create_environment_fn = @{factory}", "Runner.evaluation_steps = 0"]
+    bindings += ["Runner.num_envs = 2", "Runner.num_workers = 1", "ReplayBuffer.max_capacity = 99"]
+    assert build(*bindings).dry_run()["bindings"]["Runner.num_workers"] == 1
 
 
 @pytest.mark.parametrize(
