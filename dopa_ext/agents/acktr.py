@@ -12,7 +12,7 @@ from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Positive, Proportion, Range
 from dopa_ext.core.specs import Arrays
-from dopa_ext.losses.shapes import one_for_each_sample
+from dopa_ext.losses.shapes import batch_mean
 from dopa_ext.losses.td import td_loss
 from dopa_ext.networks.distributions import Distribution
 from dopa_ext.networks.network import LEARNING
@@ -70,7 +70,7 @@ class ACKTRAgent(PolicyGradientAgent):
         self.add_curvature(self.value_learner, batch)
         with tf.GradientTape() as tape:
             losses = self.value_loss(batch, self.model(batch.observation).value)
-            loss = tf.reduce_mean(one_for_each_sample(losses, batch.action.shape[0]))
+            loss = batch_mean(losses, batch.action.shape[0])
         self.value_learner.minimize(tape, loss)
 
     def add_curvature(self, learner: KFACLearner, batch: RolloutBatch) -> None:

@@ -11,7 +11,7 @@ from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.hyperparameters import NonNegative, Positive, Proportion
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.offline import expectile_loss
-from dopa_ext.losses.shapes import one_for_each_sample
+from dopa_ext.losses.shapes import batch_mean
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.control import BoundedMeanActor, StateValue
 from dopa_ext.networks.distributions import Gaussian
@@ -55,9 +55,7 @@ class IQLAgent(OfflineAgent, ActorCriticAgent):
     def learn(self, batch: Batch) -> tf.Tensor:
         """Algorithm 1: the state's value first, and then the critics."""
         with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(
-                one_for_each_sample(self.value_loss(batch), batch.weight.shape[0])
-            )
+            loss = batch_mean(self.value_loss(batch), batch.weight.shape[0])
         self.value_learner.minimize(tape, loss)
         self.report({"value_loss": loss})
         return super().learn(batch)

@@ -18,25 +18,15 @@ _WITHOUT_EFFECT = {
     *("tf_device", "use_staging", "use_new_replay_buffer", "max_tf_checkpoints_to_keep"),
     *("summary_writing_frequency", "collector_allowlist", "collectors", "debug_mode"),
     *("checkpoint_file_prefix", "logging_file_prefix", "log_every_n", "use_legacy_logger"),
-    *(
-        "fine_grained_print_to_console",
-        "allow_partial_reload",
-        "is_debugging",
-        "checkpoint_frequency",
-    ),
+    *("fine_grained_print_to_console", "allow_partial_reload"),
+    *("is_debugging", "checkpoint_frequency"),
     *("observation_shape", "observation_dtype", "game", "runtype"),
     *(f"log_{what}_statistics" for what in ("moe", "dormant", "network")),
 }
 # Dopamine no longer has their owner, and this value asked it to do nothing.
 _LEFTOVERS = [("get_mask_updater.mode", "dense")]
 # Alternatives to what another binding chose: in Dopamine, too, nothing would call them.
-_ALTERNATIVES: tuple[str, ...] = (
-    "Network",
-    "Optimizer",
-    "create_optimizer",
-    "Recycler",
-    "MoE",
-)
+_ALTERNATIVES: tuple[str, ...] = ("Network", "Optimizer", "create_optimizer", "Recycler", "MoE")
 _ALTERNATIVES += ("LayerReset", "SamplingDistribution", "Preprocessing", "_environment", "_env")
 
 _DOPAMINES_MODULES = re.compile(

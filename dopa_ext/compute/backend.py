@@ -11,9 +11,8 @@ from collections.abc import Iterator
 
 os.environ["KERAS_BACKEND"] = "tensorflow"  # Beats the user's keras.json.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-os.environ.setdefault(
-    "TF_FORCE_GPU_ALLOW_GROWTH", "true"
-)  # Else it reserves a card's whole memory.
+# Else it reserves a card's whole memory.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 

@@ -10,7 +10,7 @@ import gin
 from gin import config as _gin
 
 from dopa_ext.configuration.statements import Macro, Reference, leaves, map_leaves
-from dopa_ext.core.gin_names import EXTERNAL
+from dopa_ext.core.gin_names import EXTERNAL, registry_entry
 from dopa_ext.core.hyperparameters import Hyperparameters
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -71,10 +71,8 @@ def matching(selector: str) -> list[Configurable]:
 
 
 def configurable_of(target: Any) -> Configurable | None:
-    for _, entry in _gin._REGISTRY.items():
-        if target is entry.wrapped or target is entry.wrapper:
-            return Configurable(entry.selector, entry.wrapped)
-    return None
+    entry = registry_entry(target)
+    return entry and Configurable(entry.selector, entry.wrapped)
 
 
 def all_names() -> list[str]:

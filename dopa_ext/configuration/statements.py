@@ -21,6 +21,7 @@ class Place(NamedTuple):
 
 
 IMPLIED = Place("Dopamine's defaults", translated=True)
+FROM_PYTHON = Place("gin.bind_parameter")
 
 
 @dataclasses.dataclass(frozen=True)

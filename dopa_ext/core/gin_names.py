@@ -37,6 +37,12 @@ def _matching_selectors(partial: str) -> list[str]:
 _gin._REGISTRY.matching_selectors = _matching_selectors
 
 
+def registry_entry(target: Any) -> Any:
+    """Gin's record of a function or class, or None."""
+    entries = (entry for _, entry in _gin._REGISTRY.items())
+    return next((x for x in entries if target is x.wrapped or target is x.wrapper), None)
+
+
 def register_path(path: str) -> str | None:
     """The selector of the function or class at `path`, in a package that has been imported."""
     module, _, name = path.rpartition(".")
@@ -48,9 +54,8 @@ def register_path(path: str) -> str | None:
         return None
     if not callable(target):
         return None
-    for selector, entry in _gin._REGISTRY.items():
-        if target is entry.wrapped or target is entry.wrapper:
-            return selector
+    if entry := registry_entry(target):
+        return entry.selector
     with replacing_namesakes():
         gin.register(name, module=module)(target)
     EXTERNAL.add(path)

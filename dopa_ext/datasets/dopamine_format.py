@@ -40,10 +40,8 @@ class DopamineReplay(Hyperparameters):
         if not isinstance(self._space, spaces.Box) or observations.mask_size:
             raise BadData(f"it holds one array a step, and the environment shows {self._space}")
         self._padding = (self.stack_size or (4 if observations.images else 1)) - 1
-        self._spans, covered = (
-            {},
-            0,
-        )  # By checkpoint, the rows to read, counted since its run began.
+        # By checkpoint, the rows to read, counted since its run began.
+        self._spans, covered = {}, 0
         for number in numbers_in(self.folder):
             with self._open("add_count", number) as file:
                 added = int(np.lib.format.read_array(file, allow_pickle=False))

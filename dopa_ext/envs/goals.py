@@ -32,9 +32,8 @@ class Goals:
                     f"Hindsight needs goals, and the observation of {envs.name} has no part "
                     f"'{key}' that is one array. {_WAY_OUT}"
                 )
-        (self._achieved, self.achieved), (self._desired, self.desired) = (
-            columns[(k,)] for k in _KEYS
-        )
+        self._achieved, self.achieved = columns[("achieved_goal",)]
+        self._desired, self.desired = columns[("desired_goal",)]
         self.width = start
         forms = [(x.part, x.scale, x.space.shape) for x in (self._achieved, self._desired)]
         if forms[0] != forms[1]:
@@ -80,10 +79,9 @@ class Goals:
                 at_once = np.asarray(function(*goals, {}))
             except (ValueError, TypeError, IndexError):
                 at_once = np.zeros(0)
-            self._takes_batches[function] = at_once.shape == each.shape and np.allclose(
-                at_once, each
-            )
-            if self._takes_batches[function]:
+            agrees = at_once.shape == each.shape and np.allclose(at_once, each)
+            self._takes_batches[function] = agrees
+            if agrees:
                 return at_once  # Its rounding must not depend on `check`.
         return each
 

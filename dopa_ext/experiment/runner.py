@@ -26,7 +26,8 @@ from dopa_ext.compute import runtime
 from dopa_ext.compute.backend import tf
 from dopa_ext.compute.dispatch import Xla
 from dopa_ext.configuration import gin_state, loading
-from dopa_ext.configuration.operative import OperativeConfig, audit, python_arguments
+from dopa_ext.configuration.audit import audit, python_arguments
+from dopa_ext.configuration.operative import OperativeConfig
 from dopa_ext.configuration.statements import Binding
 from dopa_ext.core.errors import ConfigError, MisfitError, RunError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, Positive, values_of

@@ -10,6 +10,7 @@ from dopa_ext.core.errors import ConfigError, ReportedError
 from dopa_ext.envs.batched import Environments
 from dopa_ext.envs.lasting import observation_statistics
 from dopa_ext.envs.spaces import Adapters
+from dopa_ext.networks.layers import parts_of
 from dopa_ext.networks.target import TargetNetwork
 from dopa_ext.networks.weights import Variables
 from dopa_ext.runs.checkpoints import Checkpoints
@@ -34,7 +35,7 @@ def warm_start(agent: Player, env: Environments, source: Path) -> str:
                 "Only one of the two runs has NormalizeObservation, so the networks would get "
                 "other inputs. Bind the Runner.wrappers that its operative_config.gin has."
             )
-        targets = _targets(agent)
+        targets = parts_of(vars(agent), TargetNetwork)
         copies = {id(weight.value) for target in targets for weight in target.network.weights}
         others = {
             name: part
@@ -65,13 +66,6 @@ def warn_of_other_meaning(config: OperativeConfig, source: str) -> None:
     for key, line in config.changes_since(OperativeConfig.from_text(source)).items():
         if key.rpartition(".")[2] in _SHAPE_NO_WEIGHT:
             logging.warning(f"The networks of Runner.init_from were trained otherwise. {line}")
-
-
-def _targets(agent: Player) -> list[TargetNetwork]:
-    held = [
-        x for value in vars(agent).values() for x in (value if type(value) is list else [value])
-    ]
-    return [each for each in held if isinstance(each, TargetNetwork)]
 
 
 def _is_network(agent: Player, part_name: str) -> bool:

@@ -54,6 +54,11 @@ def one_for_each_sample(losses: tf.Tensor, count: int, mean_serves: bool = True)
     )
 
 
+def batch_mean(losses: tf.Tensor, count: int) -> tf.Tensor:
+    """The mean of what a hook gave for a batch of `count`."""
+    return tf.reduce_mean(one_for_each_sample(losses, count))
+
+
 def _shape(value: Any) -> tuple[int | None, ...]:
     return tuple(value.shape) if hasattr(value, "shape") else np.shape(value)
 

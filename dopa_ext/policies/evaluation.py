@@ -11,9 +11,9 @@ from tqdm import tqdm
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.bases.functions import Function
 from dopa_ext.compute import runtime
+from dopa_ext.configuration.audit import audit
 from dopa_ext.configuration.binding import Loaded, resolve
 from dopa_ext.configuration.files import read_statements
-from dopa_ext.configuration.operative import audit
 from dopa_ext.configuration.statements import Binding
 from dopa_ext.core.averages import Averages
 from dopa_ext.core.errors import ConfigError

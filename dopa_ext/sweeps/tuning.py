@@ -6,7 +6,6 @@ import signal
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from dopa_ext.configuration.statements import Binding
 from dopa_ext.configuration.syntax import parse
@@ -94,8 +93,8 @@ class _Attempt:
 
 def search(
     study: Study, count: int, runs_of: Callable[[Trial], Sequence[Run]], backend: Backend
-) -> None:
-    """Until `count` trials have ended."""
+) -> Trial:
+    """Until `count` trials have ended. Gives the best."""
     waiting = [trial for trial in study.trials if trial.state == "running"]
     attempts: list[_Attempt] = []
     signals: list[int] = []
@@ -124,19 +123,8 @@ def search(
     if signals:
         logging.info("The same command goes on from here.")
         raise Interrupted(signals[0])
-    if study.best() is None:
+    if (best := study.best()) is None:
         raise RunError(
             "No trial is complete. Their logs, above, say why. Then use a new --base_dir."
         )
-
-
-BEST_HEADING = "# The best trial of a search by dopa_ext.tune."
-# They belong to one run, or one machine. 'auto' and None settle them anew.
-_OF_ONE_RUN = ("Runner.seed", "Runner.num_threads", "Runner.device", "Runner.schedule_steps")
-
-
-def best_configuration(folder: Path, bound: set[str]) -> str:
-    """From the best trial's run. `bound` has the keys that the user gave."""
-    dropped = tuple(f"{key} = " for key in _OF_ONE_RUN if key not in bound or key == "Runner.seed")
-    lines = (folder / CONFIG).read_text(encoding="utf-8-sig").splitlines()[1:]
-    return "\n".join([BEST_HEADING, *(line for line in lines if not line.startswith(dropped)), ""])
+    return best

@@ -16,7 +16,7 @@ from dopa_ext.compute.dispatch import Workload
 from dopa_ext.core.hyperparameters import Count, NonNegative, Proportion
 from dopa_ext.core.schedules import Scheduled
 from dopa_ext.core.specs import Arrays
-from dopa_ext.losses.shapes import one_for_each_sample
+from dopa_ext.losses.shapes import batch_mean, one_for_each_sample
 from dopa_ext.losses.td import td_loss
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.control import Actor, Critics
@@ -68,9 +68,7 @@ class ActorCriticAgent(ReplayAgent):
         """In one call, so that the parts that do not depend on each other run side by side."""
         losses = self.learn(batch)
         with tf.GradientTape(persistent=True) as tape:
-            loss = tf.reduce_mean(
-                one_for_each_sample(self.actor_loss(batch), batch.weight.shape[0])
-            )
+            loss = batch_mean(self.actor_loss(batch), batch.weight.shape[0])
         for learner in (self.actor_learner, *self.beside_the_actor):
             learner.minimize(tape, loss)
         self.report({"actor_loss": loss})

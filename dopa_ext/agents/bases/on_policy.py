@@ -16,7 +16,7 @@ from dopa_ext.core.seeding import random_stream
 from dopa_ext.core.specs import MEMORY, Arrays, Transition
 from dopa_ext.core.state import State
 from dopa_ext.losses.returns import explained_variance, lambda_returns
-from dopa_ext.losses.shapes import one_for_each_sample
+from dopa_ext.losses.shapes import batch_mean
 from dopa_ext.networks.network import EXPLORING, LEARNING, Observation
 from dopa_ext.replay.rollouts import NEXT_MEMORY, Minibatches, RolloutBatch, RolloutBuffer
 
@@ -58,7 +58,7 @@ class OnPolicyAgent(Agent):
     def learn(self, batch: RolloutBatch) -> None:
         """The compiled part of an update."""
         with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(one_for_each_sample(self.loss(batch), batch.action.shape[0]))
+            loss = batch_mean(self.loss(batch), batch.action.shape[0])
         self.learner.minimize(tape, loss)
         self.report({"loss": loss})
 
