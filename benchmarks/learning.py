@@ -22,7 +22,7 @@ FRESH, OLDER = (10, 11, 12), (0, 1, 2)  # No file was tuned on a seed from 10 on
 
 
 class Study(NamedTuple):
-    files: str  # Shipped ones, separated by spaces.
+    files: str  # Shipped ones, separated by spaces. Without any, the kept configuration repeats it.
     seeds: tuple[int, ...] = FRESH
     bindings: tuple[str, ...] = ()
     data: tuple[str, ...] = ()  # Of DATA.
@@ -49,6 +49,7 @@ ON_CARTPOLE = ("dqn", "rainbow", "quantile", "iqn", "fqf", "redo", "a2c", "acktr
 ON_PENDULUM = ("sac", "tqc", "crossq", "a2c", "acktr", "ppo")
 STUDIES = {
     **{f"cartpole/{agent}": Study(f"{agent}/cartpole until_balanced") for agent in ON_CARTPOLE},
+    "fourier/cartpole": Study(""),
     "acrobot/dqn": Study("dqn/acrobot"),
     **{f"pendulum/{agent}": Study(f"{agent}/pendulum") for agent in ON_PENDULUM},
     **{f"pendulum/{agent}": Study(f"{agent}/pendulum", OLDER) for agent in ("ddpg", "td3")},
@@ -59,6 +60,7 @@ STUDIES = {
     "memory/ppo_recurrent": Study("ppo/memory", OLDER),
     "memory/ppo_memoryless": Study("ppo/memory", OLDER, ("PPOAgent.recurrent = False",)),
     "memory/drqn": Study("drqn/memory", OLDER),
+    "memory/dqn": Study("", OLDER),
     "drifting/redo": Study("redo/drifting", (*FRESH, 13, 14)),
     "drifting/no_recycling": Study("redo/drifting", (*FRESH, 13, 14), (PLAIN,)),
     **{
@@ -85,6 +87,7 @@ STUDIES = {
     "minatar/fqf_uniform": Study("fqf/minatar", (0,), ("FQFAgent.target_weighting = 'uniform'",)),
     "redo/redo": Study("redo/minatar", OLDER, RATIO_1),
     "redo/no_recycling": Study("redo/minatar", OLDER, (*RATIO_1, PLAIN)),
+    **{f"redo_options/{options}": Study("", (0,)) for options in ("count", "both")},
     "demon/redo": Study("redo/atari_ratio_1", (0,), DEMON),
     "demon/no_recycling": Study("redo/atari_ratio_1", (0,), (*DEMON, PLAIN)),
     "roadrunner/der_small": Study(
@@ -120,7 +123,8 @@ def command(module: str, *flags: str) -> None:
 def train(folder: str, study: Study, seed: int) -> None:
     data = [f"Runner.dataset = {[f'data/{name}-v0' for name in study.data]}"] * bool(study.data)
     bindings = [*study.bindings, *data, f"Runner.seed = {seed}", "Runner.num_threads = 1"]
-    flags = [f"--gin_files=configs/{name}.gin" for name in study.files.split()]
+    files = [f"configs/{name}.gin" for name in study.files.split()]
+    flags = [f"--gin_files={file}" for file in files or [KEPT / folder / "operative_config.gin"]]
     command("train", f"--base_dir={folder}", *flags, *(f"--gin_bindings={b}" for b in bindings))
 
 

@@ -11,14 +11,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.learning import KEPT, kept_rows
+from scipy import stats
+
+from benchmarks.learning import FRESH, KEPT, ON_CARTPOLE, kept_rows
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-WHOLE, TENTHS, HUNDREDTHS = "{:,.0f}", "{:.1f}", "{:.2f}"
+WHOLE, TENTHS, HUNDREDTHS, SHARE = "{:,.0f}", "{:.1f}", "{:.2f}", "{:.0%}"
+NOT_RUN = "not run"
 # By the folder of its runs, with the flags of `report`.
-FIGURES = {name: [] for name in ("minatar", "pendulum", "mujoco", "cheetah", "offline")}
-FIGURES["demon"] = ["--metric=dormant_fraction"]
+FIGURES = {name: [] for name in ("pong", "minatar", "pendulum", "mujoco", "cheetah", "offline")}
+FIGURES |= {"memory": [], "demon": ["--metric=dormant_fraction"]}
+FIGURES["redo"] = ["--metric=return", "--metric=dormant_fraction"]
+NAMES = {"dqn": "DQN", "rainbow": "Rainbow", "quantile": "QR-DQN", "redo": "ReDo"}
 
 
 def runs(study: str) -> dict[int, list[dict]]:
@@ -35,7 +40,9 @@ def final(beside: str | None, *rows: tuple) -> str:
     """Each row is a label, a study, a metric, its format and, with `beside`, a published figure."""
     lines = []
     for label, study, metric, form, *published in rows:
-        found = runs(study)
+        if not (found := runs(study)):
+            lines.append([label, "", "", NOT_RUN, "", *published])
+            continue
         values = [own[-1][metric] for own in found.values()]
         cells = [", ".join(map(str, found)), "; ".join(map(form.format, values))]
         steps = WHOLE.format(min(own[-1]["steps"] for own in found.values()))
@@ -52,14 +59,94 @@ def by_step(steps: list[int], metric: str, form: str, *rows: tuple[str, str]) ->
         )
         return "; ".join(form.format(values[0]) for values in found if values)
 
-    lines = [[label, *(cell(study, step) for step in steps)] for label, study in rows]
-    return table(["Thousands of steps", *(f"{step // 1000:,}" for step in steps)], lines)
+    lines = [
+        [label, ", ".join(map(str, runs(study))) or NOT_RUN, *(cell(study, step) for step in steps)]
+        for label, study in rows
+    ]
+    return table(["Thousands of steps", "Seeds", *(f"{step // 1000:,}" for step in steps)], lines)
+
+
+def first_reaching(rows: list[dict], metric: str, target: float) -> dict | None:
+    return next((row for row in rows if row[metric] is not None and row[metric] >= target), None)
+
+
+def until(*rows: tuple[str, str, str, float]) -> str:
+    """Each row is a label, a study, a metric and its target."""
+
+    def cell(own: list[dict], metric: str, target: float) -> str:
+        row = first_reaching(own, metric, target)
+        return f"{row['steps'] / 1000:,.0f}" if row else f"not in {own[-1]['steps'] / 1000:,.0f}"
+
+    lines = []
+    for label, study, *goal in rows:
+        found = runs(study)
+        cells = "; ".join(cell(own, *goal) for own in found.values())
+        lines.append([label, ", ".join(map(str, found)), cells or NOT_RUN])
+    return table(["", "Seeds", "Thousands of steps"], lines)
+
+
+def winning_at_pong() -> str:
+    lines = []
+    for seed, own in runs("pong/pqn_quick").items():
+        row = first_reaching(own, "eval_return", 15)
+        cells = (
+            [f"{row['steps']:,}", f"{row['elapsed_seconds'] / 60:.0f}"] if row else ["", "never"]
+        )
+        label = f"{seed}{', tuned on' * (seed < FRESH[0])}"
+        lines.append([label, *cells, "; ".join(TENTHS.format(row["eval_return"]) for row in own)])
+    return table(["Seed", "Steps until +15", "Minutes", "Each evaluation"], lines)
+
+
+def drifting() -> str:
+    """Over the last three iterations, which are 15 rules."""
+    lines = []
+    for label, study in (("With recycling", "redo"), ("Without", "no_recycling")):
+        found = runs(f"drifting/{study}").values()
+        returns, dormant = (
+            [statistics.fmean(row[metric] for row in own[-3:]) for own in found]
+            for metric in ("train_return", "dormant_fraction")
+        )
+        accuracies = [2 * (total / 4000 - 1 / 8) for total in returns]
+        margin = stats.sem(accuracies) * stats.t.ppf(0.975, len(accuracies) - 1)
+        accuracy = f"{statistics.fmean(accuracies):.3f} ± {margin:.3f}"
+        shares = "; ".join(map(SHARE.format, dormant))
+        lines.append([label, "; ".join(map(WHOLE.format, returns)), accuracy, shares])
+    return table(["", "Return", "Greedy accuracy", "Dormant"], lines)
+
+
+def recycling_options() -> str:
+    studies = {"Neither": "redo/redo", "`Adam.count_per_weight`": "redo_options/count"}
+    studies["That and `weight_scaling`, as shipped"] = "redo_options/both"
+    columns = {"recycled_units": WHOLE, "dormant_fraction": SHARE, "eval_return": TENTHS}
+    lines = []
+    for label, study in studies.items():
+        row = first_reaching(runs(study)[0], "steps", 125_000)
+        lines.append([label, *(form.format(row[metric]) for metric, form in columns.items())])
+    return table(["", "Of 144 units, redrawn each time", "Dormant", "Evaluation return"], lines)
 
 
 def tables() -> dict[str, str]:
     score, training = ("eval_return", WHOLE), ("train_return", WHOLE)
     tenths, success = ("eval_return", TENTHS), ("eval_is_success", HUNDREDTHS)
+    recycled = ("With recycling", "redo/redo"), ("Without", "redo/no_recycling")
     return {
+        "cartpole": until(
+            *((NAMES.get(a, a.upper()), f"cartpole/{a}", "eval_return", 475) for a in ON_CARTPOLE),
+            ("Dopamine's `dqn_fourier_cartpole.gin`", "fourier/cartpole", "train_return", 195),
+        ),
+        "acrobot": final(None, ("DQN", "acrobot/dqn", *score)),
+        "pong_quick": winning_at_pong(),
+        "pong_dqn": by_step(
+            [250_000, 500_000, 750_000], "train_return", TENTHS, ("DQN", "pong/dqn")
+        )
+        + "| Published | five | -20.3 to -20.1 | -19.5 to -17.3 | -17.4 to -14.8 |\n",
+        "roadrunner": final(
+            "Published", ("`rainbow/der_small`", "roadrunner/der_small", *score, "9,600")
+        ),
+        "drifting": drifting(),
+        "redo": final(None, *((*row, *tenths) for row in recycled)),
+        "redo_dormant": by_step([25_000, 125_000, 250_000], "dormant_fraction", SHARE, *recycled),
+        "redo_options": recycling_options(),
         "pong": by_step(
             [200_000 * i for i in range(1, 6)],
             "train_return",
@@ -71,15 +158,17 @@ def tables() -> dict[str, str]:
             None,
             ("DQN", "minatar/dqn", *tenths),
             ("Rainbow", "minatar/rainbow", *tenths),
+            ("QR-DQN", "minatar/quantile", *tenths),
             ("IQN", "minatar/iqn", *tenths),
             ("FQF, as shipped with `target_weighting = 'width'`", "minatar/fqf_width", *tenths),
             ("FQF, `target_weighting = 'uniform'`", "minatar/fqf_uniform", *tenths),
+            ("ReDo", "minatar/redo", *tenths),
             ("PQN", "minatar/pqn", *tenths),
         ),
         "demon": by_step(
             list(range(20_000, 55_001, 5000)),
             "dormant_fraction",
-            "{:.0%}",
+            SHARE,
             ("With recycling (published: 2%)", "demon/redo"),
             ("Without (published: 25%)", "demon/no_recycling"),
         ),
@@ -90,10 +179,10 @@ def tables() -> dict[str, str]:
             ("A2C, Hopper-v5", "mujoco/hopper_a2c", *training, ""),
             ("PPO, Hopper-v5", "mujoco/hopper_ppo", *training, "2,383 ± 272"),
         ),
-        "cheetah": final(
-            "Published, at 50,000 steps",
-            ("SAC", "cheetah/sac", *training, "2,679 (Dopamine), 3,043 (rl-trained-agents)"),
-            ("TQC, `dropped_atoms = 2`", "cheetah/tqc", *training, "2,685 (rl-trained-agents)"),
+        "cheetah": by_step(
+            [50_000, 100_000],
+            *training,
+            *((agent.upper(), f"cheetah/{agent}") for agent in ("sac", "tqc", "td3", "ddpg")),
         ),
         "pendulum": final(
             "rl-baselines3-zoo",
@@ -102,6 +191,7 @@ def tables() -> dict[str, str]:
             ("SAC", "pendulum/sac", *score, "-157"),
             ("TQC", "pendulum/tqc", *score, "-151"),
             ("CrossQ", "pendulum/crossq", *score, ""),
+            *((a.upper(), f"pendulum/{a}", *score, "") for a in ("a2c", "acktr", "ppo")),
         ),
         "goals": final(
             None,
@@ -120,11 +210,10 @@ def tables() -> dict[str, str]:
             ("BC, Pendulum's mixture", "offline/bc", *score),
             ("TD3+BC, Pendulum's mixture", "offline/td3_bc", *score),
             ("IQL, Pendulum's mixture", "offline/iql", *score),
+            ("BC, CartPole's expert", "cloning/cartpole", *score),
             ("CQL, CartPole's mixture", "conservative/cql", *score),
         ),
-        "minigrid": by_step(
-            [10_000 * i for i in range(1, 7)], *success, ("Seeds 10; 11; 12", "minigrid/ppo")
-        ),
+        "minigrid": by_step([10_000 * i for i in range(1, 7)], *success, ("PPO", "minigrid/ppo")),
         "memory": final(
             None,
             ("PPO with memory", "memory/ppo_recurrent", "eval_return", HUNDREDTHS),
