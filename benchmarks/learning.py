@@ -35,6 +35,7 @@ def length(iterations: int, steps: int) -> tuple[str, ...]:
 NO_EVALUATION, PLAIN = "Runner.evaluation_steps = 0", "RecycledDQNAgent.reset_mode = None"
 CHEETAH = "create_gym_environment.environment_name = 'HalfCheetah-v5'"
 TENTH = (*length(10, 100_000), NO_EVALUATION, "Runner.schedule_steps = 10_000_000")
+UNTIL_15 = ("Runner.hooks = [@StopAtReturn]", "StopAtReturn.target_return = 15")
 DEMON = (*length(11, 5000), NO_EVALUATION)
 RATIO_1 = ("ValueAgent.update_period = 1", "Runner.training_steps = 25_000")
 RATIO_1 += ("Adam.count_per_weight = False", "NeuronRecycler.weight_scaling = False")
@@ -98,7 +99,7 @@ STUDIES = {
     "pong/dqn": Study("dqn/atari", (0,), (*length(3, 250_000), NO_EVALUATION)),
     "pong/acktr": Study("acktr/atari", (0,), TENTH),
     "pong/a2c": Study("a2c/atari", (0,), TENTH),
-    "pong/pqn_quick": Study("pqn/atari_quick", (0, 1, *FRESH)),
+    "pong/pqn_quick": Study("pqn/atari_quick", (0, 1, *FRESH), UNTIL_15),
 }
 
 
