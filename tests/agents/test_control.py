@@ -111,6 +111,8 @@ def test_max_grad_norm_bounds_the_step_of_both_learners():
 def test_finds_the_optimum_where_the_bounds_differ_a_thousandfold(agent, tmp_path):
     settings = ["Runner.training_steps = 2000", "ReplayAgent.min_replay_history = 500"]
     network = ["MLP.hidden_sizes = [64, 64]", "Adam.decay_steps = 'run'"]
+    if agent == "crossq":  # Its running statistics need more than 500 steps of the actor.
+        settings.append("CrossQAgent.actor_update_period = 1")
     train(tmp_path, *tiny(agent, "UnevenBounds"), *settings, *network)
     action = dopa_ext.load_policy(tmp_path).act([1.0])
     assert (action - UnevenBounds.best) / UnevenBounds.radius == pytest.approx([0, 0], abs=0.06)

@@ -33,7 +33,7 @@ def test_counts_reports_and_draws_are_current_and_survive_a_resume(name, tmp_pat
         return losses * noise - tf.stop_gradient(losses * noise) + tf.cast(self.steps, tf.float32)
 
     length = ["Runner.num_iterations = 2", "Runner.training_steps = 16"]
-    unweighted = ["Priorities.importance_exponent = 0"] * (name == "rainbow")
+    unweighted = ["Priorities.importance_exponent = 0"] * (name in ("rainbow", "spr"))
     bindings = [*with_loss(name, change), *length, *unweighted]
     assert type(train(tmp_path / "whole", *bindings).agent.steps) is int
     support.train_until_stopped(tmp_path / "stopped", *bindings, calls=22)

@@ -48,6 +48,7 @@ def test_cql_adds_its_term_to_dqns_loss(tmp_path):
 def test_both_terms_join_other_value_agents(name):
     terms = ["ValueAgent.offline_terms = [@CQLTerm, @DR3Term]", "CQLTerm.coefficient = 3"]
     bindings = [*support.tiny(name), *terms, "MLP.hidden_sizes = [2, 2]"]
+    bindings += ["SPRAgent.spr_weight = 0"] * (name == "spr")
     if name == "drqn":
         assert "offline_terms need single steps" in support.refusal(*bindings)
         return

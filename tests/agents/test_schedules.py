@@ -92,6 +92,7 @@ def test_a_scheduled_epsilon_replaces_the_fall(caplog):
 def every_schedule(name, end):
     cls = SHIPPED[name]
     keys = [f.name for f in dataclasses.fields(cls) if MAY_BE_SCHEDULED in get_args(f.type)]
+    keys = [key for key in keys if (name, key) != ("crossq", "tau")]  # It has no targets.
     keys = [f"{cls.__name__}.{key}" for key in keys] + [f"{cls.optimizer.__name__}.learning_rate"]
     return keys, ["Linear.start = 0.015625", f"Linear.end = {end}"]
 
@@ -101,6 +102,7 @@ def test_every_schedule_resumes_exactly_and_a_level_one_is_its_number(name, tmp_
     keys, falling = every_schedule(name, 0.001)
     common = [*quick(name), "Runner.training_steps = 24", "Runner.evaluation_steps = 3"]
     common += ["ImplicitQuantileAgent.munchausen = True"] * (name == "iqn")
+    common += ["SACAgent.learn_temperature = False"] * (name in ("sac", "tqc", "crossq"))
     scheduled = [*common, *(f"{key} = @Linear" for key in keys)]
     train(tmp_path / "whole", *scheduled, *falling)
     train_until_stopped(tmp_path / "pieces", *scheduled, *falling, calls=15)
