@@ -54,7 +54,8 @@ def test_a_regularizer_and_a_constraint_act_at_every_step(name):
         bounded = Silenced(kernel_constraint=lambda w: w - 0.01)
         return keras.Sequential([decaying, bounded])
 
-    play(build(*on(name, make, *with_sgd(name))), 40)
+    calm = ["BatchRenorm.epsilon = 100"] * (name == "crossq")  # Else such steps diverge.
+    play(build(*on(name, make, *with_sgd(name), *calm)), 40)
     for network in MADE[: 1 + (name in CONTROL)]:  # The actor's, and a critic's.
         kernels = [layer.inner.kernel.numpy().item() for layer in network.layers]
         assert kernels == pytest.approx([0.9**10, 0.9], 1e-4)
@@ -144,7 +145,8 @@ def test_an_export_has_the_averages_and_no_dropout(tmp_path):
 @each_agent(dopa_ext.ReplayAgent)
 def test_an_encoder_shared_with_the_target_is_refused_unless_it_is_frozen(name):
     encoder = L.Dense(3)
-    assert "share the weights" in refusal(*on(name, lambda: keras.Sequential([encoder])))
+    if name != "crossq":  # It has no target.
+        assert "share the weights" in refusal(*on(name, lambda: keras.Sequential([encoder])))
     encoder.trainable = False
     assert build(*on(name, lambda: keras.Sequential([encoder]))).dry_run()["parameters"] > 0
 
