@@ -9,6 +9,7 @@ from dopa_ext.core.errors import ConfigError, MisfitError
 from dopa_ext.envs.batched import Environments
 from dopa_ext.envs.vector_protocol import OneOfVector
 
+Pairs = tuple[np.ndarray, np.ndarray]  # Achieved and desired goals, in the environment's own form.
 _KEYS = ("achieved_goal", "desired_goal")
 _WAY_OUT = "Use a goal task, or bind ReplayBuffer.relabelling = None."
 
@@ -50,20 +51,20 @@ class Goals:
             )
         self._takes_batches: dict[Any, bool] = {}
 
-    def rewards(self, achieved: np.ndarray, desired: np.ndarray, check: bool) -> np.ndarray:
-        rewards = self._apply(self._reward, achieved, desired, check).astype(np.float32)
+    def decoded(self, achieved: np.ndarray, desired: np.ndarray) -> Pairs:
+        return self._achieved.decode_many(achieved), self._desired.decode_many(desired)
+
+    def rewards(self, goals: Pairs, check: bool) -> np.ndarray:
+        rewards = self._apply(self._reward, goals, check).astype(np.float32)
         return rewards.clip(-1, 1) if self._clip else rewards
 
-    def terminations(self, achieved: np.ndarray, desired: np.ndarray, check: bool) -> np.ndarray:
+    def terminations(self, goals: Pairs, check: bool) -> np.ndarray:
         if self._terminated is None:
-            return np.zeros(len(achieved), bool)
-        return self._apply(self._terminated, achieved, desired, check).astype(bool)
+            return np.zeros(len(goals[0]), bool)
+        return self._apply(self._terminated, goals, check).astype(bool)
 
-    def _apply(
-        self, function: Any, achieved: np.ndarray, desired: np.ndarray, check: bool
-    ) -> np.ndarray:
+    def _apply(self, function: Any, goals: Pairs, check: bool) -> np.ndarray:
         """Many take only one pair, and give a batch a wrong answer. `check` looks for that."""
-        goals = self._achieved.decode_many(achieved), self._desired.decode_many(desired)
         if self._takes_batches.get(function) and not check:
             return np.asarray(function(*goals, {}))
         try:
@@ -73,7 +74,7 @@ class Goals:
                 f"{function.__name__} of {self._name} reads info[{error}], and replay keeps no "
                 "info. Put what it needs into achieved_goal."
             ) from None
-        each = each.reshape(len(achieved))
+        each = each.reshape(len(goals[0]))
         if len(each) > 1 and self._takes_batches.get(function, True):
             try:
                 at_once = np.asarray(function(*goals, {}))

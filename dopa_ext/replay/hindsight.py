@@ -62,9 +62,9 @@ class Hindsight(Hyperparameters):
         achieved, ended = storage.fields[_ACHIEVED][slots], storage.fields["terminated"][slots]
         if not len(slots):
             return np.zeros(0, np.float32), ended
+        pairs, check = self.goals.decoded(achieved, goals), self._checking()
         # A stored termination stays. It is a failure, or a success that the new goal repeats.
-        terminated = ended | self.goals.terminations(achieved, goals, self._checking())
-        return self.goals.rewards(achieved, goals, self._checking()), terminated
+        return self.goals.rewards(pairs, check), ended | self.goals.terminations(pairs, check)
 
     def show(
         self, stacks: np.ndarray, rows: np.ndarray, goals: np.ndarray, ages: np.ndarray
@@ -72,7 +72,8 @@ class Hindsight(Hyperparameters):
         """Writes the goals into these rows' frames, but not into the padding before an episode."""
         width, desired = self.goals.width, self.goals.desired
         for back, start in enumerate(range(stacks.shape[1] - width, -1, -width)):
-            columns, present = slice(start + desired.start, start + desired.stop), ages >= back
+            columns = slice(start + desired.start, start + desired.stop)
+            present = ages >= back if back else slice(None)
             stacks[rows[present], columns] = goals[present]
 
     def shown(self, stacks: np.ndarray) -> np.ndarray:
@@ -98,10 +99,8 @@ class Hindsight(Hyperparameters):
         slots = positions % storage.size
         desired = self.shown(storage.observations(positions, positions[:0])["vector"])
         achieved = storage.fields[_ACHIEVED][slots]
-        paid, computed = (
-            storage.fields["reward"][slots],
-            self.goals.rewards(achieved, desired, True),
-        )
+        paid = storage.fields["reward"][slots]
+        computed = self.goals.rewards(self.goals.decoded(achieved, desired), check=True)
         wrong = np.flatnonzero(~np.isclose(paid, computed, rtol=1e-3, atol=1e-4))
         if len(wrong) > 1:  # One may be a goal that float32 rounded across a threshold.
             raise MisfitError(
