@@ -113,7 +113,8 @@ def is_whole(folder: Path, study: Study) -> bool:
         return False
     text = "\n".join([*study.bindings, (folder / "operative_config.gin").read_text()])
     target = re.search(r"target_return = (\S+)", text)
-    reached = target and rows[-1]["eval_return"] >= float(target[1])
+    phase = "eval" if rows[-1]["eval_episodes"] else "train"
+    reached = target and rows[-1][f"{phase}_return"] >= float(target[1])
     return bool(reached) or len(rows) >= int(re.search(r"num_iterations = (\d+)", text)[1])
 
 
