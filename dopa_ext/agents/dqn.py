@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from dopa_ext.agents.bases.value_agent import ValueAgent
+from dopa_ext.agents.bases.value_agent import ValueAgent, idle_threshold
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import Positive
@@ -25,7 +25,4 @@ class DQNAgent(ValueAgent):
         return td_loss(values, targets, self.loss_type, self.huber_threshold)
 
     def unused(self) -> dict[str, str | None]:
-        # A subclass that declares the name itself may use it in any way.
-        declared = sum("huber_threshold" in vars(cls) for cls in type(self).__mro__)
-        idle = {"huber_threshold": "loss_type"} if (self.loss_type, declared) == ("mse", 1) else {}
-        return {**super().unused(), **idle}
+        return {**super().unused(), **idle_threshold(self)}

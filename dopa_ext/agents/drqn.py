@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dopa_ext.agents.bases.value_agent import ValueAgent
+from dopa_ext.agents.bases.value_agent import ValueAgent, idle_threshold
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.hyperparameters import Positive
@@ -112,8 +112,7 @@ class RecurrentDQNAgent(ValueAgent):
         return {**first, MEMORY: batch.memory}, batch.action[0]
 
     def unused(self) -> dict[str, str | None]:
-        idle = {"huber_threshold": "loss_type"} if self.loss_type == "mse" else {}
-        return {**super().unused(), **idle}
+        return {**super().unused(), **idle_threshold(self)}
 
 
 def _rows(values: tf.Tensor) -> tf.Tensor:

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from dopa_ext.agents.bases.value_agent import ValueAgent
+from dopa_ext.agents.bases.value_agent import ValueAgent, idle_threshold
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
@@ -79,6 +79,6 @@ class RainbowAgent(ValueAgent):
 
     def unused(self) -> dict[str, str | None]:
         ablation, support = ["loss_type", "huber_threshold"], ["num_atoms", "vmin", "vmax"]
-        idle = {"huber_threshold": "loss_type"} if self.loss_type == "mse" else {}
+        idle = idle_threshold(self)
         idle |= dict.fromkeys(ablation if self.distributional else support, "distributional")
         return {**super().unused(), **idle}

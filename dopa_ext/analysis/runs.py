@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from dopa_ext.configuration.migrations import comparable
 from dopa_ext.configuration.statements import Binding, Reference, map_leaves
 from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import user_path
-from dopa_ext.runs.migrations import comparable
 from dopa_ext.runs.run_folder import CONFIG
 
 _AGENT = "create_agent.agent_name"

@@ -1,6 +1,7 @@
 """Finds the bindings that had no effect, and says why."""
 
 import logging
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from dopa_ext.agents.bases.protocol import ENVIRONMENT, Player
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Loaded, resolve
 from dopa_ext.configuration.gin_state import Configurable
+from dopa_ext.configuration.migrations import unused_by
 from dopa_ext.configuration.statements import (
     FROM_PYTHON,
     IMPLIED,
@@ -65,8 +67,24 @@ def audit(
         raise ConfigError("\n".join(refusals) + "\nRemove it, or select what it configures.")
 
 
+def episodes_in_force(count: int | None, bindings: Sequence[Binding]) -> int | None:
+    """A later `evaluation_steps`, such as the usual 0, beats a file's `evaluation_episodes`."""
+    places = {b.parameter: (i, b.place) for i, b in enumerate(bindings)}
+    steps, episodes = (places.get(f"evaluation_{unit}") for unit in ("steps", "episodes"))
+    if not (steps and episodes) or count is None:
+        return count
+    if steps[0] > episodes[0] and steps[1].source != episodes[1].source:
+        if os.path.exists(episodes[1].source):
+            return None
+        logging.warning(
+            f"Runner.evaluation_steps is idle, because of Runner.evaluation_episodes = {count}. "
+            "Leave one of them out."
+        )
+    return count
+
+
 def _had_effect(binding: Binding, agent: Player) -> bool:
-    if _owner(binding).target in type(agent).__mro__ and binding.parameter in agent.unused():
+    if _owner(binding).target in type(agent).__mro__ and binding.parameter in unused_by(agent):
         return False
     bound = gin_state.bound()
     for (scope, selector), values in gin_state.called().items():
@@ -83,7 +101,7 @@ def _had_effect(binding: Binding, agent: Player) -> bool:
 def _switch(binding: Binding, agent: Player) -> str | None:
     """The agent's hyperparameter, or the scoped key, that turns this binding off."""
     owner = _owner(binding)
-    return agent.unused().get(binding.parameter if owner.target is type(agent) else owner.name)
+    return unused_by(agent).get(binding.parameter if owner.target is type(agent) else owner.name)
 
 
 def _causes(idle: Binding, bindings: Sequence[Binding], agent: Player) -> set[str]:

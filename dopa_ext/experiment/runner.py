@@ -26,9 +26,8 @@ from dopa_ext.compute import runtime
 from dopa_ext.compute.backend import tf
 from dopa_ext.compute.dispatch import Xla
 from dopa_ext.configuration import gin_state, loading
-from dopa_ext.configuration.audit import audit, python_arguments
+from dopa_ext.configuration.audit import audit, episodes_in_force, python_arguments
 from dopa_ext.configuration.operative import OperativeConfig
-from dopa_ext.configuration.statements import Binding
 from dopa_ext.core.errors import ConfigError, MisfitError, RunError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, Positive, values_of
 from dopa_ext.core.limits import Environments, Threads, Workers
@@ -107,7 +106,9 @@ class Runner(Hyperparameters):
         super().__post_init__()
         gin_state.forget_calls(keep=Runner)
         reuse_settled_values(self, self._folder)
-        self._settle_evaluation([*loading.loaded().bindings, *arguments])
+        self.evaluation_episodes = episodes_in_force(
+            self.evaluation_episodes, [*loading.loaded().bindings, *arguments]
+        )
         self.run_seed = self.seed = secrets.randbelow(2**31) if self.seed is None else self.seed
         self.runtime = runtime.configure(
             self.device, self.precision, self.num_threads, self.deterministic, self.tensor_float_32
@@ -203,21 +204,6 @@ class Runner(Hyperparameters):
                 "The networks or an update do not fit in memory. Lower the batch size, the "
                 "layers' widths, the number of atoms or taus, or Runner.num_envs."
             ) from None
-
-    def _settle_evaluation(self, bindings: list[Binding]) -> None:
-        """A later `evaluation_steps`, such as the usual 0, beats a file's `evaluation_episodes`."""
-        places = {b.parameter: (i, b.place) for i, b in enumerate(bindings)}
-        steps, episodes = (places.get(f"evaluation_{unit}") for unit in ("steps", "episodes"))
-        if not (steps and episodes) or self.evaluation_episodes is None:
-            return
-        if steps[0] > episodes[0] and steps[1].source != episodes[1].source:
-            if os.path.exists(episodes[1].source):
-                self.evaluation_episodes = None
-            else:
-                logging.warning(
-                    "Runner.evaluation_steps is idle, because of Runner.evaluation_episodes = "
-                    f"{self.evaluation_episodes}. Leave one of them out."
-                )
 
     def _build(self) -> None:
         task = (self.create_environment_fn, self.wrappers, self.max_steps_per_episode)

@@ -4,9 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.compute.runtime import Runtime
@@ -18,24 +16,17 @@ from dopa_ext.core.state import State
 from dopa_ext.datasets.dataset import Dataset
 from dopa_ext.envs.batched import BatchedEnv, Environments
 from dopa_ext.envs.global_random import OwnGlobals
-from dopa_ext.envs.outcomes import SUCCESS, Episode
+from dopa_ext.envs.outcomes import Episode
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.progress import Progress
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.stopping import StopRequest
-from dopa_ext.runs.events import EventWriter
-from dopa_ext.runs.history import History, Metrics, Phase, mean_return
+from dopa_ext.experiment.summaries import Summaries, numbers_in
+from dopa_ext.runs.history import History, Metrics, Phase
 from dopa_ext.runs.run_folder import RunFolder
 
 _SECONDS_BETWEEN_GLANCES = 0.2  # How often the progress shows, and a timed save is considered.
-_DOPAMINE_TAGS = {
-    "Train/NumEpisodes": "train_episodes",
-    "Train/AverageReturns": "train_return",
-    "Train/AverageStepsPerSecond": "train_steps_per_second",
-    "Eval/NumEpisodes": "eval_episodes",
-    "Eval/AverageReturns": "eval_return",
-}
 
 
 class Plan(NamedTuple):
@@ -68,10 +59,8 @@ class Training:
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._agent, self._folder = plan, plan.agent, folder
         self._history = History(plan.info_keys)
-        self._events: Any = None  # Opened once a checkpoint exists.
-        self._event_mark: State = {}
+        self._summaries = Summaries(plan.agent, self._history, plan.info_keys)
         self._evaluating, self._glanced_at = False, time.perf_counter()
-        self._episodes_shown = 0  # Of this iteration's, those already in TensorBoard.
 
     @property
     def rows(self) -> list[Metrics]:
@@ -99,7 +88,7 @@ class Training:
                     self._evaluating = True
                 else:
                     evaluation.env.first.set_lasting_state(state.get("between_evaluations") or {})
-        self._event_mark, self._episodes_shown = state["events"], state["episodes_shown"]
+        self._summaries.set_state(state)
 
     def run(self) -> None:
         plan, history, folder = self._plan, self._history, self._folder
@@ -119,10 +108,8 @@ class Training:
                 logging.info(f"Resuming at step {self._agent.steps:,}.")
             if not resumed or folder.checkpoints.saved_config() != plan.config.text():
                 self._save()  # So that every start after this one knows the seed and the config.
-            self._events = EventWriter(folder.path, self._event_mark)
-            stack.callback(self._events.close)
-            self._events.text("operative_config", plan.config.text(), self._agent.steps)
-            self._events.hyperparameters(plan.config.as_json())
+            stack.callback(self._summaries.close)
+            self._summaries.open(folder.path, plan.config)
             left = (plan.num_iterations - len(history.rows)) * plan.iteration_steps
             start = self._agent.steps
             self._progress = Progress(start, start + left - history.train.steps)
@@ -204,7 +191,7 @@ class Training:
             if episodes:
                 phase.add(episodes)
             if rollout.training and agent.steps % plan.summary_period < size:
-                self._summarise()
+                self._summaries.add_point()
             if count is None:
                 done = phase.steps >= budget and (stops_at_budget or bool(episodes))
             else:
@@ -226,30 +213,11 @@ class Training:
             self._agent.observe(transition)
         return episodes
 
-    def _summarise(self) -> None:
-        scalars = self._history.scalars.absorb(self._agent.averages)
-        episodes = self._history.train.episodes[self._episodes_shown :]
-        self._episodes_shown += len(episodes)
-        values = {f"Agent/{name}": value for name, value in scalars.items()}
-        self._events.scalars(
-            {**values, "ByStep/TrainReturn": mean_return(episodes)}, self._agent.steps
-        )
-
     def _finish_iteration(self) -> None:
-        self._summarise()
-        self._episodes_shown = 0
-        steps, numbers = self._agent.steps, {}
-        for name, value in self._agent.diagnose().items():
-            if np.ndim(value):
-                self._events.histogram(f"Agent/{name}", value, steps)
-            else:
-                numbers[name] = np.asarray(value).item()
-        row = self._history.finish_iteration(steps, numbers)
-        tags = {tag: row[key] for tag, key in _DOPAMINE_TAGS.items()}
-        self._events.scalars(tags, row["iteration"])
-        by_step = {f"Agent/{name}": value for name, value in numbers.items()}
-        by_step |= {f"Info/{key}": row[key] for key in self._info_columns() if key in row}
-        self._events.scalars({**by_step, "ByStep/EvalReturn": row["eval_return"]}, steps)
+        self._summaries.add_point()
+        diagnosis = self._agent.diagnose()
+        row = self._history.finish_iteration(self._agent.steps, numbers_in(diagnosis))
+        self._summaries.add_iteration(row, diagnosis)
         self._folder.add_metrics(self._history)
         if self._plan.keep_every and row["iteration"] % self._plan.keep_every == 0:
             self._folder.kept_policies.keep(row["iteration"], self._policy())
@@ -257,9 +225,6 @@ class Training:
         self._progress.iteration(row)
         for hook in self._plan.live_hooks:
             hook.on_iteration(dict(row))
-
-    def _info_columns(self) -> list[str]:
-        return [f"{p}_{key}" for p in ("train", "eval") for key in (SUCCESS, *self._plan.info_keys)]
 
     def _save_if_due(self) -> None:
         last_step = self._plan.num_iterations * self._plan.iteration_steps
@@ -286,8 +251,6 @@ class Training:
         plan, policy = self._plan, self._policy()
         playing = plan.evaluation if self._evaluating else None
         resting = None if playing else plan.evaluation
-        if self._events is not None:
-            self._event_mark = self._events.mark()
         state = {
             "agent": self._agent.get_state(),
             "history": self._history.get_state(),
@@ -295,8 +258,7 @@ class Training:
             "evaluation": playing and playing.get_state(),
             "between_evaluations": resting and resting.env.first.get_lasting_state(),
             "dataset": self._digest(),
-            "events": self._event_mark,
-            "episodes_shown": self._episodes_shown,
+            **self._summaries.get_state(),
         }
         self._folder.checkpoints.save(policy, state, is_best)
         self._saved_at, self._saved_steps = time.monotonic(), self._agent.steps

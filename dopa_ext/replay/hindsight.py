@@ -73,7 +73,7 @@ class Hindsight(Hyperparameters):
         width, desired = self.goals.width, self.goals.desired
         for back, start in enumerate(range(stacks.shape[1] - width, -1, -width)):
             columns = slice(start + desired.start, start + desired.stop)
-            present = ages >= back if back else slice(None)
+            present = ages >= back
             stacks[rows[present], columns] = goals[present]
 
     def shown(self, stacks: np.ndarray) -> np.ndarray:

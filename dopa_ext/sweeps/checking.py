@@ -18,11 +18,11 @@ from tqdm import tqdm
 
 import dopa_ext
 from dopa_ext.configuration.files import command_line_source
+from dopa_ext.configuration.migrations import comparable
 from dopa_ext.configuration.statements import Binding
 from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError, ReportedError, RunError
 from dopa_ext.core.log import log_to_stderr
-from dopa_ext.runs.migrations import comparable
 from dopa_ext.runs.run_folder import CONFIG
 from dopa_ext.sweeps.plan import SEED, Run
 from dopa_ext.sweeps.process import end_with_parent

@@ -216,6 +216,16 @@ def test_a_loaded_policy_knows_the_counts(tmp_path, without_xla):
     assert dopa_ext.load_policy(tmp_path).q_values([1.0, 0]).tolist() == [8, 2]
 
 
-def test_a_subclass_keeps_a_name_that_its_base_has_gained_since():
-    subclass = type("Own", (dopa_ext.DQNAgent,), {"huber_threshold": 2.0})
-    assert build(*quick("own", subclass), "Own.huber_threshold = 3").agent.huber_threshold == 3
+@pytest.mark.parametrize(
+    ("base", "name"),
+    [
+        ("DQNAgent", "huber_threshold"),
+        ("RainbowAgent", "huber_threshold"),
+        ("A2CAgent", "initial_std"),
+    ],
+)
+def test_a_subclass_keeps_a_name_that_its_base_has_gained_since(base, name):
+    subclass = type("Own", (getattr(dopa_ext, base),), {name: 2.0})
+    runner = build(*quick("own", subclass), f"Own.{name} = 3")
+    assert getattr(runner.agent, name) == 3
+    assert f"Own.{name} = 3" in runner.config.text()

@@ -188,3 +188,8 @@ class ValueAgent(ReplayAgent):
     def diagnose(self) -> dict[str, Any]:
         explores = self.setup.dataset_steps is None
         return {**super().diagnose(), **({"epsilon": self.epsilon} if explores else {})}
+
+
+def idle_threshold(agent: Any) -> dict[str, str | None]:
+    """For the `unused` of an agent with `loss_type` and `huber_threshold`."""
+    return {"huber_threshold": "loss_type"} if agent.loss_type == "mse" else {}
