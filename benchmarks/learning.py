@@ -39,6 +39,15 @@ UNTIL_15 = ("Runner.hooks = [@StopAtReturn]", "StopAtReturn.target_return = 15")
 DEMON = (*length(11, 5000), NO_EVALUATION)
 RATIO_1 = ("ValueAgent.update_period = 1", "Runner.training_steps = 25_000")
 RATIO_1 += ("Adam.count_per_weight = False", "NeuronRecycler.weight_scaling = False")
+# The settings of configs/drqn/memory.gin, with a dense layer in the LSTM's place.
+MEMORYLESS_DQN = (
+    *("create_agent.agent_name = 'dqn'", "Runner.training_steps = 5000"),
+    *("DQNAgent.double_dqn = True", "DQNAgent.gamma = 0.95", "DQNAgent.update_period = 8"),
+    *("DQNAgent.min_replay_history = 1000", "DQNAgent.target_update_period = 400"),
+    *("DQNAgent.epsilon_train = 0.05", "DQNAgent.epsilon_eval = 0.0"),
+    *("DQNAgent.epsilon_decay_period = 10_000", "MLP.hidden_sizes = [64, 64]"),
+    "Adam.learning_rate = 2e-3",
+)
 # Each data set's player, which trains with seed 10, and its share of random actions.
 DATA = {
     "expert": ("sac/pendulum", 0),
@@ -47,21 +56,20 @@ DATA = {
     "cartpole-random": ("dqn/cartpole until_balanced", 1),
 }
 ON_CARTPOLE = ("dqn", "rainbow", "quantile", "iqn", "fqf", "redo", "a2c", "acktr", "ppo", "pqn")
-ON_PENDULUM = ("sac", "tqc", "crossq", "a2c", "acktr", "ppo")
+ON_PENDULUM = ("ddpg", "td3", "sac", "tqc", "crossq", "a2c", "acktr", "ppo")
 STUDIES = {
     **{f"cartpole/{agent}": Study(f"{agent}/cartpole until_balanced") for agent in ON_CARTPOLE},
     "fourier/cartpole": Study(""),
     "acrobot/dqn": Study("dqn/acrobot"),
     **{f"pendulum/{agent}": Study(f"{agent}/pendulum") for agent in ON_PENDULUM},
-    **{f"pendulum/{agent}": Study(f"{agent}/pendulum", OLDER) for agent in ("ddpg", "td3")},
     "goals/bits_hindsight": Study("dqn/bit_flipping hindsight"),
     "goals/bits_plain": Study("dqn/bit_flipping"),
     "goals/maze_hindsight": Study("sac/maze hindsight"),
     "minigrid/ppo": Study("ppo/minigrid"),
-    "memory/ppo_recurrent": Study("ppo/memory", OLDER),
-    "memory/ppo_memoryless": Study("ppo/memory", OLDER, ("PPOAgent.recurrent = False",)),
-    "memory/drqn": Study("drqn/memory", OLDER),
-    "memory/dqn": Study("", OLDER),
+    "memory/ppo_recurrent": Study("ppo/memory"),
+    "memory/ppo_memoryless": Study("ppo/memory", FRESH, ("PPOAgent.recurrent = False",)),
+    "memory/drqn": Study("drqn/memory"),
+    "memory/dqn": Study("common/memory", FRESH, MEMORYLESS_DQN),
     "drifting/redo": Study("redo/drifting", (*FRESH, 13, 14)),
     "drifting/no_recycling": Study("redo/drifting", (*FRESH, 13, 14), (PLAIN,)),
     **{

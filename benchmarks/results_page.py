@@ -3,6 +3,7 @@
 python -m benchmarks.results_page [--figures]
 """
 
+import functools
 import re
 import shutil
 import statistics
@@ -26,6 +27,7 @@ FIGURES["redo"] = ["--metric=return", "--metric=dormant_fraction"]
 NAMES = {"dqn": "DQN", "rainbow": "Rainbow", "quantile": "QR-DQN", "redo": "ReDo"}
 
 
+@functools.cache
 def runs(study: str) -> dict[int, list[dict]]:
     folders = {int(path.name.rpartition("=")[2]): path for path in KEPT.glob(f"{study},seed=*")}
     return {seed: kept_rows(folders[seed]) for seed in sorted(folders)}
