@@ -84,15 +84,17 @@ STUDIES = {
     "mujoco/hopper_acktr": Study("acktr/mujoco", (*OLDER, 3, 4), (NO_EVALUATION,)),
     "mujoco/halfcheetah_acktr": Study("acktr/mujoco", OLDER, (CHEETAH, NO_EVALUATION)),
     **{
-        f"cheetah/{agent}": Study(f"{agent}/mujoco", FRESH, (CHEETAH, *length(10, 10_000)))
+        f"cheetah/{agent}": Study(f"{agent}/mujoco", FRESH[:1], (CHEETAH, *length(10, 10_000)))
         for agent in ("sac", "td3", "ddpg")
     },
+    "cheetah/sac_short": Study("sac/mujoco", FRESH[1:], (CHEETAH, *length(5, 10_000))),
     "cheetah/tqc": Study(
         "tqc/mujoco", FRESH, (CHEETAH, *length(5, 10_000), "TQCAgent.dropped_atoms = 2")
     ),
     **{f"minatar/{a}": Study(f"{a}/minatar", (0, 1)) for a in ("dqn", "rainbow", "iqn", "pqn")},
-    **{f"minatar/{agent}": Study(f"{agent}/minatar", FRESH[:2]) for agent in ("quantile", "redo")},
-    "minatar/fqf_width": Study("fqf/minatar", (0, 1)),
+    "minatar/redo": Study("redo/minatar", FRESH[:2]),
+    "minatar/quantile": Study("quantile/minatar", FRESH[:1], length(3, 100_000)),
+    "minatar/fqf_width": Study("fqf/minatar", (0, 1, 10)),
     "minatar/fqf_uniform": Study("fqf/minatar", (0,), ("FQFAgent.target_weighting = 'uniform'",)),
     "redo/redo": Study("redo/minatar", OLDER, RATIO_1),
     "redo/no_recycling": Study("redo/minatar", OLDER, (*RATIO_1, PLAIN)),

@@ -91,9 +91,8 @@ def winning_at_pong() -> str:
     lines = []
     for seed, own in runs("pong/pqn_quick").items():
         row = first_reaching(own, "eval_return", 15)
-        cells = (
-            [f"{row['steps']:,}", f"{row['elapsed_seconds'] / 60:.0f}"] if row else ["", "never"]
-        )
+        prefix, row = ("", row) if row else ("not in ", own[-1])
+        cells = [f"{prefix}{row['steps']:,}", f"{prefix}{row['elapsed_seconds'] / 60:.0f}"]
         label = f"{seed}{', tuned on' * (seed < FRESH[0])}"
         lines.append([label, *cells, "; ".join(TENTHS.format(row["eval_return"]) for row in own)])
     return table(["Seed", "Steps until +15", "Minutes", "Each evaluation"], lines)
@@ -184,7 +183,9 @@ def tables() -> dict[str, str]:
         "cheetah": by_step(
             [50_000, 100_000],
             *training,
-            *((agent.upper(), f"cheetah/{agent}") for agent in ("sac", "tqc", "td3", "ddpg")),
+            ("SAC", "cheetah/sac"),
+            ("SAC, shorter runs", "cheetah/sac_short"),
+            *((agent.upper(), f"cheetah/{agent}") for agent in ("tqc", "td3", "ddpg")),
         ),
         "pendulum": final(
             "rl-baselines3-zoo",
