@@ -48,12 +48,13 @@ MEMORYLESS_DQN = (
     *("DQNAgent.epsilon_decay_period = 10_000", "MLP.hidden_sizes = [64, 64]"),
     "Adam.learning_rate = 2e-3",
 )
-# Each data set's player, which trains with seed 10, and its share of random actions.
+# The study whose seed 10 plays for each data set, and its share of random actions.
 DATA = {
-    "expert": ("sac/pendulum", 0),
-    "random": ("sac/pendulum", 1),
-    "cartpole-expert": ("dqn/cartpole until_balanced", 0),
-    "cartpole-random": ("dqn/cartpole until_balanced", 1),
+    "expert": ("pendulum/sac", 0),
+    "random": ("pendulum/sac", 1),
+    "cartpole-expert": ("cartpole/dqn", 0),
+    "cartpole-random": ("cartpole/dqn", 1),
+    "cheetah": ("cheetah/sac", 0),
 }
 ON_CARTPOLE = ("dqn", "rainbow", "quantile", "iqn", "fqf", "redo", "a2c", "acktr", "ppo", "pqn")
 ON_PENDULUM = ("ddpg", "td3", "sac", "tqc", "crossq", "a2c", "acktr", "ppo")
@@ -78,6 +79,7 @@ STUDIES = {
     },
     "cloning/pendulum": Study("bc/pendulum", data=("expert",)),
     "cloning/cartpole": Study("bc/cartpole", data=("cartpole-expert",)),
+    "cloning/cheetah": Study("bc/mujoco", FRESH[:1], (CHEETAH,), ("cheetah",)),
     "conservative/cql": Study("cql/cartpole", data=("cartpole-expert", "cartpole-random")),
     "mujoco/hopper_ppo": Study("ppo/mujoco"),
     "mujoco/hopper_a2c": Study("a2c/mujoco", (0, 1), (NO_EVALUATION,)),
@@ -141,10 +143,10 @@ def train(folder: str, study: Study, seed: int) -> None:
 
 
 def record(name: str) -> None:
-    files, epsilon = DATA[name]
-    player = f"players/{files.partition('/')[0]}"
+    study, epsilon = DATA[name]
+    player = f"{study},seed={FRESH[0]}"
     if not (WORK / f"data/{name}-v0/data").exists():
-        train(player, Study(files), FRESH[0])
+        train(player, STUDIES[study], FRESH[0])
         flags = ["--steps=20000", f"--epsilon={epsilon}", f"--seed={epsilon}"]
         command("record", f"--base_dir={player}", f"--out=data/{name}-v0", *flags)
 

@@ -214,6 +214,7 @@ def tables() -> dict[str, str]:
             ("TD3+BC, Pendulum's mixture", "offline/td3_bc", *score),
             ("IQL, Pendulum's mixture", "offline/iql", *score),
             ("BC, CartPole's expert", "cloning/cartpole", *score),
+            ("BC, HalfCheetah's SAC", "cloning/cheetah", *score),
             ("CQL, CartPole's mixture", "conservative/cql", *score),
         ),
         "minigrid": by_step([10_000 * i for i in range(1, 7)], *success, ("PPO", "minigrid/ppo")),
