@@ -79,7 +79,7 @@ STUDIES = {
     },
     "cloning/pendulum": Study("bc/pendulum", data=("expert",)),
     "cloning/cartpole": Study("bc/cartpole", data=("cartpole-expert",)),
-    "cloning/cheetah": Study("bc/mujoco", FRESH[:1], (CHEETAH,), ("cheetah",)),
+    "cloning/cheetah": Study("bc/mujoco", FRESH[:1], (CHEETAH, *length(3, 50_000)), ("cheetah",)),
     "conservative/cql": Study("cql/cartpole", data=("cartpole-expert", "cartpole-random")),
     "mujoco/hopper_ppo": Study("ppo/mujoco"),
     "mujoco/hopper_a2c": Study("a2c/mujoco", (0, 1), (NO_EVALUATION,)),
