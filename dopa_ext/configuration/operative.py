@@ -53,7 +53,8 @@ class OperativeConfig:
                 if name not in own or _writable(gin_state.from_gin(value)):
                     own[name] = value
             if owner.target is type(agent):
-                own = {name: value for name, value in own.items() if name not in unused_by(agent)}
+                unused = unused_by(agent)
+                own = {name: value for name, value in own.items() if name not in unused}
             for name, value in own.items():
                 # An optimizer's scope shows only on what is bound in it, so that an unscoped
                 # binding still overrides the saved file.
