@@ -3,7 +3,8 @@
     python -m benchmarks.learning [--jobs N] [--list] [PREFIX ...]
 
 A run whose whole metrics are in benchmarks/results is skipped. The others train in runs/learning,
-on one thread each, and may be stopped at any time.
+on one thread each unless the study binds more, and may be stopped at any time. The minutes of
+pong/pqn_quick count only if it has two cores to itself.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from typing import NamedTuple
 
 KEPT = Path(__file__).parent / "results"
 WORK = Path(__file__).parent.parent / "runs/learning"
-FRESH, OLDER = (10, 11, 12), (0, 1, 2)  # No file was tuned on a seed from 10 on.
+FRESH, OLDER = (10, 11, 12), (0, 1, 2)  # Only the quick Pong file was tuned on seed 10.
 
 
 class Study(NamedTuple):
@@ -111,7 +112,7 @@ STUDIES = {
     "pong/dqn": Study("dqn/atari", (0,), (*length(3, 250_000), NO_EVALUATION)),
     "pong/acktr": Study("acktr/atari", (0,), TENTH),
     "pong/a2c": Study("a2c/atari", (0,), TENTH),
-    "pong/pqn_quick": Study("pqn/atari_quick", (0, 1, *FRESH), UNTIL_15),
+    "pong/pqn_quick": Study("pqn/atari_quick", (11, 12, 13), (*UNTIL_15, "Runner.num_threads = 2")),
 }
 
 
@@ -136,7 +137,7 @@ def command(module: str, *flags: str) -> None:
 
 def train(folder: str, study: Study, seed: int) -> None:
     data = [f"Runner.dataset = {[f'data/{name}-v0' for name in study.data]}"] * bool(study.data)
-    bindings = [*study.bindings, *data, f"Runner.seed = {seed}", "Runner.num_threads = 1"]
+    bindings = ["Runner.num_threads = 1", *study.bindings, *data, f"Runner.seed = {seed}"]
     files = [f"configs/{name}.gin" for name in study.files.split()]
     flags = [f"--gin_files={file}" for file in files or [KEPT / folder / "operative_config.gin"]]
     command("train", f"--base_dir={folder}", *flags, *(f"--gin_bindings={b}" for b in bindings))
