@@ -15,7 +15,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 KEPT = Path(__file__).parent / "results"
 WORK = Path(__file__).parent.parent / "runs/learning"
@@ -27,6 +27,7 @@ class Study(NamedTuple):
     seeds: tuple[int, ...] = FRESH
     bindings: tuple[str, ...] = ()
     data: tuple[str, ...] = ()  # Of DATA.
+    final_episodes: int = 0  # Played afterwards: the evaluation that ends a run tends to be lucky.
 
 
 def length(iterations: int, steps: int) -> tuple[str, ...]:
@@ -112,7 +113,9 @@ STUDIES = {
     "pong/dqn": Study("dqn/atari", (0,), (*length(3, 250_000), NO_EVALUATION)),
     "pong/acktr": Study("acktr/atari", (0,), TENTH),
     "pong/a2c": Study("a2c/atari", (0,), TENTH),
-    "pong/pqn_quick": Study("pqn/atari_quick", (11, 12, 13), (*UNTIL_15, "Runner.num_threads = 2")),
+    "pong/pqn_quick": Study(
+        "pqn/atari_quick", (11, 12, 13), (*UNTIL_15, "Runner.num_threads = 2"), final_episodes=20
+    ),
 }
 
 
@@ -131,8 +134,9 @@ def is_whole(folder: Path, study: Study) -> bool:
     return bool(reached) or len(rows) >= int(re.search(r"num_iterations = (\d+)", text)[1])
 
 
-def command(module: str, *flags: str) -> None:
-    subprocess.run([sys.executable, "-m", f"dopa_ext.{module}", *flags], cwd=WORK, check=True)
+def command(module: str, *flags: str, output: IO[str] | None = None) -> None:
+    words = [sys.executable, "-m", f"dopa_ext.{module}", *flags]
+    subprocess.run(words, cwd=WORK, check=True, stdout=output)
 
 
 def train(folder: str, study: Study, seed: int) -> None:
@@ -155,6 +159,10 @@ def record(name: str) -> None:
 def train_and_keep(folder: str, study: Study, seed: int) -> None:
     train(folder, study, seed)
     (KEPT / folder).mkdir(parents=True, exist_ok=True)
+    if study.final_episodes:
+        flags = [f"--base_dir={folder}", f"--episodes={study.final_episodes}"]
+        with (KEPT / folder / "evaluation.json").open("w") as file:
+            command("evaluate", *flags, output=file)
     for name in ("metrics.jsonl", "operative_config.gin"):
         shutil.copyfile(WORK / folder / name, KEPT / folder / name)
     # The rest of run.json describes this machine.

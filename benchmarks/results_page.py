@@ -4,6 +4,7 @@ python -m benchmarks.results_page [--figures]
 """
 
 import functools
+import json
 import re
 import shutil
 import statistics
@@ -94,8 +95,10 @@ def winning_at_pong() -> str:
         prefix, row = ("", row) if row else ("not in ", own[-1])
         cells = [f"{prefix}{row['steps']:,}", f"{prefix}{row['elapsed_seconds'] / 60:.0f}"]
         evaluations = "; ".join(TENTHS.format(row["eval_return"]) for row in own)
-        lines.append([str(seed), *cells, evaluations])
-    return table(["Seed", "Steps until +15", "Minutes", "Each evaluation"], lines)
+        later = json.loads((KEPT / f"pong/pqn_quick,seed={seed}/evaluation.json").read_text())
+        mean = f"{later['mean_return']:.1f} ± {stats.sem(later['returns']):.1f}"
+        lines.append([str(seed), *cells, evaluations, mean])
+    return table(["Seed", "Steps until +15", "Minutes", "Each evaluation", "20 new games"], lines)
 
 
 def drifting() -> str:
