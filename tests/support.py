@@ -1,8 +1,12 @@
 """Builds and runs experiments, in this process or as a user's command."""
 
+import contextlib
+import io
 import itertools
 import json
+import logging
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -18,6 +22,8 @@ from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import AGENTS, agent_class
 from dopa_ext.compute.backend import tf
 from dopa_ext.compute.compiled import Compiled
+from dopa_ext.configuration import gin_state, loading
+from dopa_ext.core.signals import stop_signals
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.replay.buffer import Batch
 from dopa_ext.runs.checkpoints import Checkpoints
@@ -181,6 +187,31 @@ def environment():
 def run(module, *arguments, bindings=(), **options):
     line = command(module, *arguments, bindings=bindings)
     return subprocess.run(line, capture_output=True, text=True, env=environment(), **options)
+
+
+def run_here(module, *arguments, bindings=(), cwd="."):
+    """Does what `run` does, in this process, which spares the import of TensorFlow.
+
+    Use `run` where the process is the point: for signals, native output, the number of threads,
+    or a user's module, which would stay imported.
+    """
+    line = command(module, *arguments, bindings=bindings)
+    with contextlib.ExitStack() as stack:
+        for number in stop_signals():
+            stack.callback(signal.signal, number, signal.getsignal(number))
+        stack.callback(logging.root.setLevel, logging.root.level)
+        stack.enter_context(mock.patch.object(logging.root, "handlers", []))
+        stack.enter_context(gin_state.isolated())
+        stack.enter_context(mock.patch.object(loading, "_loaded", loading.loaded()))
+        stack.enter_context(contextlib.chdir(cwd))
+        stack.enter_context(mock.patch.object(sys, "argv", line[2:]))
+        stdout = stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        stderr = stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        with pytest.raises(SystemExit) as ending:
+            runpy.run_module(line[2], run_name="__main__")  # Each call defines its flags anew.
+    return subprocess.CompletedProcess(
+        line, ending.value.code, stdout.getvalue(), stderr.getvalue()
+    )
 
 
 def batch(size=1, width=2, reward=0.0, discount=0.0, action=0):

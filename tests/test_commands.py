@@ -1,15 +1,27 @@
-"""The commands, each in a process of its own."""
+"""What the commands print and return, and how they bear signals."""
 
 import json
+import logging
 import os
 import pty
 import signal
 import subprocess
 import time
 
+import gin
 import pytest
 
-from tests.support import assert_same_run, command, environment, run, snapshot, tiny, train
+import dopa_ext
+from tests.support import (
+    assert_same_run,
+    command,
+    environment,
+    run,
+    run_here,
+    snapshot,
+    tiny,
+    train,
+)
 
 CARTPOLE = ["--gin_files", "configs/dqn/cartpole.gin"]
 SHORT = ["Runner.seed = 1", "Runner.num_threads = 1", "Runner.num_iterations = 3"]
@@ -101,10 +113,22 @@ def test_a_dry_run_writes_nothing_and_works_from_any_folder(tmp_path):
     ],
 )
 def test_wrong_input_gets_one_line_and_status_2(module, arguments, words, tmp_path):
-    result = run(module, *arguments, cwd=tmp_path)
+    result = run_here(module, *arguments, cwd=tmp_path)
     assert (result.returncode, result.stdout, list(tmp_path.iterdir())) == (2, "", [])
     assert words in result.stderr
     assert result.stderr.count("\n") == 1
+
+
+def test_a_command_in_this_process_leaves_it_as_it_was():
+    def state():
+        handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+        return handlers, list(logging.root.handlers), logging.root.level, gin.config_str()
+
+    dopa_ext.load_gin_configs([], ["Runner.seed = 7"])
+    before = state()
+    assert run_here("train", "--dry_run", bindings=tiny()).returncode == 0
+    assert state() == before
+    assert "--base_dir is missing" in run_here("train", bindings=tiny()).stderr
 
 
 def test_help():
@@ -119,7 +143,7 @@ def test_evaluate_scores_the_saved_policy_and_changes_nothing(tmp_path):
         path.unlink()
     before = snapshot(tmp_path)
     flags = ["--base_dir", tmp_path, "--episodes", 4, "--checkpoint", "best"]
-    result = run("evaluate", *flags, bindings=["Matching.length = 7"])
+    result = run_here("evaluate", *flags, bindings=["Matching.length = 7"])
     report = json.loads(result.stdout.splitlines()[-1])
     assert (report["episodes"], report["mean_return"], report["returns"]) == (4, 7, [7] * 4)
     assert snapshot(tmp_path) == before
