@@ -249,3 +249,33 @@ class ColourStack(Spaces):
     """Two frames, with their channels first."""
 
     observation_space = spaces.Box(0, 255, (2, 3, 5, 4), np.uint8)
+
+
+@gin.configurable
+class Ladder(Task):
+    """Episodes last 3 to 6 steps. A reward depends on the seed, the action and the episode."""
+
+    episodes = 0
+
+    def reset(self, **arguments):
+        self.episodes += 1
+        shown = super().reset(**arguments)
+        self.length = int(self.np_random.integers(3, 7))
+        return shown
+
+    def show(self):
+        return np.float32([self.np_random.integers(9)])
+
+    def pay(self, action):
+        return float(self.episodes + action + self.np_random.integers(9))
+
+    def get_state(self):
+        return {"episodes": self.episodes}
+
+    def set_state(self, state):
+        self.episodes = state["episodes"]
+
+
+@gin.configurable
+def ladders(num_envs):
+    return gym.vector.SyncVectorEnv([Ladder] * num_envs)

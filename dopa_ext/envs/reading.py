@@ -23,8 +23,6 @@ class Reading(NamedTuple):
     ignored_parts: Sequence[str] = ()
     observation_layout: ObservationLayout | dict[str, ObservationLayout] = "auto"
     image_scale: float | dict[str, float] | None = None
-    # Runs begun in format 1 took any four axes as (stack, height, width, channels).
-    fixed_stack_layout: bool = False
 
     def without_ignored(self, space: gym.Space) -> gym.Space:
         """An empty Tuple takes an ignored part's place, so that its neighbours keep theirs."""
@@ -64,10 +62,8 @@ class Reading(NamedTuple):
         """Channels and stacks are the short axes."""
         if len(shape) == 2:
             return (0, 1) if min(shape) >= _MIN_GREY_IMAGE_SIDE else None
-        if len(shape) == 4 and self.fixed_stack_layout:
-            axes = _axes(4, channels_first=False)
-        elif len(shape) == 4 and max(shape[2:]) < min(shape[:2]):
-            axes = (0, 1, 2, 3)
+        if len(shape) == 4 and max(shape[2:]) < min(shape[:2]):
+            axes: Axes = (0, 1, 2, 3)
         else:
             axes = _axes(len(shape), channels_first=shape[-3] < min(shape[-2:]))
         return axes if min(shape[axes[0]], shape[axes[1]]) >= _MIN_IMAGE_SIDE else None

@@ -66,12 +66,7 @@ class Adapters:
     @staticmethod
     def from_description(state: State) -> "Adapters":
         observed, acted_in = _rebuild(state["observation"]), _rebuild(state["action"])
-        return Adapters(observed, acted_in, state["masked"], saved_reading(state))
-
-
-def saved_reading(description: State) -> Reading:
-    """Format 1 has none."""
-    return Reading(**description.get("reading", {"fixed_stack_layout": True}))
+        return Adapters(observed, acted_in, state["masked"], Reading(**state["reading"]))
 
 
 def _describe(space: Any) -> State:

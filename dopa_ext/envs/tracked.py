@@ -121,7 +121,7 @@ class TrackedEnv:
         return {"lasting": self._lasting_state()}
 
     def set_lasting_state(self, state: State) -> None:
-        self._lasting.set_state(state.get("lasting", {}))
+        self._lasting.set_state(state["lasting"])
 
     def get_state(self) -> State:
         return {
@@ -136,7 +136,7 @@ class TrackedEnv:
 
     def restore(self, state: State) -> Restored:
         """Replays the saved actions. If they lead elsewhere, it starts a new episode."""
-        before_seed = state.get("before_seed")
+        before_seed = state["before_seed"]
         # A new environment with this seed is at the start already. A reset more could count.
         if before_seed is not None or self._seed != state["seed"] or self._actions:
             self._lasting.set_state(before_seed or {})
@@ -153,7 +153,7 @@ class TrackedEnv:
                 for name, part in self._observation.items()
             )
         self._contract.notices |= notices
-        restored = Restored(exact, self._lasting.lost_number(state.get("numbers", {})))
+        restored = Restored(exact, self._lasting.lost_number(state["numbers"]))
         self.set_lasting_state(state)
         if not exact:
             self.restart(derive_seed(state["seed"], "after", len(state["actions"])))

@@ -7,7 +7,6 @@ from typing import Any
 from dopa_ext.configuration.operative import OperativeConfig
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.envs.reading import Reading
-from dopa_ext.envs.spaces import saved_reading
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.runs.run_folder import RunFolder
 
@@ -27,10 +26,14 @@ def reuse_settled_values(runner: Any, folder: RunFolder | None) -> None:
                 setattr(runner, name, values.get(f"Runner.{name}", open_value))
 
 
-def as_begun(reading: Reading, folder: RunFolder | None) -> Reading:
-    if saved := folder and folder.checkpoints.saved_spaces():
-        return reading._replace(fixed_stack_layout=saved_reading(saved).fixed_stack_layout)
-    return reading
+def with_saved_layout(reading: Reading, folder: RunFolder | None) -> Reading:
+    """Where the bindings leave a part's layout open, a run goes on with its checkpoint's."""
+    if not (spaces := folder and folder.checkpoints.saved_spaces()):
+        return reading
+    bound, saved = reading.observation_layout, spaces["reading"]["observation_layout"]
+    if isinstance(bound, dict) and isinstance(saved, dict):
+        return reading._replace(observation_layout=saved | bound)
+    return reading._replace(observation_layout=saved) if bound == "auto" else reading
 
 
 def check_changes(

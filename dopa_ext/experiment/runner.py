@@ -45,7 +45,7 @@ from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.tracked import refuse_shared
 from dopa_ext.envs.vector import open_environments
 from dopa_ext.experiment.hooks import Hook
-from dopa_ext.experiment.resuming import as_begun, check_changes, reuse_settled_values
+from dopa_ext.experiment.resuming import check_changes, reuse_settled_values, with_saved_layout
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.training import Plan, Training
 from dopa_ext.experiment.warm_start import warm_start, warn_of_other_meaning
@@ -208,7 +208,7 @@ class Runner(Hyperparameters):
     def _build(self) -> None:
         task = (self.create_environment_fn, self.wrappers, self.max_steps_per_episode)
         reading = Reading(self.ignored_parts, self.observation_layout, self.image_scale)
-        recipe = EnvironmentRecipe(*task, as_begun(reading, self._folder), self.info_keys)
+        recipe = EnvironmentRecipe(*task, with_saved_layout(reading, self._folder), self.info_keys)
         for key in _TAKEN_INFO_KEYS.intersection(self.info_keys):
             raise ConfigError(
                 f"Runner.info_keys has '{key}', and train_{key} is a metric of the Runner's. Give "

@@ -70,7 +70,7 @@ class Training:
         policy, state = self._folder.checkpoints.load(skip_damaged_replay)
         env = self._plan.training.env
         Adapters.from_description(policy["spaces"]).check_same(env.adapters)
-        if state.get("dataset") != self._digest():
+        if state["dataset"] != self._digest():
             raise ConfigError(
                 f"{self._folder.path} learnt from other data than Runner.dataset now gives. Bind "
                 "the data that it began with, or use a new --base_dir with Runner.init_from."
@@ -86,8 +86,8 @@ class Training:
                 if state["evaluation"]:
                     evaluation.set_state(state["evaluation"])
                     self._evaluating = True
-                else:
-                    evaluation.env.first.set_lasting_state(state.get("between_evaluations") or {})
+                elif state["between_evaluations"]:  # None if the run has had no evaluation.
+                    evaluation.env.first.set_lasting_state(state["between_evaluations"])
         self._summaries.set_state(state)
 
     def run(self) -> None:

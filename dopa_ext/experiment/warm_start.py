@@ -26,7 +26,7 @@ def warm_start(agent: Player, env: Environments, source: Path) -> str:
         if policy["steps"] == 0:
             raise ConfigError("It has not trained yet. Let it train for longer.")
         Adapters.from_description(policy["spaces"]).check_same(env.adapters)
-        statistics = policy.get("statistics", {})
+        statistics = policy["statistics"]
         if (
             observation_statistics(statistics).keys()
             != observation_statistics(env.statistics()).keys()
@@ -46,9 +46,9 @@ def warm_start(agent: Player, env: Environments, source: Path) -> str:
         for part, state in [(agent.weights, policy["weights"])] + [
             (part, saved.get(name, {})) for name, part in others.items()
         ]:
-            if misfit := part.misfit(state):
+            if mismatch := part.mismatch(state):
                 raise ConfigError(
-                    f"Its networks do not fit this run's: {misfit}. Bind the agent and the "
+                    f"Its networks do not fit this run's: {mismatch}. Bind the agent and the "
                     "networks that its operative_config.gin has."
                 )
             part.set_state(state)

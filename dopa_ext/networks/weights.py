@@ -11,21 +11,17 @@ from dopa_ext.core.state import State
 
 
 def named_weights(*layers: keras.Layer) -> dict[str, keras.Variable]:
-    """Every weight, once, under a name of its own such as 'conv_0/kernel'.
+    """Gives every weight once, under a name of its own such as 'conv_0/kernel'.
 
     A user's weights go by their place, as in 'own_0/kernel': Keras's names differ between
     instances, and may repeat.
     """
     named: dict[str, keras.Variable] = {}
     for i, weight in enumerate({id(w): w for layer in layers for w in layer.weights}.values()):
-        name = weight.name.replace(".", "/")
+        # Keras numbers the weights without a name through the whole process: 'variable_7'.
+        name = re.sub(r"^variable_\d+$", "variable", weight.name).replace(".", "/")
         named[name if "." in weight.name and name not in named else f"own_{i}/{name}"] = weight
-    return {_unnumbered(name): weight for name, weight in named.items()}
-
-
-def _unnumbered(name: str) -> str:
-    """Keras numbers the weights without a name through the whole process: 'variable_7'."""
-    return re.sub(r"^(own_\d+/variable)_\d+\b", r"\1", name)
+    return named
 
 
 def named_variables(*layers: keras.Layer) -> dict[str, tf.Variable]:
@@ -48,10 +44,10 @@ class Variables:
                 )
         return state
 
-    def misfit(self, state: State) -> str | None:
-        """The first difference in names or shapes."""
+    def mismatch(self, state: State) -> str | None:
+        """Describes the first difference between `state` and the variables, in name or shape."""
         shapes = {name: tuple(variable.shape) for name, variable in self.variables.items()}
-        saved = {_unnumbered(name): values.shape for name, values in state.items()}
+        saved = {name: values.shape for name, values in state.items()}
         for name in sorted(shapes.keys() | saved.keys()):
             if shapes.get(name) != saved.get(name):
                 return (
@@ -60,10 +56,10 @@ class Variables:
         return None
 
     def set_state(self, state: State) -> None:
-        if misfit := self.misfit(state):
+        if mismatch := self.mismatch(state):
             raise ConfigError(
-                f"The checkpoint does not fit this network or optimizer: {misfit}. Bind the "
+                f"The checkpoint does not fit this network or optimizer: {mismatch}. Bind the "
                 "values in the run's operative_config.gin, or use a new --base_dir."
             )
         for name, values in state.items():
-            self.variables[_unnumbered(name)].assign(values)  # Older runs have numbered names.
+            self.variables[name].assign(values)

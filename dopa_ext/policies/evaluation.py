@@ -23,8 +23,8 @@ from dopa_ext.core.state import State
 from dopa_ext.envs.batched import BatchedEnv
 from dopa_ext.envs.global_random import OwnGlobals
 from dopa_ext.envs.outcomes import Episode
+from dopa_ext.envs.reading import Reading
 from dopa_ext.envs.recipe import EnvironmentRecipe
-from dopa_ext.envs.spaces import saved_reading
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.runner import Runner
 from dopa_ext.policies.policy import (
@@ -99,12 +99,13 @@ def playing(
         machine = runtime.configure(device, "float32", threads)
         stack.enter_context(machine.scope(asked.get("eager", False), asked.get("xla", "auto")))
         stack.enter_context(OwnGlobals())
-        recipe = EnvironmentRecipe(*map(runner_setting, _RECIPE))
-        read = {"reading": saved_reading(saved["spaces"]), "info_keys": runner_setting("info_keys")}
-        env = BatchedEnv(recipe._replace(**read), 1, seed)
+        recipe = EnvironmentRecipe(*map(runner_setting, _RECIPE))._replace(
+            reading=Reading(**saved["spaces"]["reading"]), info_keys=runner_setting("info_keys")
+        )
+        env = BatchedEnv(recipe, 1, seed)
         stack.callback(env.close)
-        if statistics_of_wrappers := saved.get("statistics"):
-            env.first.freeze(statistics_of_wrappers)
+        if saved["statistics"]:
+            env.first.freeze(saved["statistics"])
             env.restart(seed)
         agent, adapters = rebuild_agent(saved)
         _refuse_idle(own, loaded, agent)

@@ -102,7 +102,7 @@ def load_policy(base_dir: str | os.PathLike[str], checkpoint: Which = "latest") 
 
 def statistics_outside(saved: State) -> Arrays:
     """Those of a wrapper that normalised what the policy saw. The user must hear of them."""
-    if statistics := observation_statistics(saved.get("statistics", {})):
+    if statistics := observation_statistics(saved["statistics"]):
         logging.warning(NORMALIZED_OUTSIDE)
     return statistics
 

@@ -169,7 +169,7 @@ class Storage:
         """Restores as many of the newest transitions as the capacity allows."""
         self.end, self.ages = state["tail"]["end"], state["ages"].copy()
         self.start = max(state["start"], self.end - self.capacity)
-        self._finals, self.gaps = {}, list(state.get("gaps", ()))
+        self._finals, self.gaps = {}, list(state["gaps"])
         oldest = state["tail"]["start"]
         for segment in state["segments"]:
             if content := segment.read():

@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeVar
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.ownership import begins, claim, claim_folder, is_ours
 from dopa_ext.core.state import Segment, State
-from dopa_ext.runs import state_files
+from dopa_ext.runs import migrations, state_files
 
 FORMAT_VERSION = 2
 
@@ -69,7 +69,7 @@ class Checkpoints:
         """Of the newest policy that is whole, without a word on the others."""
         for manifest in self._whole_manifests():
             with contextlib.suppress(_Damaged):
-                return state_files.decode(self._read(manifest["policy"]))["spaces"]
+                return self._read_policy(manifest["policy"])["spaces"]
         return None
 
     def load(self, skip_damaged_replay: bool = False) -> tuple[State, State]:
@@ -93,8 +93,8 @@ class Checkpoints:
                     return Segment(key, dict)
                 return Segment(key, lambda: state_files.decode(self._read(whole[key])))
 
-            policy = state_files.decode(self._read(manifest["policy"]))
-            state = state_files.decode(self._read(manifest["state"]), segment)
+            policy = self._read_policy(manifest["policy"])
+            state = self._read_state(manifest["state"], segment)
             self._current = manifest
             return policy, state
 
@@ -114,10 +114,8 @@ class Checkpoints:
         """The newest policy, and the agent's state without its replay. It takes no lock."""
 
         def read(manifest: Manifest) -> tuple[State, State]:
-            state = state_files.decode(
-                self._read(manifest["state"]), lambda key: Segment(key, dict)
-            )
-            return state_files.decode(self._read(manifest["policy"])), state["agent"]
+            state = self._read_state(manifest["state"], lambda key: Segment(key, dict))
+            return self._read_policy(manifest["policy"]), state["agent"]
 
         return self._from_newest(read)
 
@@ -131,7 +129,7 @@ class Checkpoints:
                     f"{self.folder.parent} has no best policy yet, because no iteration has "
                     "finished an episode. Ask for the latest one."
                 )
-            return state_files.decode(self._read(entry))
+            return self._read_policy(entry)
 
         try:
             return self._from_newest(read)
@@ -227,6 +225,12 @@ class Checkpoints:
         if checksum != _checksum(manifest):
             raise _Damaged(f"{path.name} fails its checksum")
         return manifest
+
+    def _read_policy(self, entry: Entry) -> State:
+        return migrations.upgrade_policy(state_files.decode(self._read(entry)))
+
+    def _read_state(self, entry: Entry, segment: Callable[[str], Segment]) -> State:
+        return migrations.upgrade_state(state_files.decode(self._read(entry), segment))
 
     def _read(self, entry: Entry) -> bytes:
         problem = "fails its checksum"

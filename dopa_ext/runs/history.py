@@ -40,12 +40,11 @@ class Phase:
         return np.array([episode[:2] for episode in self.episodes], np.float64).reshape(-1, 2)
 
     def get_state(self) -> State:
-        own = {"numbers": numbers} if (numbers := self.numbers.get_state()) else {}
         return {
             "steps": self.steps,
             "seconds": self.seconds,
             "episodes": self.episode_table(),
-            **own,
+            "numbers": self.numbers.get_state(),
         }
 
 
@@ -117,8 +116,8 @@ class History:
         }
 
     def set_state(self, state: State) -> None:
-        """Call on a new History. Format 1 has no segments."""
-        for part in [*(segment.read() for segment in state.get("segments", ())), state]:
+        """Fills a new, empty History."""
+        for part in [*(segment.read() for segment in state["segments"]), state]:
             ends = {p: np.cumsum([row[f"{p}_episodes"] for row in part["rows"]]) for p in _PHASES}
             tables = [np.split(part["episodes"][p], ends[p])[:-1] for p in _PHASES]
             for row, *episodes in zip(part["rows"], *tables, strict=True):

@@ -7,7 +7,7 @@ from pathlib import Path
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.ownership import begins, claim, claim_folder
 from dopa_ext.core.state import State
-from dopa_ext.runs import state_files
+from dopa_ext.runs import migrations, state_files
 
 
 class KeptPolicies:
@@ -34,7 +34,7 @@ class KeptPolicies:
                 + (way_out if kept else "Ask for 'latest' or 'best', or bind Runner.keep_every.")
             )
         try:
-            return state_files.decode(self._path(iteration).read_bytes())
+            return migrations.upgrade_policy(state_files.decode(self._path(iteration).read_bytes()))
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
             raise RunError(
                 f"{self._path(iteration)} is damaged. Restore it, or ask for another iteration."

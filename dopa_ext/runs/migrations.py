@@ -1,0 +1,84 @@
+"""Brings what an earlier release stored into today's layout. No other module knows of the past.
+
+Each function changes a newly decoded state in place and returns it. A state that is already in
+today's layout stays as it is, and the files on disk never change.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from dopa_ext.core.state import State
+from dopa_ext.envs.reading import Path, part_name
+
+_NUMBERED_WEIGHT = re.compile(r"^(own_\d+/variable)_\d+\b")
+
+
+def upgrade_policy(policy: State) -> State:
+    """Upgrades the content of a checkpoint's policy file, or of a kept policy."""
+    policy.setdefault("statistics", {})
+    policy.setdefault("updates", 0)
+    policy["weights"] = _without_weight_numbers(policy["weights"])
+    _upgrade_reading(policy["spaces"])
+    return policy
+
+
+def upgrade_state(state: State) -> State:
+    """Upgrades the content of a checkpoint's state file."""
+    state.setdefault("dataset", None)
+    state.setdefault("between_evaluations", None)
+    state["history"].setdefault("segments", [])
+    for phase in ("train", "eval"):
+        state["history"][phase].setdefault("numbers", {})
+    state["agent"] = _without_weight_numbers(state["agent"])
+    state["agent"].setdefault("updates", 0)
+    for part in state["agent"].values():
+        if isinstance(part, dict) and {"segments", "tail", "newest"} <= part.keys():  # A replay.
+            part.setdefault("gaps", [])
+    for rollout in filter(None, (state["training"], state["evaluation"])):
+        _upgrade_environments(rollout["env"])
+    return state
+
+
+def _without_weight_numbers(node: Any) -> Any:
+    """Early releases kept the number that Keras gives a weight without a name: 'variable_7'."""
+    if not isinstance(node, dict):
+        return node
+    return {
+        _NUMBERED_WEIGHT.sub(r"\1", name): _without_weight_numbers(child)
+        for name, child in node.items()
+    }
+
+
+def _upgrade_reading(spaces: State) -> None:
+    """A run begun in format 1 read any Box of four axes as (stack, height, width, channels).
+
+    Format 1 stored no reading, and early format 2 marked such a run with `fixed_stack_layout`.
+    Both become the layout that a user would bind to get the same reading.
+    """
+    default = {"ignored_parts": [], "observation_layout": "auto", "image_scale": None}
+    reading = spaces.setdefault("reading", {**default, "fixed_stack_layout": True})
+    if not reading.pop("fixed_stack_layout", False):
+        return
+    bound = reading["observation_layout"]
+    if bound == "auto" or isinstance(bound, dict):
+        stacks = {
+            part_name(path): "channels_last" if min(shape[1:3]) >= 3 else "features"
+            for path, shape in _boxes(spaces["observation"], ())
+            if len(shape) == 4
+        }
+        chosen = {} if bound == "auto" else {k: v for k, v in bound.items() if v != "auto"}
+        reading["observation_layout"] = (stacks | chosen) if stacks else bound
+
+
+def _boxes(space: State, path: Path) -> Iterator[tuple[Path, tuple[int, ...]]]:
+    """Yields the path and the shape of each Box in a stored space."""
+    if space["kind"] == "Box":
+        yield path, space["low"].shape
+    for index, child in enumerate(space.get("children", ())):
+        yield from _boxes(child, (*path, space["keys"][index] if "keys" in space else index))
+
+
+def _upgrade_environments(state: State) -> None:
+    for env in state.get("envs", ()):
+        env.update({"before_seed": None, "numbers": {}, "lasting": {}} | env)
