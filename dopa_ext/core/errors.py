@@ -25,7 +25,7 @@ class RunError(ReportedError):
     """The run failed. Its last good checkpoint is intact."""
 
 
-class MisfitError(RunError):
+class ContractError(RunError):
     """The environment gave what its spaces, or Gymnasium's protocol, do not allow."""
 
 
@@ -37,7 +37,7 @@ class Interrupted(SystemExit):
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
-    """A sentence that names the known word nearest to `word`, if one is near."""
+    """Gives a sentence that names the known word nearest to `word`, if one is near."""
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     return f"Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else otherwise

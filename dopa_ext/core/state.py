@@ -10,7 +10,7 @@ State = dict[str, Any]
 
 
 class Segment(NamedTuple):
-    """State that never changes once it is offered, so a run writes it only once."""
+    """A segment is state that never changes once it is offered, so a run writes it only once."""
 
     key: str
     read: Callable[[], State]  # After a load, it gives {} for a damaged one that was skipped.
@@ -36,7 +36,7 @@ def gather_state(parts: Parts) -> State:
 
 
 def scatter_state(parts: Parts, state: State) -> None:
-    """Restores `parts`. One that a changed configuration added keeps its initial state."""
+    """Restores `parts`. A part that a changed configuration added keeps its initial state."""
     for name, part in parts.items():
         if name not in state:
             continue

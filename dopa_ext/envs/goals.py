@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dopa_ext.core.errors import ConfigError, MisfitError
+from dopa_ext.core.errors import ConfigError, ContractError
 from dopa_ext.envs.batched import Environments
 from dopa_ext.envs.vector_protocol import OneOfVector
 
@@ -70,7 +70,7 @@ class Goals:
         try:
             each = np.array([function(a, d, {}) for a, d in zip(*goals, strict=True)])
         except KeyError as error:
-            raise MisfitError(
+            raise ContractError(
                 f"{function.__name__} of {self._name} reads info[{error}], and replay keeps no "
                 "info. Put what it needs into achieved_goal."
             ) from None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dopa_ext.core.errors import ConfigError, MisfitError
+from dopa_ext.core.errors import ConfigError, ContractError
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import Arrays
 from dopa_ext.core.state import State
@@ -88,7 +88,7 @@ class TrackedEnv:
             if terminated or truncated:
                 numbers = last_numbers(info, self._info_keys, self._contract)
         except Misfit as misfit:
-            raise MisfitError(f"At step {self._length:,} of an episode, {misfit}.") from None
+            raise ContractError(f"At step {self._length:,} of an episode, {misfit}.") from None
         tap = self._lasting.game_rewards
         self._total_reward = self._total_reward + reward if tap is None else tap.total
         last = self._observation = self.adapters.observations.encode(raw, info.get(ACTION_MASK))
@@ -172,7 +172,7 @@ class TrackedEnv:
         try:
             self._begin(*self._reset(seed))
         except Misfit as misfit:
-            raise MisfitError(f"At an episode's start, {misfit}.") from None
+            raise ContractError(f"At an episode's start, {misfit}.") from None
 
     def _reset(self, seed: int | None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:

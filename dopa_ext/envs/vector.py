@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from dopa_ext.core.errors import ConfigError, MisfitError
+from dopa_ext.core.errors import ConfigError, ContractError
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import LEGAL, Arrays, Transition
 from dopa_ext.core.state import State
@@ -71,7 +71,7 @@ class VectorBatch(Environments):
         try:
             result = self._step(actions, extras)
         except Misfit as misfit:
-            raise MisfitError(f"In a step of the vector environment, {misfit}.") from None
+            raise ContractError(f"In a step of the vector environment, {misfit}.") from None
         self.waiting_for = None
         if self._contract.notices or self._of_one.notices:
             self._warn([self._contract.take_notices(), self._of_one.take_notices()])

@@ -19,7 +19,7 @@ import cloudpickle
 import gin
 import numpy as np
 
-from dopa_ext.core.errors import ConfigError, MisfitError, ReportedError, RunError
+from dopa_ext.core.errors import ConfigError, ContractError, ReportedError, RunError
 from dopa_ext.core.gin_names import register_path
 from dopa_ext.core.signals import ALWAYS, UNLESS_TAKEN
 from dopa_ext.envs.recipe import EnvironmentRecipe
@@ -164,5 +164,5 @@ def _serve(pipe: Connection, plan: bytes, seeds: Sequence[int], process_group: i
 
 def _plain(error: ReportedError) -> ReportedError:
     """Gin raises a subclass of its own making, which cannot be pickled."""
-    kinds = (ConfigError, MisfitError, RunError)
+    kinds = (ConfigError, ContractError, RunError)
     return next((kind for kind in kinds if isinstance(error, kind)), RunError)(error.message)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dopa_ext.agents.bases.exploration import random_actions
 from dopa_ext.agents.bases.protocol import Player
-from dopa_ext.core.errors import MisfitError
+from dopa_ext.core.errors import ContractError
 from dopa_ext.core.seeding import derive_seed, random_stream
 from dopa_ext.core.specs import LEGAL, Arrays, Transition
 from dopa_ext.core.state import State, gather_state, scatter_state
@@ -77,7 +77,7 @@ class Rollout(Generic[Kind]):
         if self._steps_since_an_episode == 0:  # The first of all has had no check yet.
             self._check(observation)
         if LEGAL in observation and not (any_legal := observation[LEGAL].any(axis=1)).all():
-            raise MisfitError(
+            raise ContractError(
                 f"The action mask allows no action {self._when(int(any_legal.argmin()))}. "
                 "The environment must end the episode there, or offer an action that passes."
             )
@@ -105,7 +105,7 @@ class Rollout(Generic[Kind]):
         for name, values in arrays.items():
             if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
                 env = int(np.argwhere(~np.isfinite(values))[0, 0])
-                raise MisfitError(
+                raise ContractError(
                     f"The environment gave {'a NaN' if np.isnan(values).any() else 'an infinite'} "
                     f"{'reward' if name == 'reward' else 'observation'} {self._when(env)}. "
                     "Correct the environment, and run the same command again."

@@ -28,7 +28,7 @@ from dopa_ext.compute.dispatch import Xla
 from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.audit import audit, episodes_in_force, python_arguments
 from dopa_ext.configuration.operative import OperativeConfig
-from dopa_ext.core.errors import ConfigError, MisfitError, RunError
+from dopa_ext.core.errors import ConfigError, ContractError, RunError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, Positive, values_of
 from dopa_ext.core.limits import Environments, Threads, Workers
 from dopa_ext.core.ownership import user_path
@@ -179,7 +179,7 @@ class Runner(Hyperparameters):
                 self._load_dataset()
             try:
                 self.training.rehearse()
-            except MisfitError as error:
+            except ContractError as error:
                 raise ConfigError(error.message) from None
         return {
             "agent": registered_name(self.agent),

@@ -6,7 +6,7 @@ from typing import Literal
 import gin
 import numpy as np
 
-from dopa_ext.core.errors import MisfitError
+from dopa_ext.core.errors import ContractError
 from dopa_ext.core.hyperparameters import Count, Hyperparameters
 from dopa_ext.core.specs import PartSpec, Transition
 from dopa_ext.envs.goals import Goals
@@ -103,7 +103,7 @@ class Hindsight(Hyperparameters):
         computed = self.goals.rewards(self.goals.decoded(achieved, desired), check=True)
         wrong = np.flatnonzero(~np.isclose(paid, computed, rtol=1e-3, atol=1e-4))
         if len(wrong) > 1:  # One may be a goal that float32 rounded across a threshold.
-            raise MisfitError(
+            raise ContractError(
                 f"A step paid {paid[wrong[0]]:g}, and compute_reward gives {computed[wrong[0]]:g} "
                 "for its goals, so hindsight would learn other rewards. Give whatever changes the "
                 "rewards or the goals, such as a wrapper, a compute_reward that does the same."
