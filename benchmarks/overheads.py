@@ -17,6 +17,7 @@ import psutil
 
 import dopa_ext
 from benchmarks.scale import GREEDY, runner_of, speed
+from dopa_ext.envs import sources
 
 CARTPOLE = "configs/dqn/cartpole.gin"
 
@@ -24,7 +25,7 @@ CARTPOLE = "configs/dqn/cartpole.gin"
 def contract():
     """Two whole runs differ by more than this from noise, so it times the check in its place."""
     runner = runner_of("dqn/cartpole", *GREEDY)
-    checker, spent = runner.training.env.first._contract, [0.0]
+    checker, spent = runner.training.env.batch._observations, [0.0]
 
     def timed(function):
         def call(*arguments):
@@ -35,7 +36,7 @@ def contract():
 
         return call
 
-    checker.read_step, checker.check_reset = timed(checker.read_step), timed(checker.check_reset)
+    checker.write, sources.read_step = timed(checker.write), timed(sources.read_step)
     shares = []
     for _ in range(6):
         spent[0] = 0.0

@@ -17,8 +17,7 @@ import dopa_ext
 from benchmarks.speed import SUBJECTS
 from dopa_ext.compute import compiled, shortcuts
 from dopa_ext.compute.backend import tf
-from dopa_ext.envs.batched import BatchedEnv
-from dopa_ext.envs.workers import WorkerGroup
+from dopa_ext.envs.workers import Worker
 from dopa_ext.networks.network import LEARNING
 from dopa_ext.optim.kfac import KFACLearner
 from dopa_ext.replay.buffer import ReplayBuffer
@@ -97,13 +96,12 @@ def measure(name):
 
     play(subject.warm_up * subject.steps + min(steps, 320))
     envs = runner.training.env
-    inner = envs.first.env if isinstance(envs, BatchedEnv) else envs.env
     rates, totals = [product_rate()], []
     with (
         timed(compiled.Compiled, "__call__"),
         timed(type(envs), "step", "Checks"),
-        timed(type(inner), "step", "Environment"),
-        timed(WorkerGroup, "receive", "Environment"),
+        timed(type(envs.env), "step", "Environment"),
+        timed(Worker, "receive", "Environment"),
         timed(ReplayBuffer, "prefetch", "Replay or inverses"),
         timed(Storage, "add", "Replay or inverses"),
         timed(ReplayBuffer, "batch", "Replay or inverses"),

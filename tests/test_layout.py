@@ -48,7 +48,7 @@ def test_replay_environments_and_commands_load_without_tensorflow():
         "replay.sequences",
         "replay.rollouts",
         "datasets.dataset",
-        "envs.batched",
+        "envs.environments",
         "envs.atari",
     ]
     modules += [path.stem for path in ROOT.glob("dopa_ext/*.py") if "__main__" in path.read_text()]

@@ -7,16 +7,16 @@ import numpy as np
 from gymnasium import spaces
 
 from dopa_ext.core.specs import Transition
-from dopa_ext.envs.reading import ACTION_MASK, indexed
+from dopa_ext.envs.reading import ACTION_MASK, factors_of, indexed, select
 from dopa_ext.envs.spaces import Adapters
 
 
 class BadData(Exception):
-    """The cause, as a clause. Whoever catches it names the data set and the episode."""
+    """Its text is the cause, as a clause. Whoever catches it names the data set and the episode."""
 
 
 class RecordedEpisode(NamedTuple):
-    """In the environment's own spaces, with time first."""
+    """The arrays are in the environment's own spaces, with time first."""
 
     observations: Any  # T + 1 of them.
     actions: np.ndarray
@@ -33,22 +33,23 @@ class Reader(Protocol):
 
 
 def encoded(episode: RecordedEpisode, adapters: Adapters) -> Transition:
-    """Its steps, in the place that a Transition has for environments."""
+    """Gives the episode's steps along the axis that a Transition has for environments."""
     count, adapter = len(episode.rewards), adapters.observations
     if not count:
         raise BadData("it has no step")
     for name in ("rewards", "terminations", "truncations"):
         _check(name, getattr(episode, name), count, spaces.Box(-np.inf, np.inf, ()))
     _check("actions", episode.actions, count, adapters.actions.space)
+    values, masks = {}, None
     for leaf in adapter.leaves:
         name = indexed(leaf.path).replace("observation", "observations", 1)
-        _check(name, leaf.select(episode.observations), count + 1, leaf.space)
+        values[leaf] = _check(name, select(episode.observations, leaf.path), count + 1, leaf.space)
     if adapter.mask_size:
         masks = episode.observations[ACTION_MASK] if adapter.mask_in_observation else episode.masks
         if masks is None:
             raise BadData(f"it lacks infos['{ACTION_MASK}'], which the environment gives")
-        _check("action masks", masks, count + 1, spaces.MultiBinary(adapter.mask_size))
-    parts = adapter.encode_many(episode.observations, episode.masks, count + 1)
+        masks = _check("action masks", masks, count + 1, spaces.MultiBinary(adapter.mask_size))
+    parts = adapter.encode(values, masks)
     terminated = np.array(episode.terminations, bool)
     truncated = np.array(episode.truncations, bool)
     truncated[-1] = True  # An episode that just stops may still bootstrap.
@@ -63,7 +64,8 @@ def encoded(episode: RecordedEpisode, adapters: Adapters) -> Transition:
     )
 
 
-def _check(name: str, given: Any, count: int, space: Any) -> None:
+def _check(name: str, given: Any, count: int, space: Any) -> np.ndarray:
+    """Gives `count` values of the space, as one array."""
     values = np.asarray(given)
     if values.dtype.kind not in "biuf":
         raise BadData(f"its {name} are no numbers")
@@ -78,10 +80,9 @@ def _check(name: str, given: Any, count: int, space: Any) -> None:
         if wrong.any():
             raise BadData(f"its {name} are NaN or infinite at step {np.argwhere(wrong)[0, 0]:,}")
     if not isinstance(space, spaces.Box):
-        sizes = 2 if isinstance(space, spaces.MultiBinary) else getattr(space, "nvec", None)
-        indices = values.reshape(count, *space.shape) - getattr(space, "start", 0)
-        wrong = (
-            (indices < 0) | (indices >= (space.n if sizes is None else sizes)) | (indices % 1 > 0)
-        )
+        sizes, start = factors_of(space)
+        indices = values.reshape(count, -1) - start
+        wrong = (indices < 0) | (indices >= sizes) | (indices % 1 > 0)
         if wrong.any():
             raise BadData(f"its {name} leave {space} at step {np.argwhere(wrong)[0, 0]:,}")
+    return values.reshape(count, *space.shape)

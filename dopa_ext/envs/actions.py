@@ -9,6 +9,8 @@ from gymnasium import spaces
 
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.specs import ActionSpec
+from dopa_ext.envs.array_ops import NUMPY, ArrayOps
+from dopa_ext.envs.reading import factors_of
 
 _LARGEST_BOUND = 1e18  # Environments write "unbounded" as the largest float, too.
 
@@ -18,34 +20,30 @@ class DiscreteActions:
 
     def __init__(self, space: Any) -> None:
         self.space = space
-        if isinstance(space, spaces.MultiBinary):
-            sizes, self.start = np.full(space.shape, 2), np.zeros(space.shape, space.dtype)
-        else:
-            sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-            self.start = np.asarray(space.start)
+        self._sizes, self._start = factors_of(space)
         self._first = int(space.start) if isinstance(space, spaces.Discrete) else None
-        self.spec = ActionSpec(str(space), sizes=tuple(np.ravel(sizes).tolist()))
+        self.spec = ActionSpec(str(space), sizes=tuple(self._sizes.tolist()))
         if self.spec.count >= 2**62:
             raise ConfigError(
                 f"The action space {space} has more than 2^62 joint actions. "
                 "Wrap the environment so that it has fewer."
             )
+        self._strides = self.spec.count // np.cumprod(self._sizes)
 
     def decode(self, action: Any) -> Any:
+        """A plain environment takes a Discrete action as a Python integer."""
         if self._first is not None:
             return int(action) + self._first
-        factors = np.reshape(np.unravel_index(action, self.spec.sizes), self.space.shape)
-        return (factors + self.start).astype(self.space.dtype)
+        return self.decode_many(np.reshape(action, 1)).reshape(self.space.shape)
 
-    def decode_many(self, actions: np.ndarray) -> np.ndarray:
-        if self._first is None:
-            factors = np.stack(np.unravel_index(actions, self.spec.sizes), axis=1)
-            actions = factors.reshape(-1, *self.space.shape)
-        return (actions + self.start).astype(self.space.dtype)
+    def decode_many(self, actions: Any, ops: ArrayOps = NUMPY) -> Any:
+        if self._first is not None:
+            return ops.cast(actions + self._first, self.space.dtype)
+        factors = actions[:, None] // self._strides % self._sizes + self._start
+        return ops.cast(ops.reshape(factors, (-1, *self.space.shape)), self.space.dtype)
 
     def encode_many(self, actions: np.ndarray) -> np.ndarray:
-        factors = actions.reshape(len(actions), -1).astype(np.int64) - np.ravel(self.start)
-        return np.ravel_multi_index(tuple(factors.T), self.spec.sizes)
+        return (actions.reshape(len(actions), -1).astype(np.int64) - self._start) @ self._strides
 
 
 class BoxActions:
@@ -67,11 +65,11 @@ class BoxActions:
     def decode(self, action: np.ndarray) -> np.ndarray:
         return self.decode_many(action).reshape(self.space.shape)
 
-    def decode_many(self, actions: np.ndarray) -> np.ndarray:
-        value = np.minimum(np.maximum(self.centre + self.radius * actions, self.low), self.high)
+    def decode_many(self, actions: Any, ops: ArrayOps = NUMPY) -> Any:
+        value = ops.clip(actions * self.radius + self.centre, self.low, self.high)
         if np.dtype(self.space.dtype).kind != "f":
-            value = np.rint(value)
-        return value.astype(self.space.dtype).reshape(-1, *self.space.shape)
+            value = ops.round(value)
+        return ops.reshape(ops.cast(value, self.space.dtype), (-1, *self.space.shape))
 
     def encode_many(self, actions: np.ndarray) -> np.ndarray:
         """Beyond its bounds, an action is taken to have acted as the bound."""

@@ -12,7 +12,7 @@ import numpy as np
 from dopa_ext.core.errors import ConfigError, suggest
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, Proportion
 from dopa_ext.core.limits import Delay, ScreenSize
-from dopa_ext.envs.tracked import LIFE_LOST
+from dopa_ext.envs.outcomes import LIFE_LOST
 
 _STICKY_PROBABILITY = 0.25
 _GYMNASIUM_ID = re.compile(r"(?:ALE/)?(\w+?)(?:-v5)?|(\w+?)(?:NoFrameskip|Deterministic)?-v[04]")

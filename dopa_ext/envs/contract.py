@@ -1,162 +1,209 @@
 """Checks what `reset` and `step` give against Gymnasium's protocol and the declared spaces.
 
-What would be read wrongly is a Misfit. What is loose, but has one meaning, gets a notice.
+What would be read wrongly is a Violation. What is loose, but has one meaning, gets a warning.
 """
 
+import functools
+import logging
 import operator
 import reprlib
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from dopa_ext.envs.reading import ACTION_MASK, Path, children, has_mask, indexed, is_ignored
+from dopa_ext.core.specs import Arrays
+from dopa_ext.envs.observations import ObservationAdapter
+from dopa_ext.envs.reading import (
+    ACTION_MASK,
+    Path,
+    children,
+    factors_of,
+    indexed,
+    is_ignored,
+    nodes,
+    select,
+)
 
-Check = Callable[[Any], None]
+Warn = Callable[[str, str], object]  # It takes a warning's kind and text.
+# An integer is one environment's row. The others come with an observation of the whole batch:
+# a slice takes all of it, and a boolean array the rows that a partial reset has changed.
+Rows = int | slice | np.ndarray
+Kept = tuple[Rows, list[np.ndarray]]
 _MOST_FOR_A_PYTHON_LOOP = 32  # Comparing so few numbers is faster than starting NumPy.
 
 
-class Misfit(ValueError):
-    """Says what was given, and what was due."""
+class Violation(ValueError):
+    """Its text is a clause on what was given and what was due. The catcher says when."""
 
 
-class Contract:
-    def __init__(self, space: gym.Space, mask_size: int, size: int | None = None) -> None:
-        """With a `size`, each part holds the values of that many environments."""
-        self.batch = () if size is None else (size,)
-        self.notices: dict[str, str] = {}  # By kind and part.
-        self._noticed: set[str] = set()
-        self._mask_in_observation = has_mask(space)
-        self._check_mask = None
-        if mask_size:
-            self._check_mask = _Values("the action mask", spaces.MultiBinary(mask_size), self)
-        self.check_observation = self._checker(space, ())
+def warn_once() -> Warn:
+    """Gives a function that logs only the first warning of each kind."""
+    given = set()
 
-    def check_reset(self, observation: Any, info: dict[str, Any]) -> None:
-        self.check_observation(observation)
-        self._check_info(info, acts_next=True)
+    def warn(kind: str, text: str) -> None:
+        if kind not in given:
+            given.add(kind)
+            logging.warning(text)
 
-    def read_step(self, result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
-        if type(result) is not tuple or len(result) != 5:
-            _check_five(result)
-        observation, reward, terminated, truncated, info = result
-        if type(reward) is not float:
-            reward = _number("the reward", reward)
-        if type(terminated) is not bool:
-            terminated = _flag("terminated", terminated)
-        if type(truncated) is not bool:
-            truncated = _flag("truncated", truncated)
-        if type(info) is not dict:
-            _check_mapping(info)
-        self.check_observation(observation)
-        if self._check_mask or ACTION_MASK in info:
-            self._check_info(info, acts_next=not (terminated or truncated))
-        return observation, reward, terminated, truncated, info
+    return warn
 
-    def check_mask(self, mask: Any) -> None:
-        """One that is given apart from the observation."""
-        if self._check_mask is None:
-            raise Misfit(
+
+class ObservationBuffer:
+    """It checks observations, and keeps a copy of the newest one of each environment."""
+
+    def __init__(self, adapter: ObservationAdapter, size: int, warn: Warn) -> None:
+        self._adapter, self._size, self._warn = adapter, size, warn
+        self._values = {
+            leaf: np.zeros(
+                (size, *leaf.space.shape), "int64" if leaf.is_one_hot else leaf.part.dtype
+            )
+            for leaf in adapter.leaves
+        }
+        self._legal, self._unmasked = np.ones((size, adapter.mask_size), bool), np.zeros(size, bool)
+        self._containers = [
+            (path, space, [key for key, child in children(space).items() if not is_ignored(child)])
+            for path, space in nodes(adapter.space, ())
+            if children(space)
+        ]
+        self._checks_of_one = self._checks(())
+
+    def write(self, rows: Rows, observation: Any, mask: Any) -> None:
+        """`mask` is the action mask that came in an `info`, or None."""
+        for path, space, needed in self._containers:
+            self._check_container(path, space, needed, select(observation, path))
+        checks, check_mask = self._checks_of_one if type(rows) is int else self._checks_of_all
+        partial = type(rows) is np.ndarray
+        for path, check, values in checks:
+            value = check(select(observation, path) if path else observation)
+            if partial:
+                _write_reset_rows(values, rows, value)
+            else:
+                values[rows] = value
+        if self._adapter.mask_size:
+            mask = observation[ACTION_MASK] if self._adapter.mask_in_observation else mask
+            legal = np.ones_like(self._legal[0]) if mask is None else check_mask(mask)
+            self._legal[rows] = legal[rows] if partial and mask is not None else legal
+            self._unmasked[rows] = mask is None
+        elif mask is not None:
+            raise Violation(
                 "an action mask came, but the first reset() gave none. Put one in the info of "
                 "every reset() and step()"
             )
-        self._check_mask(mask)
 
-    def notice(self, key: str, text: str) -> None:
-        if key not in self._noticed:
-            self._noticed.add(key)
-            self.notices[key] = text
+    def copy(self, rows: Rows) -> Kept:
+        """Keeps these rows as they are now, before a reset overwrites them."""
+        return rows, [array[rows].copy() for array in (*self._values.values(), self._legal)]
 
-    def take_notices(self) -> dict[str, str]:
-        notices, self.notices = self.notices, {}
-        return notices
+    def encode(self, kept: Sequence[Kept] = ()) -> Arrays:
+        """Gives every environment's newest observation, or the one that `kept` has for it."""
+        if not kept:
+            return self._adapter.encode(self._values, self._legal)
+        *values, legal = arrays = [array.copy() for array in (*self._values.values(), self._legal)]
+        for rows, copies in kept:
+            for array, copy in zip(arrays, copies, strict=True):
+                array[rows] = copy
+        return self._adapter.encode(dict(zip(self._values, values, strict=True)), legal)
 
-    def _check_info(self, info: Mapping[str, Any], acts_next: bool) -> None:
-        if self._mask_in_observation:
-            return
-        if (mask := info.get(ACTION_MASK)) is not None:
-            self.check_mask(mask)
-        elif self._check_mask and acts_next:
-            self.notice(
+    def warn_of_missing_masks(self) -> None:
+        """Call it where an agent has acted, since an episode's last step needs no mask."""
+        if self._adapter.mask_size and np.count_nonzero(self._unmasked):
+            self._warn(
                 "no mask",
                 f"The environment's info sometimes lacks its '{ACTION_MASK}', and then every "
                 "action counts as legal. If some are not, give the mask at every reset and step.",
             )
 
-    def _checker(self, space: gym.Space, path: Path) -> Check:
-        if is_ignored(space):
-            return lambda value: None
-        if path == (ACTION_MASK,):
-            return self.check_mask
-        name = indexed(path)
-        if not isinstance(space, spaces.Dict | spaces.Tuple):
-            return _Values(name, space, self)
-        checks = {key: self._checker(child, (*path, key)) for key, child in children(space).items()}
-        needed = [key for key, child in children(space).items() if not is_ignored(child)]
-        check_form = self._check_keys if isinstance(space, spaces.Dict) else _check_length
+    @functools.cached_property
+    def _checks_of_all(self) -> tuple[list[Any], Any]:
+        return self._checks((self._size,))
 
-        def check(value: Any) -> None:
-            check_form(name, value, checks, needed)
-            for key in needed:
-                checks[key](value[key])
+    def _checks(self, batch: tuple[int, ...]) -> tuple[list[Any], Any]:
+        """Gives each leaf's path, check and array, and the check of the action mask."""
+        leaves = [
+            (leaf.path, _Values(indexed(leaf.path), leaf.space, batch, self._warn).check, values)
+            for leaf, values in self._values.items()
+        ]
+        masks = spaces.MultiBinary(self._adapter.mask_size or 1)
+        return leaves, _Values("the action mask", masks, batch, self._warn).check
 
-        return check
-
-    def _check_keys(self, name: str, value: Any, declared: dict, needed: list) -> None:
-        if type(value) is dict and value.keys() == declared.keys():
+    def _check_container(self, path: Path, space: Any, needed: list[Any], value: Any) -> None:
+        if isinstance(space, spaces.Tuple):
+            is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
+            if not is_sequence or len(value) != len(space):
+                finding = f"it is {_shown(value)}, not a tuple of {len(space)}"
+                raise _does_not_fit(indexed(path), finding)
             return
+        if type(value) is dict and value.keys() == space.spaces.keys():
+            return
+        name = indexed(path)
         if not isinstance(value, Mapping):
             raise _does_not_fit(name, f"it is {_shown(value)}, and a Dict needs a dictionary")
         if missing := [key for key in needed if key not in value]:
             raise _does_not_fit(name, f"it lacks the key {missing[0]!r}")
-        for key in value.keys() - declared.keys():
-            if (name, key) == (indexed(()), ACTION_MASK) and self._check_mask is None:
+        for key in value.keys() - space.spaces.keys():
+            if (*path, key) == (ACTION_MASK,) and not self._adapter.mask_size:
                 raise _does_not_fit(name, f"its Dict does not declare '{ACTION_MASK}'")
-            self.notice(
+            self._warn(
                 f"keys of {name}",
                 f"{name} has the key {key!r}, which its space lacks, so the agent does not see it. "
                 "Declare it in the space, or leave it out.",
             )
 
 
-class _Values:
-    """Checks one Box, Discrete, MultiDiscrete or MultiBinary. The Rollout looks for NaN."""
+def _write_reset_rows(values: np.ndarray, reset: Any, given: np.ndarray) -> None:
+    expected = values.copy()
+    values[...] = given
+    expected[reset] = values[reset]
+    if values.tobytes() != expected.tobytes():
+        raise Violation(
+            "reset(options={'reset_mask': mask}) changed the observation of an environment "
+            "outside the mask. Let it, and its wrappers, leave those alone"
+        )
 
-    def __init__(self, name: str, space: Any, contract: Contract) -> None:
-        self._name, self._space, self._contract = name, space, contract
-        self._shape, self._dtype = (*contract.batch, *space.shape), np.dtype(space.dtype)
+
+class _Values:
+    """It checks one Box, Discrete, MultiDiscrete or MultiBinary. The Rollout looks for NaN."""
+
+    def __init__(self, name: str, space: Any, batch: tuple[int, ...], warn: Warn) -> None:
+        self._name, self._space, self._warn = name, space, warn
+        self._shape, self._dtype = (*batch, *space.shape), np.dtype(space.dtype)
         self._is_image = isinstance(space, spaces.Box) and len(space.shape) > 1
-        low: Any
-        high: Any
         if isinstance(space, spaces.Box):
             low, high = space.low, space.high
-        elif isinstance(space, spaces.MultiBinary):
-            low, high = 0, 1
         else:
-            sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-            low, high = space.start, space.start + (sizes - 1)
-        self._low, self._high = (np.broadcast_to(x, self._shape).ravel() for x in (low, high))
+            sizes, low = factors_of(space)
+            high = low + sizes - 1
+        self._low, self._high = (np.tile(np.ravel(x), batch or 1) for x in (low, high))
         self._few = self._low.size <= _MOST_FOR_A_PYTHON_LOOP
         self._lists = (self._low.tolist(), self._high.tolist()) if self._few else ([], [])
         least, most = _range_of(self._dtype)
         self._any_of_its_type_fits = bool((self._low == least).all() and (self._high == most).all())
 
-    def __call__(self, value: Any) -> None:
+    def check(self, value: Any) -> np.ndarray:
+        """Gives the value as an array of the declared shape."""
         usual = type(value) is np.ndarray and value.dtype == self._dtype
         if not (usual and value.shape == self._shape):
-            value = self._as_array(value)
-        elif self._any_of_its_type_fits:
-            return
+            array = self._as_array(value)
+            # Floats are rounded as the bounds were, so that 0.1 is not above a float32's 0.1.
+            self._check_range(
+                (array.astype(self._dtype) if self._dtype.kind == "f" else array).ravel()
+            )
+            return array
+        if not self._any_of_its_type_fits:
+            self._check_range(value.ravel())
+        return value
+
+    def _check_range(self, flat: np.ndarray) -> None:
         if self._few:
-            numbers, (low, high) = value.ravel().tolist(), self._lists
+            numbers, (low, high) = flat.tolist(), self._lists
             outside = any(map(operator.lt, numbers, low)) or any(map(operator.gt, numbers, high))
         else:
-            outside = bool(self._outside(value.ravel()).any())
+            outside = bool(np.count_nonzero(self._outside(flat)))
         if outside:
-            self._report_range(value.ravel())
+            self._report_range(flat)
 
     def _as_array(self, given: Any) -> np.ndarray:
         try:
@@ -166,25 +213,24 @@ class _Values:
         except (ValueError, TypeError):
             value = np.array(None)
         if value.dtype.kind not in "biuf":
-            raise self._misfit(f"it is {_shown(given)}, not an array of numbers")
+            raise self._violation(f"it is {_shown(given)}, not an array of numbers")
         if value.shape != self._shape:
             shapes = f"the shape {value.shape}, not {self._shape}"
             if value.squeeze().shape != tuple(size for size in self._shape if size != 1):
-                raise self._misfit(f"it has {shapes}")
-            self._contract.notice(
+                raise self._violation(f"it has {shapes}")
+            self._warn(
                 f"shape of {self._name}",
                 f"{self._name} has {shapes} as its space says. Only axes of length 1 differ, so it "
                 "is reshaped. Correct the one or the other.",
             )
-        if self._dtype.kind == "f":
-            # Rounded as the bounds were, so that 0.1 is not above a float32's 0.1.
-            return value.astype(self._dtype, copy=False)
-        if value.dtype.kind == "f" and (broken := value != np.floor(value)).any():
+            value = value.reshape(self._shape)
+        are_floats_for_integers = value.dtype.kind == "f" and self._dtype.kind != "f"
+        if are_floats_for_integers and (broken := value != np.floor(value)).any():
             finding = f"holds {value[broken][0]:g}, not a whole number"
             # Grey levels from a weighted sum lose little by rounding. Shares of 1 would lose all.
             if not (self._is_image and np.isfinite(value).all() and value.max() > 1):
-                raise self._misfit(f"it {finding}")
-            self._contract.notice(
+                raise self._violation(f"it {finding}")
+            self._warn(
                 f"fractions of {self._name}",
                 f"{self._name} {finding}, and is rounded down. Give it its space's type.",
             )
@@ -198,30 +244,39 @@ class _Values:
         finding = f"holds {flat[i]!s}, outside [{self._low[i]!s}, {self._high[i]!s}]"
         # Other spaces' values are indices or flags, and an image's bytes would wrap around.
         if not isinstance(self._space, spaces.Box) or (self._dtype.kind != "f" and self._is_image):
-            raise self._misfit(f"it {finding}")
-        self._any_of_its_type_fits = True  # One notice is enough.
-        self._contract.notice(
+            raise self._violation(f"it {finding}")
+        self._any_of_its_type_fits = True  # One warning is enough.
+        self._warn(
             f"range of {self._name}",
             f"{self._name} {finding}, the bounds of its space. The agent sees it unclipped. Widen "
             "the space, or correct the environment.",
         )
 
-    def _misfit(self, finding: str) -> Misfit:
+    def _violation(self, finding: str) -> Violation:
         return _does_not_fit(self._name, finding, " " + textwrap.shorten(str(self._space), 100))
 
 
 def read_reset(result: Any) -> tuple[Any, dict[str, Any]]:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise Misfit("reset() must return (observation, info), as Gymnasium's do")
+        raise Violation("reset() must return (observation, info), as Gymnasium's do")
     return result
 
 
+def read_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
+    """Gives a plain environment's step with Python's own types. It leaves the observation alone."""
+    observation, reward, terminated, truncated, info = _five_values(result)
+    if type(reward) is not float:
+        reward = _number("the reward", reward)
+    if type(terminated) is not bool:
+        terminated = _flag("terminated", terminated)
+    if type(truncated) is not bool:
+        truncated = _flag("truncated", truncated)
+    return observation, reward, terminated, truncated, info
+
+
 def read_vector_step(result: Any, size: int) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Any]:
-    """The arrays are copies. The observation is not checked yet."""
-    _check_five(result)
-    observation, reward, terminated, truncated, info = result
-    if type(info) is not dict:
-        _check_mapping(info)
+    """Gives a vector's step with arrays of one number for each environment."""
+    observation, reward, terminated, truncated, info = _five_values(result)
     return (
         observation,
         _one_each("the rewards", reward, size, float),
@@ -234,32 +289,28 @@ def read_vector_step(result: Any, size: int) -> tuple[Any, np.ndarray, np.ndarra
 def _one_each(name: str, given: Any, size: int, dtype: type) -> np.ndarray:
     values = np.asarray(given)
     if values.size != size or values.dtype.kind not in "biuf":
-        raise Misfit(f"step() gave {_shown(given)} as {name}. It must be {size} number(s)")
-    return values.astype(dtype).ravel()
+        raise Violation(f"step() gave {_shown(given)} as {name}. It must be {size} number(s)")
+    return values.astype(dtype, copy=False).ravel()
 
 
-def _check_five(result: Any) -> None:
-    if not isinstance(result, tuple | list) or len(result) != 5:
+def _five_values(result: Any) -> Any:
+    if not isinstance(result, (tuple, list)) or len(result) != 5:
         given = f"{len(result)} values" if isinstance(result, tuple | list) else _shown(result)
-        raise Misfit(
+        raise Violation(
             f"step() gave {given}. It must return (observation, reward, terminated, truncated, "
             "info), as Gymnasium's do"
         )
+    if type(info := result[4]) is not dict and not isinstance(info, Mapping):
+        raise Violation(
+            f"step() gave {_shown(info)} as info. It must be a dictionary, such as {{}}"
+        )
+    return result
 
 
-def _check_mapping(info: Any) -> None:
-    if not isinstance(info, Mapping):
-        raise Misfit(f"step() gave {_shown(info)} as info. It must be a dictionary, such as {{}}")
-
-
-def _check_length(name: str, value: Any, declared: dict, _needed: list) -> None:
-    is_sequence = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)
-    if not is_sequence or len(value) != len(declared):
-        raise _does_not_fit(name, f"it is {_shown(value)}, not a tuple of {len(declared)}")
-
-
-def _does_not_fit(name: str, finding: str, space: str = "") -> Misfit:
-    return Misfit(f"{name} does not fit its space{space}: {finding}. Correct the one or the other")
+def _does_not_fit(name: str, finding: str, space: str = "") -> Violation:
+    return Violation(
+        f"{name} does not fit its space{space}: {finding}. Correct the one or the other"
+    )
 
 
 def _number(name: str, given: Any) -> float:
@@ -270,7 +321,7 @@ def _number(name: str, given: Any) -> float:
             return np.asarray(given, float).item()
     except (ValueError, TypeError):
         pass
-    raise Misfit(f"step() gave {_shown(given)} as {name}. It must be one number")
+    raise Violation(f"step() gave {_shown(given)} as {name}. It must be one number")
 
 
 def _flag(name: str, given: Any) -> bool:
@@ -278,7 +329,7 @@ def _flag(name: str, given: Any) -> bool:
     if given is None or isinstance(given, np.bool_):
         return bool(given)
     if np.shape(given) not in ((), (1,)) or np.ravel(given).dtype.kind not in "biuf":
-        raise Misfit(f"step() gave {_shown(given)} as {name}. It must be True or False")
+        raise Violation(f"step() gave {_shown(given)} as {name}. It must be True or False")
     return bool(np.ravel(given)[0])
 
 

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from dopa_ext.core.hyperparameters import Count
-from dopa_ext.envs.tracked import LIFE_LOST
+from dopa_ext.envs.outcomes import LIFE_LOST
 
 _FEATURES, _ACTIONS = 16, 4
 

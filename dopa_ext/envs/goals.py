@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from dopa_ext.core.errors import ConfigError, ContractError
-from dopa_ext.envs.batched import Environments
-from dopa_ext.envs.vector_protocol import OneOfVector
+from dopa_ext.envs.environments import Environments
 
 Pairs = tuple[np.ndarray, np.ndarray]  # Achieved and desired goals, in the environment's own form.
 _KEYS = ("achieved_goal", "desired_goal")
@@ -52,7 +51,7 @@ class Goals:
         self._takes_batches: dict[Any, bool] = {}
 
     def decoded(self, achieved: np.ndarray, desired: np.ndarray) -> Pairs:
-        return self._achieved.decode_many(achieved), self._desired.decode_many(desired)
+        return self._achieved.decode(achieved), self._desired.decode(desired)
 
     def rewards(self, goals: Pairs, check: bool) -> np.ndarray:
         rewards = self._apply(self._reward, goals, check).astype(np.float32)
@@ -64,7 +63,7 @@ class Goals:
         return self._apply(self._terminated, goals, check).astype(bool)
 
     def _apply(self, function: Any, goals: Pairs, check: bool) -> np.ndarray:
-        """Many take only one pair, and give a batch a wrong answer. `check` looks for that."""
+        """Many tasks take only one pair, and give a batch a wrong answer. `check` finds that."""
         if self._takes_batches.get(function) and not check:
             return np.asarray(function(*goals, {}))
         try:
@@ -88,8 +87,7 @@ class Goals:
 
 
 def _find(env: Any, name: str) -> Callable[..., Any] | None:
-    """The outermost wrapper's method, also inside Gymnasium's own vector class."""
-    env = env.env if isinstance(env, OneOfVector) else env
+    """Finds the outermost wrapper's method, also inside Gymnasium's own vector class."""
     while env is not None:
         if callable(found := getattr(env, name, None)):
             return found

@@ -1,6 +1,7 @@
 """Turns any supported observation into the named arrays that agents see."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -9,14 +10,15 @@ from gymnasium import spaces
 
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.specs import LEGAL, Arrays, PartSpec
-from dopa_ext.envs.reading import ACTION_MASK, Path, Reading, has_mask, indexed, leaves, part_name
+from dopa_ext.envs.array_ops import NUMPY, ArrayOps
+from dopa_ext.envs.reading import Path, Reading, factors_of, has_mask, indexed, leaves, part_name
 
 _MAX_ONE_HOT = 100_000
 _READABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class Leaf:
-    """One Box, Discrete, MultiDiscrete or MultiBinary inside the observation space."""
+    """A leaf is one Box, Discrete, MultiDiscrete or MultiBinary inside the observation space."""
 
     def __init__(self, path: Path, space: Any, reading: Reading) -> None:
         if not isinstance(space, _READABLE):
@@ -29,16 +31,22 @@ class Leaf:
         self.path = path
         self.space: Any = space
         self.image_axes = reading.image_axes(path, space)
-        self.one_hot_sizes: np.ndarray | None = None
+        self.is_one_hot = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
         self.scale = 1.0
         if isinstance(space, spaces.Box) and space.dtype == np.uint8:
             self.scale /= max(int(space.high.max()), 1)
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-            self.one_hot_sizes = np.ravel(sizes).astype(np.int64)
-            self._first_index = np.cumsum(self.one_hot_sizes) - self.one_hot_sizes
-            self._first_index -= np.ravel(space.start).astype(np.int64)
-            self.part = PartSpec((int(self.one_hot_sizes.sum()),), "float32")
+        if self.is_one_hot:
+            sizes, start = factors_of(space)
+            if sizes.sum() > _MAX_ONE_HOT:
+                raise ConfigError(
+                    f"The {indexed(path)} has the space {space}, which needs more than "
+                    f"{_MAX_ONE_HOT:,} one-hot features. Wrap the environment so that it gives "
+                    "a Box."
+                )
+            # Feature i is 1 where the factor `_factor[i]` has the value `_value[i]`.
+            self._factor = np.repeat(np.arange(len(sizes)), sizes)
+            self._value = np.concatenate(list(map(np.arange, start, start + sizes)))
+            self.part = PartSpec((len(self._value),), "float32")
         elif self.image_axes is None:
             self.part = PartSpec((math.prod(space.shape),), "float32")
         else:
@@ -52,7 +60,7 @@ class Leaf:
             height, width, channels = self.part.shape
             reading = f"a {height}x{width} image with {_counted(channels, 'channel')}"
         else:
-            kind = "feature" if self.one_hot_sizes is None else "one-hot feature"
+            kind = "one-hot feature" if self.is_one_hot else "feature"
             reading = _counted(self.part.shape[0], kind)
         scale = "" if self.scale == 1 else f", divided by {1 / self.scale:g}"
         # Only with several axes is there a choice.
@@ -62,55 +70,27 @@ class Leaf:
             f"{reading}{scale}.{hint}"
         )
 
-    def select(self, observation: Any) -> Any:
-        for key in self.path:
-            observation = observation[key]
-        return observation
+    def encode(self, values: Any, ops: ArrayOps) -> Any:
+        """Encodes a batch of this leaf's values into an array of its own."""
+        if self.is_one_hot:
+            factors = ops.reshape(ops.cast(values, "int64"), (-1, math.prod(self.space.shape)))
+            return ops.cast(ops.take_columns(factors, self._factor) == self._value, "float32")
+        if self.image_axes is not None:
+            values = ops.transpose(values, (0, *(1 + axis for axis in self.image_axes)))
+        values = ops.reshape(ops.cast(values, self.part.dtype), (-1, *self.part.shape))
+        # The network scales an image, so that replay can hold its bytes.
+        return values if self.scale == 1 or self.image_axes else values * np.float32(self.scale)
 
-    def decode(self, encoded: np.ndarray) -> Any:
-        """The inverse of `encode`, for a Box or a Discrete."""
-        if self.image_axes is None:
-            value = self.decode_many(encoded[None])[0]
-            return value if self.one_hot_sizes is None else int(value)
-        moved = encoded.reshape([self.space.shape[axis] for axis in self.image_axes])
-        image = moved.transpose(np.argsort(self.image_axes))
-        return image.reshape(self.space.shape).astype(self.space.dtype)
-
-    def decode_many(self, encoded: np.ndarray) -> np.ndarray:
-        """The inverse of `encode_many`, for features."""
-        if self.one_hot_sizes is not None:
-            encoded = encoded.nonzero()[1].reshape(len(encoded), -1) - self._first_index
+    def decode(self, encoded: np.ndarray) -> np.ndarray:
+        """Inverts `encode`."""
+        if self.is_one_hot:
+            encoded = self._value[encoded.nonzero()[1]]
+        elif self.image_axes is not None:
+            moved = encoded.reshape(-1, *(self.space.shape[axis] for axis in self.image_axes))
+            encoded = moved.transpose(0, *(1 + np.argsort(self.image_axes)))
         elif self.scale != 1:
             encoded = np.rint(encoded / self.scale)
         return encoded.reshape(-1, *self.space.shape).astype(self.space.dtype)
-
-    def encode(self, observation: Any) -> np.ndarray:
-        value = self.select(observation)
-        if self.one_hot_sizes is not None:
-            one_hot = np.zeros(self.part.shape, np.float32)
-            one_hot[self._first_index + np.ravel(value).astype(np.int64)] = 1
-            return one_hot
-        # Always a copy: environments may reuse their buffer.
-        array = np.array(value, self.part.dtype)
-        if self.image_axes is not None:
-            image = array.reshape(self.space.shape).transpose(self.image_axes)
-            return np.ascontiguousarray(image).reshape(self.part.shape)
-        array = array.reshape(self.part.shape)
-        return array if self.scale == 1 else array * np.float32(self.scale)
-
-    def encode_many(self, observations: Any, count: int) -> np.ndarray:
-        """As `encode`, where each part has a first axis of `count` environments."""
-        values = self.select(observations)
-        if self.one_hot_sizes is not None:
-            one_hot = np.zeros((count, *self.part.shape), np.float32)
-            indices = self._first_index + np.reshape(values, (count, -1)).astype(np.int64)
-            np.put_along_axis(one_hot, indices, 1, axis=1)
-            return one_hot
-        if self.image_axes is not None:
-            axes = (0, *(axis + 1 for axis in self.image_axes))
-            values = np.reshape(values, (count, *self.space.shape)).transpose(axes)
-        array = np.array(values, self.part.dtype, order="C").reshape(count, *self.part.shape)
-        return array if self.scale == 1 or self.image_axes else array * np.float32(self.scale)
 
 
 class ObservationAdapter:
@@ -128,50 +108,27 @@ class ObservationAdapter:
             self.parts["vector"] = PartSpec((width,), "float32")
         if not self.parts:
             raise ConfigError(f"The observation space {space} is empty. Give it a part to observe.")
-        one_hot = [leaf for leaf in self.features if leaf.one_hot_sizes is not None]
-        if any(leaf.part.shape[0] > _MAX_ONE_HOT for leaf in one_hot):
-            raise ConfigError(
-                f"The observation space {space} needs more than {_MAX_ONE_HOT:,} one-hot "
-                "features. Wrap the environment so that it gives a Box."
-            )
         if mask_size:
             self.parts[LEGAL] = PartSpec((mask_size,), "bool")
-        is_box = isinstance(space, spaces.Box) and self.leaves[0].scale == 1
-        self._is_one_vector = is_box and list(self.parts) == ["vector"]
 
-    def encode(self, observation: Any, mask: Any = None) -> Arrays:
-        """A checked observation's parts, without a batch axis. No `mask` allows every action."""
-        if self._is_one_vector:  # The same as below, in a third of the time.
-            return {"vector": np.array(observation, np.float32).ravel()}
-        parts = {name: leaf.encode(observation) for name, leaf in self.images.items()}
-        if "vector" in self.parts:
-            vectors = [leaf.encode(observation) for leaf in self.features]
-            parts["vector"] = vectors[0] if len(vectors) == 1 else np.concatenate(vectors)
-        if self.mask_size:
-            if self.mask_in_observation:
-                mask = observation[ACTION_MASK]
-            legal = np.ones(self.mask_size) if mask is None else mask
-            parts[LEGAL] = np.array(legal, bool).reshape(self.mask_size)
-        return parts
+    def encode(self, values: Mapping[Leaf, Any], legal: Any, ops: ArrayOps = NUMPY) -> Arrays:
+        """Encodes a batch, for training, data sets, a loaded policy and an export alike.
 
-    def encode_many(self, observations: Any, masks: Any, count: int) -> Arrays:
-        """As `encode`, for a vector environment."""
-        parts = {name: leaf.encode_many(observations, count) for name, leaf in self.images.items()}
-        if "vector" in self.parts:
-            vectors = [leaf.encode_many(observations, count) for leaf in self.features]
-            parts["vector"] = vectors[0] if len(vectors) == 1 else np.concatenate(vectors, axis=1)
+        `values` has each leaf's checked values, and `legal` the masks, with the batch axis first.
+        """
+        parts = {name: leaf.encode(values[leaf], ops) for name, leaf in self.images.items()}
+        if self.features:
+            vectors = [leaf.encode(values[leaf], ops) for leaf in self.features]
+            parts["vector"] = vectors[0] if len(vectors) == 1 else ops.join_columns(vectors)
         if self.mask_size:
-            if self.mask_in_observation:
-                masks = observations[ACTION_MASK]
-            legal = np.ones((count, self.mask_size)) if masks is None else masks
-            parts[LEGAL] = np.array(legal, bool).reshape(count, self.mask_size)
+            parts[LEGAL] = ops.cast(legal, "bool")
         return parts
 
     def decode(self, parts: Arrays) -> Any:
-        """The observation itself, where the space is one Box or Discrete."""
-        if self.images:
-            return self.images["picture_0"].decode(parts["picture_0"])
-        return self.features[0].decode(parts["vector"])
+        """Gives back one observation, where the space is a single Box or Discrete."""
+        (leaf,) = self.leaves
+        value = leaf.decode(parts["picture_0" if self.images else "vector"][None])[0]
+        return int(value) if leaf.is_one_hot else value
 
 
 def _counted(count: int, noun: str) -> str:

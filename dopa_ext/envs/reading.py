@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 from gymnasium import spaces
 
 from dopa_ext.core.errors import ConfigError, suggest
@@ -13,12 +14,12 @@ _MIN_GREY_IMAGE_SIDE = 8  # Smaller matrices are tables of features.
 _MIN_IMAGE_SIDE = 3
 
 Path = tuple[str | int, ...]
-Axes = tuple[int, ...]  # An image's, in the order (height, width, channels...).
+Axes = tuple[int, ...]  # An image's axes are in the order (height, width, channels...).
 ObservationLayout = Literal["auto", "features", "channels_first", "channels_last"]
 
 
 class Reading(NamedTuple):
-    """The Runner's bindings of these names. A dictionary is by part, as `part_name` writes it."""
+    """These are the Runner's bindings of the same names. A dictionary's keys are parts' names."""
 
     ignored_parts: Sequence[str] = ()
     observation_layout: ObservationLayout | dict[str, ObservationLayout] = "auto"
@@ -26,12 +27,12 @@ class Reading(NamedTuple):
 
     def without_ignored(self, space: gym.Space) -> gym.Space:
         """An empty Tuple takes an ignored part's place, so that its neighbours keep theirs."""
-        names = [part_name(path) for path, _ in _nodes(space, ()) if path]
+        names = [part_name(path) for path, _ in nodes(space, ()) if path]
         _refuse_unknown("ignored_parts", self.ignored_parts, names, "part")
         return self.pruned(space, ()) if self.ignored_parts else space
 
     def image_axes(self, path: Path, space: gym.Space) -> Axes | None:
-        """None for features."""
+        """Gives None for a part that is read as features."""
         if not _could_be_image(space):
             return None
         shape: Any = space.shape
@@ -78,12 +79,18 @@ class Reading(NamedTuple):
 
 
 def part_name(path: Path) -> str:
-    """As a binding names it: 'arm/0' is `observation['arm'][0]`."""
+    """Gives the name that a binding uses: 'arm/0' is `observation['arm'][0]`."""
     return "/".join(map(str, path))
 
 
 def indexed(path: Path) -> str:
     return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def select(observation: Any, path: Path) -> Any:
+    for key in path:
+        observation = observation[key]
+    return observation
 
 
 def children(space: gym.Space) -> dict[Any, gym.Space]:
@@ -93,10 +100,19 @@ def children(space: gym.Space) -> dict[Any, gym.Space]:
 
 
 def leaves(space: gym.Space) -> Iterator[tuple[Path, gym.Space]]:
-    """What the network sees: every part but the mask."""
-    for path, node in _nodes(space, ()):
+    """Yields the parts that the network sees, which are all but the mask."""
+    for path, node in nodes(space, ()):
         if path != (ACTION_MASK,) and not isinstance(node, spaces.Dict | spaces.Tuple):
             yield path, node
+
+
+def factors_of(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Gives the number of choices and the first choice of each factor of a discrete space."""
+    if isinstance(space, spaces.MultiBinary):
+        sizes, start = np.full(space.shape, 2), np.zeros(space.shape)
+    else:
+        sizes, start = space.n if isinstance(space, spaces.Discrete) else space.nvec, space.start
+    return np.ravel(sizes).astype(np.int64), np.ravel(start).astype(np.int64)
 
 
 def has_mask(space: gym.Space) -> bool:
@@ -109,10 +125,10 @@ def is_ignored(space: gym.Space) -> bool:
     return isinstance(space, spaces.Tuple) and not space.spaces
 
 
-def _nodes(space: gym.Space, path: Path) -> Iterator[tuple[Path, gym.Space]]:
+def nodes(space: gym.Space, path: Path) -> Iterator[tuple[Path, gym.Space]]:
     yield path, space
     for key, child in children(space).items():
-        yield from _nodes(child, (*path, key))
+        yield from nodes(child, (*path, key))
 
 
 def _could_be_image(space: gym.Space) -> bool:

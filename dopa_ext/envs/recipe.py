@@ -8,8 +8,10 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.seeding import derive_seed
+from dopa_ext.envs.global_random import seed_globals
+from dopa_ext.envs.persistent import refuse_unsavable_vector
 from dopa_ext.envs.reading import Reading
-from dopa_ext.envs.vector_protocol import OneOfVector, refuse_lost_state
 
 _FACTORY = "Runner.create_environment_fn"
 
@@ -21,20 +23,23 @@ class EnvironmentRecipe(NamedTuple):
     reading: Reading = Reading()
     info_keys: Sequence[str] = ()
 
-    def make(self) -> gym.Env:
+    def make(self, seed: int) -> Any:
+        """Makes one environment, which may be a VectorEnv of one."""
+        seed_globals(derive_seed(seed, "making"))
         size = self._size_parameter()
         env = self.create(num_envs=1) if size and size.default is size.empty else self.create()
         if isinstance(env, VectorEnv):
             if env.num_envs == 1:
-                return OneOfVector(self._wrapped_vector(env))
+                return self._wrapped_vector(env)
             env.close()
-            return OneOfVector(self.make_vector(1))
+            return self.make_vector(1, seed)
         env = _checked(env, _FACTORY, gym.Env)
         for wrap in self.wrappers:
             env = _checked(wrap(env), "One of Runner.wrappers", gym.Env)
         return env
 
-    def make_vector(self, size: int) -> VectorEnv:
+    def make_vector(self, size: int, seed: int) -> VectorEnv:
+        seed_globals(derive_seed(seed, "making"))
         if self._size_parameter():
             env = _checked(self.create(num_envs=size), _FACTORY, VectorEnv)
             if env.num_envs == size:
@@ -59,7 +64,7 @@ class EnvironmentRecipe(NamedTuple):
                     "is a vector environment. Use a VectorWrapper, as in gymnasium.wrappers.vector."
                 )
             env = _checked(wrap(env), "One of Runner.wrappers", VectorEnv)
-        refuse_lost_state(env)
+        refuse_unsavable_vector(env)
         return env
 
 

@@ -47,7 +47,7 @@ class Adapters:
             )
 
     def explain(self) -> list[str]:
-        """How each part is read, in sentences."""
+        """Says in sentences how each part is read."""
         lines = [leaf.explain() for leaf in self.observations.leaves]
         lines += [f"The part '{name}' is left out." for name in self.reading.ignored_parts]
         if self.observations.mask_size:

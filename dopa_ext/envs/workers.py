@@ -1,4 +1,4 @@
-"""Groups of environments, in this process or in a worker process. Both answer the same calls."""
+"""Worker processes, each of which holds a Batch of environments and answers calls of it."""
 
 import contextlib
 import importlib
@@ -17,24 +17,23 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import gin
-import numpy as np
 
 from dopa_ext.core.errors import ConfigError, ContractError, ReportedError, RunError
 from dopa_ext.core.gin_names import register_path
 from dopa_ext.core.signals import ALWAYS, UNLESS_TAKEN
+from dopa_ext.envs.batch import Batch
+from dopa_ext.envs.contract import Warn
 from dopa_ext.envs.recipe import EnvironmentRecipe
-from dopa_ext.envs.tracked import Outcome, TrackedEnv, refuse_shared
 
 _SECONDS_TO_CLOSE = 5
 _SECONDS_BEFORE_WARNING = 60
-# It leads a worker's process group, and kills it soon after its input ends, as when we are killed.
-# A thread in the worker could not: a simulator that hangs may hold the interpreter's lock.
+# The guard leads a worker's process group, and kills it soon after its input ends, as when we are
+# killed. A thread in the worker could not: a simulator that hangs may hold the interpreter's lock.
 _GUARD = "trap '' HUP INT TERM USR1 USR2; read _; sleep 2; kill -s KILL 0"
-Arguments = Sequence[tuple[Any, ...]]  # One tuple for each environment.
 
 
 class WorkerPlan(NamedTuple):
-    """What a new process needs to make the same environments."""
+    """The plan holds what a new process needs to make the same environments."""
 
     processes: int
     modules: Sequence[str]
@@ -54,30 +53,11 @@ class WorkerPlan(NamedTuple):
         return self.recipe._replace(create=create, wrappers=wrappers)
 
 
-class LocalGroup:
-    def __init__(
-        self, recipe: EnvironmentRecipe, seeds: Sequence[int], first: TrackedEnv | None = None
-    ) -> None:
-        """`first` is made already."""
-        self.envs = [first or TrackedEnv(recipe, seeds[0])]
-        self.envs += [TrackedEnv(recipe, seed) for seed in seeds[1:]]
-        refuse_shared(self.envs)
+class Worker:
+    """A worker is spawned, because a fork would inherit the run folder's lock."""
 
-    def call(self, method: str, arguments: Arguments) -> list[Any]:
-        return [getattr(env, method)(*own) for env, own in zip(self.envs, arguments, strict=True)]
-
-    def step(self, actions: np.ndarray) -> list[Outcome]:
-        """As `call`, in less time."""
-        return [env.step(action) for env, action in zip(self.envs, actions, strict=True)]
-
-    def close(self) -> None:
-        self.call("close", [()] * len(self.envs))
-
-
-class WorkerGroup:
-    """Spawned, not forked: a fork would inherit the run folder's lock."""
-
-    def __init__(self, plan: WorkerPlan, seeds: Sequence[int]) -> None:
+    def __init__(self, plan: WorkerPlan, seeds: Sequence[int], warn: Warn) -> None:
+        self._warn = warn
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         pickled = cloudpickle.dumps(plan)
@@ -90,11 +70,11 @@ class WorkerGroup:
         theirs.close()
         self.name = f"the environments' worker process {self._process.pid}"
 
-    def send(self, method: str, arguments: Arguments) -> None:
+    def send(self, method: str, arguments: Sequence[Any]) -> None:
         with contextlib.suppress(OSError):  # `receive` reports a dead worker.
             self._pipe.send((method, arguments))
 
-    def receive(self) -> list[Any]:
+    def receive(self) -> Any:
         try:
             # A process that the environment started may hold the pipe open after the worker died.
             for seconds in itertools.count(1):
@@ -107,7 +87,7 @@ class WorkerGroup:
                     )
             if not self._pipe.poll():
                 raise EOFError
-            answer = self._pipe.recv()
+            answer, warnings = self._pipe.recv()
         except (EOFError, OSError):
             self._process.join(_SECONDS_TO_CLOSE)
             raise RunError(
@@ -115,6 +95,8 @@ class WorkerGroup:
                 "last checkpoint is intact: run the same command again, or bind "
                 "Runner.num_workers = 0 to see the failure in this process."
             ) from None
+        for kind, text in warnings.items():
+            self._warn(kind, text)
         if isinstance(answer, ReportedError):
             raise answer
         return answer
@@ -131,7 +113,7 @@ class WorkerGroup:
             os.killpg(self._guard.pid, signal.SIGKILL)
 
 
-def close_all(workers: Sequence[WorkerGroup]) -> None:
+def close_all(workers: Sequence[Worker]) -> None:
     for worker in workers:
         worker.ask_to_end()
     deadline = time.monotonic() + _SECONDS_TO_CLOSE
@@ -145,21 +127,25 @@ def _serve(pipe: Connection, plan: bytes, seeds: Sequence[int], process_group: i
     for number in (*ALWAYS, *UNLESS_TAKEN, signal.SIGTTOU):
         signal.signal(number, signal.SIG_IGN)
     os.setpgid(0, process_group)
-    group = None
+    batch, envs, warnings = None, list[Any](), dict[str, str]()
     with contextlib.suppress(EOFError, OSError):  # The parent has closed the pipe, or died.
         while True:
             method, arguments = pipe.recv()
             answer: Any
             try:
-                group = group or LocalGroup(cloudpickle.loads(plan).follow(), seeds)
-                answer = group.call(method, arguments)
+                if batch is None:
+                    recipe = cloudpickle.loads(plan).follow()
+                    envs += map(recipe.make, seeds)
+                    batch = Batch(recipe, envs, seeds, warnings.setdefault)
+                answer = getattr(batch, method)(*arguments)
             except ReportedError as error:
                 answer = _plain(error)
             except Exception:
                 answer = RunError(f"An environment failed in a worker:\n{traceback.format_exc()}")
-            pipe.send(answer)
-    if group is not None:
-        group.close()
+            pipe.send((answer, warnings))
+            warnings.clear()
+    for env in envs:
+        env.close()
 
 
 def _plain(error: ReportedError) -> ReportedError:

@@ -1,7 +1,6 @@
 """An agent acting in environments: the one loop under training and evaluation."""
 
 import logging
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -11,19 +10,17 @@ from dopa_ext.core.errors import ContractError
 from dopa_ext.core.seeding import derive_seed, random_stream
 from dopa_ext.core.specs import LEGAL, Arrays, Transition
 from dopa_ext.core.state import State, gather_state, scatter_state
-from dopa_ext.envs.batched import Environments
+from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.outcomes import Episode
 
-_ENDLESS_STEPS = 30_000  # Above the default max_steps_per_episode.
+_ENDLESS_STEPS = 30_000  # This is above the default max_steps_per_episode.
 _STEPS_TO_REHEARSE = 20
 
-Kind = TypeVar("Kind", bound=Environments)
 
+class Rollout:
+    """Each has its own acting state and random stream, so evaluation cannot change training."""
 
-class Rollout(Generic[Kind]):
-    """It has its own acting state and random stream, so evaluation cannot change training."""
-
-    def __init__(self, agent: Player, env: Kind, seed: int, training: bool) -> None:
+    def __init__(self, agent: Player, env: Environments, seed: int, training: bool) -> None:
         self.agent, self.env, self.training = agent, env, training
         self.rng = random_stream(seed, "acting")
         self.state = agent.initial_state(env.size)
@@ -51,7 +48,7 @@ class Rollout(Generic[Kind]):
         return transition, episodes
 
     def rehearse(self) -> None:
-        """A few steps of random legal actions, without the agent."""
+        """Takes a few steps of random legal actions, without the agent."""
         spec = self.env.adapters.spec.action
         for _ in range(_STEPS_TO_REHEARSE):
             self._step(random_actions(spec, self._observation(), self.rng), {})
@@ -96,7 +93,7 @@ class Rollout(Generic[Kind]):
 
     def _forget(self, ended: np.ndarray) -> None:
         if ended.any():
-            # Copies, since the last transition shares these arrays.
+            # We copy, since the last transition shares these arrays.
             self.state = {name: part.copy() for name, part in self.state.items()}
             for part in self.state.values():
                 part[ended] = 0

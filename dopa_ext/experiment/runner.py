@@ -34,16 +34,14 @@ from dopa_ext.core.limits import Environments, Threads, Workers
 from dopa_ext.core.ownership import user_path
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.datasets.dataset import Dataset
-from dopa_ext.envs import batched
-from dopa_ext.envs.batched import BatchedEnv
+from dopa_ext.envs import environments
+from dopa_ext.envs.batch import refuse_shared
 from dopa_ext.envs.factories import create_gym_environment
 from dopa_ext.envs.global_random import OwnGlobals
 from dopa_ext.envs.goals import Goals
-from dopa_ext.envs.lasting import NORMALIZED_OUTSIDE, observation_statistics
+from dopa_ext.envs.persistent import NORMALIZED_OUTSIDE, observation_statistics
 from dopa_ext.envs.reading import ObservationLayout, Reading
 from dopa_ext.envs.recipe import EnvironmentRecipe
-from dopa_ext.envs.tracked import refuse_shared
-from dopa_ext.envs.vector import open_environments
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.resuming import check_changes, reuse_settled_values, with_saved_layout
 from dopa_ext.experiment.rollout import Rollout
@@ -220,7 +218,8 @@ class Runner(Hyperparameters):
                 f"{self.num_workers + 1} or more, since this process steps a share too."
             )
         workers = plan_workers(self.num_workers, recipe, Runner) if self.num_workers else None
-        env = open_environments(recipe, self.num_envs, derive_seed(self.run_seed, "train"), workers)
+        seed = derive_seed(self.run_seed, "train")
+        env = environments.Environments(recipe, self.num_envs, seed, workers)
         self._resources.callback(env.close)
         self._schedule_used, self.recorded = False, self._open_dataset(env)
         self.agent = self.create_agent_fn(
@@ -256,17 +255,16 @@ class Runner(Hyperparameters):
         self.evaluation, self.evaluation_globals = None, OwnGlobals()
         if self.evaluation_steps if self.evaluation_episodes is None else self.evaluation_episodes:
             with self.evaluation_globals:
-                own = BatchedEnv(recipe, 1, derive_seed(self.run_seed, "eval"))
+                seed = derive_seed(self.run_seed, "eval")
+                own = environments.Environments(recipe, 1, seed, warn=env.warn)
             self._resources.callback(own.close)
-            if isinstance(env, BatchedEnv):
-                refuse_shared([*env.local.envs, own.first])
-            own.noticed = env.noticed
+            refuse_shared([*env.local_envs, own.env])
             self.evaluation = Rollout(self.agent, own, self.run_seed, training=False)
         self.live_hooks = [create() for create in self.hooks]
         for hook in self.live_hooks:
             self._resources.callback(hook.close)
 
-    def _open_dataset(self, env: batched.Environments) -> Dataset | None:
+    def _open_dataset(self, env: environments.Environments) -> Dataset | None:
         if self.dataset is None:
             return None
         names = [self.dataset] if isinstance(self.dataset, str) else self.dataset
@@ -275,7 +273,7 @@ class Runner(Hyperparameters):
                 "Runner.dataset takes one or more names, and Runner.num_envs = 1: the environment "
                 "only evaluates."
             )
-        if observation_statistics(env.statistics()) and not self.init_from:
+        if observation_statistics(env.persistent.statistics()) and not self.init_from:
             raise ConfigError(
                 "With Runner.dataset nothing plays, so NormalizeObservation would have no "
                 "statistics. Leave it out, or take them from a run with Runner.init_from."
@@ -294,7 +292,7 @@ class Runner(Hyperparameters):
                 f"{type(self.agent).__name__}.{due[0]} puts the first at step {due[1]:,}. "
                 "Lower it, or raise Runner.num_iterations."
             )
-        if observation_statistics(self.training.env.statistics()):
+        if observation_statistics(self.training.env.persistent.statistics()):
             logging.warning(NORMALIZED_OUTSIDE)
 
     def _run_steps(self) -> int:

@@ -14,7 +14,6 @@ from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.signals import UNSAVED
 from dopa_ext.core.state import State
 from dopa_ext.datasets.dataset import Dataset
-from dopa_ext.envs.batched import BatchedEnv, Environments
 from dopa_ext.envs.global_random import OwnGlobals
 from dopa_ext.envs.outcomes import Episode
 from dopa_ext.envs.spaces import Adapters
@@ -30,11 +29,11 @@ _SECONDS_BETWEEN_GLANCES = 0.2  # How often the progress shows, and a timed save
 
 
 class Plan(NamedTuple):
-    """What a Runner has built and settled, under the names that it has there."""
+    """A plan holds what a Runner has built and chosen, under the names that it has there."""
 
     agent: Player
-    training: Rollout[Environments]
-    evaluation: Rollout[BatchedEnv] | None
+    training: Rollout
+    evaluation: Rollout | None
     recorded: Dataset | None
     evaluation_globals: OwnGlobals
     live_hooks: list[Hook]
@@ -54,7 +53,7 @@ class Plan(NamedTuple):
 
 
 class Training:
-    """One start of a run, in a folder that this process has locked."""
+    """This is one start of a run, in a folder that this process has locked."""
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._agent, self._folder = plan, plan.agent, folder
@@ -82,12 +81,12 @@ class Training:
         self._plan.training.set_state(state["training"])
         if evaluation := self._plan.evaluation:
             with self._plan.evaluation_globals:
-                evaluation.env.first.freeze(env.statistics())
+                evaluation.env.persistent.freeze(env.persistent.statistics())
                 if state["evaluation"]:
                     evaluation.set_state(state["evaluation"])
                     self._evaluating = True
-                elif state["between_evaluations"]:  # None if the run has had no evaluation.
-                    evaluation.env.first.set_lasting_state(state["between_evaluations"])
+                else:
+                    evaluation.env.persistent.set_state(state["evaluation_persistent"])
         self._summaries.set_state(state)
 
     def run(self) -> None:
@@ -132,7 +131,7 @@ class Training:
             if isinstance(ending, Interrupted):
                 self._say_what_is_saved()
             elif isinstance(ending, Exception):
-                self._agent.averages.catch_up()  # An unread NaN loss would be the true cause.
+                self._agent.averages.catch_up()  # A NaN loss not yet read would be the true cause.
             raise
         self._folder.write_dopamine_log(history)
 
@@ -158,11 +157,11 @@ class Training:
             hook.should_stop(rows) for hook in self._plan.live_hooks
         )
 
-    def _evaluate(self, rollout: Rollout[BatchedEnv]) -> None:
+    def _evaluate(self, rollout: Rollout) -> None:
         plan, history = self._plan, self._history
         with plan.evaluation_globals:
             if not self._evaluating:
-                rollout.env.first.freeze(plan.training.env.statistics())
+                rollout.env.persistent.freeze(plan.training.env.persistent.statistics())
                 rollout.restart(derive_seed(plan.run_seed, "eval", len(history.rows)))
                 self._evaluating = True
             self._play(rollout, history.eval, plan.evaluation_steps, plan.evaluation_episodes)
@@ -242,7 +241,7 @@ class Training:
         return {
             "config": plan.config.text(),
             "spaces": plan.training.env.adapters.describe(),
-            "statistics": plan.training.env.statistics(),
+            "statistics": plan.training.env.persistent.statistics(),
             **self._agent.get_counts(),
             "weights": self._agent.weights.get_state(),
         }
@@ -256,7 +255,7 @@ class Training:
             "history": self._history.get_state(),
             "training": plan.training.get_state(),
             "evaluation": playing and playing.get_state(),
-            "between_evaluations": resting and resting.env.first.get_lasting_state(),
+            "evaluation_persistent": resting.env.persistent.get_state() if resting else {},
             "dataset": self._digest(),
             **self._summaries.get_state(),
         }

@@ -7,8 +7,8 @@ from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.compute.backend import keras
 from dopa_ext.configuration.operative import OperativeConfig
 from dopa_ext.core.errors import ConfigError, ReportedError
-from dopa_ext.envs.batched import Environments
-from dopa_ext.envs.lasting import observation_statistics
+from dopa_ext.envs.environments import Environments
+from dopa_ext.envs.persistent import observation_statistics
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.networks.layers import parts_of
 from dopa_ext.networks.target import TargetNetwork
@@ -29,7 +29,7 @@ def warm_start(agent: Player, env: Environments, source: Path) -> str:
         statistics = policy["statistics"]
         if (
             observation_statistics(statistics).keys()
-            != observation_statistics(env.statistics()).keys()
+            != observation_statistics(env.persistent.statistics()).keys()
         ):
             raise ConfigError(
                 "Only one of the two runs has NormalizeObservation, so the networks would get "

@@ -6,6 +6,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
 from tqdm import tqdm
 
 from dopa_ext.agents.bases.base import Agent
@@ -20,7 +22,7 @@ from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import user_path
 from dopa_ext.core.specs import Transition, zeros
 from dopa_ext.core.state import State
-from dopa_ext.envs.batched import BatchedEnv
+from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.global_random import OwnGlobals
 from dopa_ext.envs.outcomes import Episode
 from dopa_ext.envs.reading import Reading
@@ -58,7 +60,8 @@ def evaluate(
         step = rollout.step
         if video_path:
             quantiles = _quantile_function(agent) if show_distribution else None
-            video = Video(user_path(video_path), env.first.env)
+            screen = _VectorScreen(env.env) if isinstance(env.env, VectorEnv) else env.env
+            video = Video(user_path(video_path), screen)
             step = functools.partial(_filmed_step, rollout, stack.enter_context(video), quantiles)
         finished: list[Episode] = []
         for _ in tqdm(range(episodes), unit="episode", leave=False, disable=None):
@@ -86,8 +89,8 @@ def evaluate(
 @contextlib.contextmanager
 def playing(
     saved: State, gin_bindings: Sequence[str], seed: int
-) -> Iterator[tuple[Agent, BatchedEnv]]:
-    """A saved policy's agent, and one environment of its run, as the bindings change it."""
+) -> Iterator[tuple[Agent, Environments]]:
+    """Gives a saved policy's agent, and one environment of its run, as the bindings change it."""
     more = read_statements([], gin_bindings)
     with contextlib.ExitStack() as stack:
         loaded = stack.enter_context(saved_configuration(saved, more, with_environment=True))
@@ -102,15 +105,28 @@ def playing(
         recipe = EnvironmentRecipe(*map(runner_setting, _RECIPE))._replace(
             reading=Reading(**saved["spaces"]["reading"]), info_keys=runner_setting("info_keys")
         )
-        env = BatchedEnv(recipe, 1, seed)
+        env = Environments(recipe, 1, seed)
         stack.callback(env.close)
         if saved["statistics"]:
-            env.first.freeze(saved["statistics"])
+            env.persistent.freeze(saved["statistics"])
             env.restart(seed)
         agent, adapters = rebuild_agent(saved)
         _refuse_idle(own, loaded, agent)
         adapters.check_same(env.adapters)
         yield agent, env
+
+
+class _VectorScreen(gym.Env):
+    """It renders a vector of one environment as a plain environment would."""
+
+    def __init__(self, env: VectorEnv) -> None:
+        self._env, self.metadata = env, env.metadata
+
+    def render(self) -> Any:
+        core: Any = self._env.unwrapped
+        for each in [core, *(env.unwrapped for env in getattr(core, "envs", ()))]:
+            each.render_mode = self.render_mode
+        return (self._env.render() or [None])[0]
 
 
 def _quantile_function(agent: Agent) -> Function:

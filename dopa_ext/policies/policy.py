@@ -20,8 +20,8 @@ from dopa_ext.core.hyperparameters import Hyperparameters, Natural, checked
 from dopa_ext.core.ownership import user_path
 from dopa_ext.core.specs import Arrays
 from dopa_ext.core.state import State
-from dopa_ext.envs.contract import Contract, Misfit
-from dopa_ext.envs.lasting import NORMALIZED_OUTSIDE, observation_statistics
+from dopa_ext.envs.contract import ObservationBuffer, Violation, warn_once
+from dopa_ext.envs.persistent import NORMALIZED_OUTSIDE, observation_statistics
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.experiment.runner import Runner
 from dopa_ext.runs.checkpoints import Checkpoints
@@ -33,30 +33,31 @@ _MAKE_THE_TASK = ("create_environment_fn", "wrappers")
 
 
 class Policy:
-    """Acts greedily, or with the distribution's mode, on one observation at a time."""
+    """A policy acts greedily, or with the distribution's mode, on one observation at a time."""
 
     def __init__(self, agent: Agent, adapters: Adapters, statistics: Arrays) -> None:
         self._agent, self._adapters, self._statistics = agent, adapters, statistics
-        self._contract = Contract(adapters.observations.space, adapters.observations.mask_size)
+        self._warn = warn_once()
+        self._observation = ObservationBuffer(adapters.observations, 1, self._warn)
         self._action_values = agent.compile(agent.action_values)
         self._quantiles = agent.compile(agent.quantiles)
         self.reset()
 
     def reset(self) -> None:
-        """Call at an episode's start: clears the frame stack and the memory."""
+        """Clears the frame stack and the memory. Call it at an episode's start."""
         self._state = self._agent.initial_state(1)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """An action of the environment's space. `action_mask` is `info['action_mask']`."""
+        """Gives an action of the environment's space. `action_mask` is `info['action_mask']`."""
         adapter = self._adapters.observations
         if action_mask is None and adapter.mask_size and not adapter.mask_in_observation:
-            self._contract.notice(
+            self._warn(
                 "no mask",
                 "This policy was trained with action masks, and got none, so its action may be "
                 "illegal. Call policy.act(observation, info['action_mask']).",
             )
         elif action_mask is not None and not adapter.mask_size:
-            self._contract.notice(
+            self._warn(
                 "idle mask",
                 "This policy was trained without action masks, so it ignores the one given.",
             )
@@ -66,11 +67,11 @@ class Policy:
         return self._adapters.actions.decode(outputs["action"][0])
 
     def q_values(self, observation: Any) -> np.ndarray:
-        """[actions], as `act` would see them now. It does not advance the stack or memory."""
+        """Gives [actions], as `act` would see them. It does not advance the stack or memory."""
         return self._action_values(self._inputs(observation))[0]
 
     def quantiles(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Fractions [n], and each action's quantiles of the return [actions, n], ascending."""
+        """Gives fractions [n], and each action's ascending quantiles of return [actions, n]."""
         fractions, values = self._quantiles(self._inputs(observation))
         # Learnt quantiles can cross; sorting them only brings them nearer to the true ones.
         return fractions[0], np.sort(values[0], axis=-1)
@@ -80,28 +81,23 @@ class Policy:
         return {**self._agent.weights.get_state(), **self._statistics}
 
     def _inputs(self, observation: Any, action_mask: Any = None) -> Arrays:
-        adapter = self._adapters.observations
+        mask = action_mask if self._adapters.observations.mask_size else None
         try:
-            self._contract.check_observation(observation)
-            if action_mask is not None and adapter.mask_size:
-                self._contract.check_mask(action_mask)
-        except Misfit as misfit:
-            raise ValueError(f"This policy takes one observation at a time: {misfit}.") from None
-        while self._contract.notices:
-            logging.warning(self._contract.notices.popitem()[1])
-        parts = adapter.encode(observation, action_mask)
-        return self._agent.network_input({n: p[None] for n, p in parts.items()}, self._state)
+            self._observation.write(0, observation, mask)
+        except Violation as violation:
+            raise ValueError(f"This policy takes one observation at a time: {violation}.") from None
+        return self._agent.network_input(self._observation.encode(), self._state)
 
 
 def load_policy(base_dir: str | os.PathLike[str], checkpoint: Which = "latest") -> Policy:
-    """Needs no environment, and leaves the caller's gin configuration alone."""
+    """Loading needs no environment, and leaves the caller's gin configuration alone."""
     saved = read_policy(base_dir, checkpoint)
     with saved_configuration(saved):
         return Policy(*rebuild_agent(saved), statistics_outside(saved))
 
 
 def statistics_outside(saved: State) -> Arrays:
-    """Those of a wrapper that normalised what the policy saw. The user must hear of them."""
+    """Gives the statistics of a wrapper that normalised what the policy saw, with a warning."""
     if statistics := observation_statistics(saved["statistics"]):
         logging.warning(NORMALIZED_OUTSIDE)
     return statistics
@@ -143,7 +139,7 @@ def rebuild_agent(saved: State) -> tuple[Agent, Adapters]:
 
 
 def _needed_or_available(statement: Any, with_environment: bool) -> bool:
-    """False for what only training needs, such as a hook, where its module is absent here."""
+    """Gives False for what only training needs, such as a hook, if its module is absent here."""
     try:
         if isinstance(statement, Import):
             import_module(statement)

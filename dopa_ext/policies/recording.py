@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import concatenate, create_empty_array
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 from tqdm import tqdm
 
 from dopa_ext.agents.bases.base import Agent
@@ -20,7 +20,9 @@ from dopa_ext.core.ownership import claim_folder
 from dopa_ext.core.specs import Arrays
 from dopa_ext.datasets import minari_format
 from dopa_ext.datasets.episodes import RecordedEpisode
-from dopa_ext.envs.reading import ACTION_MASK, is_ignored
+from dopa_ext.envs.contract import Rows
+from dopa_ext.envs.reading import is_ignored
+from dopa_ext.envs.sources import Shown, Source, Step
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.policies.evaluation import playing
 from dopa_ext.policies.policy import Which, read_policy
@@ -44,7 +46,8 @@ def record(
     minari_format.import_minari()
     saved, returns = read_policy(base_dir, checkpoint), list[float]()
     with playing(saved, gin_bindings, seed) as (agent, env):
-        tap = env.first.env = _Tap(env.first.env)  # type: ignore[assignment]
+        (track,) = env.batch.tracks
+        tap = track.source = _Tap(track.source)
         rollout = Rollout(_Behaviour(agent, epsilon), env, seed, training=False)  # type: ignore[arg-type]
         rollout.restart(seed)
         observed = _seen(env.adapters.observations.space)
@@ -62,7 +65,7 @@ def record(
 
 
 class _Behaviour:
-    """The policy as it is evaluated, but for a share `epsilon` of uniform actions."""
+    """It acts as the policy does in evaluation, but for a share `epsilon` of uniform actions."""
 
     whole_episodes = False
 
@@ -82,33 +85,43 @@ class _Behaviour:
 
 
 class _Tap:
-    """Notes what the environment itself shows, takes and pays. It may reuse its buffers."""
+    """It stands in for a source of one environment, and notes what that shows and pays."""
 
-    def __init__(self, env: gym.Env) -> None:
-        self._env, self.close = env, env.close
+    def __init__(self, source: Source) -> None:
+        self._source = source
 
-    def reset(self, seed: int | None) -> Any:
-        observation, info = self._env.reset(seed=seed)
-        self.shown = copy.deepcopy((observation, info.get(ACTION_MASK)))
-        return observation, info
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
 
-    def step(self, action: Any) -> Any:
-        taken = copy.deepcopy(action)
-        observation, reward, *_, info = result = self._env.step(action)
-        self.shown = copy.deepcopy((observation, info.get(ACTION_MASK)))
-        self.last_step = taken, np.asarray(reward, np.float64).item(), self.shown
-        return result
+    def reset(self, seed: int | None, finished: Any = None) -> Iterator[Shown]:
+        for shown in self._source.reset(seed, finished):
+            self.shown = self._copy(*shown)
+            yield shown
+
+    def step(self, actions: Any) -> Step:
+        shown, reward, *_ = step = self._source.step(actions)
+        self.shown = self._copy(*shown[-1])
+        self.last_step = np.asarray(reward).item(), self.shown
+        return step
+
+    def _copy(self, rows: Rows, observation: Any, mask: Any) -> tuple[Any, Any]:
+        """The environment may reuse its arrays, and a vector's have a batch axis."""
+        if not isinstance(rows, int):
+            observation = next(iterate(self._source.env.observation_space, observation))
+            mask = None if mask is None else mask[0]
+        return copy.deepcopy((observation, mask))
 
 
 def _episodes(
     rollout: Rollout, tap: _Tap, observed: gym.Space, steps: int, returns: list[float]
 ) -> Iterator[RecordedEpisode]:
-    """A lost life ends one, as it does for the agent. The last may be cut short, as truncated."""
+    """A lost life ends an episode, as it does for the agent. The last may be truncated early."""
     shown, rows = [tap.shown], []
     for left in tqdm(range(steps - 1, -1, -1), unit="step", leave=False, disable=None):
         transition, games = rollout.step()
         returns += [game.total_reward for game in games]
-        action, reward, after = tap.last_step
+        reward, after = tap.last_step
+        action = rollout.env.adapters.actions.decode(transition.action[0])
         terminated = bool(transition.terminated[0])
         truncated = not terminated and bool(transition.truncated[0] or not left)
         shown.append(after)
@@ -127,7 +140,7 @@ def _episodes(
 
 
 def _seen(space: gym.Space) -> gym.Space:
-    """Without the parts that the run ignores, which Minari may be unable to hold."""
+    """Leaves out the parts that the run ignores, which Minari may be unable to hold."""
     if isinstance(space, spaces.Dict):
         return spaces.Dict(
             [(key, _seen(part)) for key, part in space.items() if not is_ignored(part)]

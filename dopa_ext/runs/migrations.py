@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from dopa_ext.core.state import State
 from dopa_ext.envs.reading import Path, part_name
 
@@ -26,7 +28,8 @@ def upgrade_policy(policy: State) -> State:
 def upgrade_state(state: State) -> State:
     """Upgrades the content of a checkpoint's state file."""
     state.setdefault("dataset", None)
-    state.setdefault("between_evaluations", None)
+    between = state.pop("between_evaluations", None) or {}
+    state.setdefault("evaluation_persistent", between.get("lasting", {}))
     state["history"].setdefault("segments", [])
     for phase in ("train", "eval"):
         state["history"][phase].setdefault("numbers", {})
@@ -36,7 +39,7 @@ def upgrade_state(state: State) -> State:
         if isinstance(part, dict) and {"segments", "tail", "newest"} <= part.keys():  # A replay.
             part.setdefault("gaps", [])
     for rollout in filter(None, (state["training"], state["evaluation"])):
-        _upgrade_environments(rollout["env"])
+        rollout["env"] = _upgrade_environments(rollout["env"])
     return state
 
 
@@ -56,7 +59,7 @@ def _upgrade_reading(spaces: State) -> None:
     Format 1 stored no reading, and early format 2 marked such a run with `fixed_stack_layout`.
     Both become the layout that a user would bind to get the same reading.
     """
-    default = {"ignored_parts": [], "observation_layout": "auto", "image_scale": None}
+    default: State = {"ignored_parts": [], "observation_layout": "auto", "image_scale": None}
     reading = spaces.setdefault("reading", {**default, "fixed_stack_layout": True})
     if not reading.pop("fixed_stack_layout", False):
         return
@@ -79,6 +82,24 @@ def _boxes(space: State, path: Path) -> Iterator[tuple[Path, tuple[int, ...]]]:
         yield from _boxes(child, (*path, space["keys"][index] if "keys" in space else index))
 
 
-def _upgrade_environments(state: State) -> None:
-    for env in state.get("envs", ()):
-        env.update({"before_seed": None, "numbers": {}, "lasting": {}} | env)
+def _upgrade_environments(state: State) -> State:
+    """Plain environments were listed under 'envs', and a VectorEnv had a layout of its own."""
+    if "sources" in state:
+        return state
+    if "envs" in state:
+        return {"size": len(state["envs"]), "sources": list(map(_upgrade_source, state["envs"]))}
+    return {"size": state["size"], "sources": [_upgrade_source(state)]}
+
+
+def _upgrade_source(state: State) -> State:
+    """Format 1 has only the seed, the actions, the observation and the episode."""
+    alone = "episode" in state  # The actions of one environment had no axis for environments.
+    total, length = map(np.array, state["episode" if alone else "episodes"])
+    return {
+        "seed": state["seed"],
+        "before_seed": state.get("before_seed"),
+        "actions": state["actions"][:, None] if alone else state["actions"],
+        "position": {**state["observation"], "return": total, "length": length},
+        "numbers": state.get("numbers", {}),
+        "persistent": state.get("lasting", {}),
+    }

@@ -66,7 +66,7 @@ def test_burn_in_gets_no_gradient_and_padding_changes_nothing():
 @pytest.mark.parametrize("agent", RECURRENT)
 def test_memory_is_cleared_for_exactly_the_environment_that_ended(agent):
     runner = build(*tiny(agent, "Counter"), *RECURRENT[agent], "Runner.num_envs = 2")
-    runner.training.env.local.envs[1].env.length = 5
+    runner.training.env.local_envs[1].length = 5
     memory = np.array([step.extras["memory"] for step in play(runner, 7)])
     assert memory[2].all()
     assert not memory[3, 0].any()

@@ -21,6 +21,7 @@ from dopa_ext.compute.backend import tf
 from dopa_ext.core.gin_names import replacing_namesakes
 from dopa_ext.policies.recording import record
 from tests import support
+from tests.envs.test_spaces import encoded
 from tests.recorded import episode, on_matching, random_play, written
 from tests.support import build, each_agent, snapshot, tiny, tiny_offline, train
 from tests.tasks import Counter, Spaces
@@ -62,7 +63,7 @@ def assert_holds(runner, episodes):
     for row, (each, t) in enumerate(steps):
         raw = tf.nest.map_structure(lambda x, t=t: x[t], each.observations)
         found = {name: part[row] for name, part in batch.observation.items()}
-        np.testing.assert_equal(found, adapters.observations.encode(raw))
+        np.testing.assert_equal(found, encoded(adapters.observations, raw))
         np.testing.assert_allclose(
             adapters.actions.decode(batch.action[row]), each.actions[t], atol=1e-6
         )

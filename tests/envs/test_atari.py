@@ -9,7 +9,7 @@ import pytest
 import dopa_ext
 from dopa_ext import ConfigError
 from dopa_ext.envs.atari import create_atari_environment
-from dopa_ext.envs.batched import BatchedEnv
+from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.recipe import EnvironmentRecipe
 
 
@@ -59,7 +59,7 @@ def test_frames_and_rewards_equal_the_protocol_on_gymnasiums_emulator():
 
 def test_a_lost_life_ends_bootstrapping_but_not_the_game():
     dopa_ext.load_gin_configs([], "AtariPreprocessing.terminal_on_life_loss = True")
-    env = BatchedEnv(EnvironmentRecipe(lambda: create_atari_environment("Breakout")), 1, 0)
+    env = Environments(EnvironmentRecipe(lambda: create_atari_environment("Breakout")), 1, 0)
     terminations, episodes = 0, []
     while not episodes:
         transition, episodes = env.step(np.array([1]), {})

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import dopa_ext
 from dopa_ext import ConfigError, RunError
-from dopa_ext.envs.batched import BatchedEnv
+from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.reading import Reading
 from dopa_ext.envs.recipe import EnvironmentRecipe
 from tests.support import build, metrics, refusal, tiny, train
@@ -39,8 +39,8 @@ class Scripted(gym.Env):
         return next(self.observations), 0.0, self.t == 3, False, {}
 
 
-def seen(create, steps, **reading):
-    env = BatchedEnv(EnvironmentRecipe(create, reading=Reading(**reading)), 1, 0)
+def seen(create, steps, warn=None, **reading):
+    env = Environments(EnvironmentRecipe(create, reading=Reading(**reading)), 1, 0, warn=warn)
     for _ in range(steps):
         env.step(np.zeros(1, int), {})
     return env
@@ -67,7 +67,7 @@ def late(space, value):
         (spaces.Tuple([spaces.Discrete(2)]), (0, 1), "not a tuple of 1"),
     ],
 )
-def test_a_misfit_is_reported_whenever_it_comes(space, value, words):
+def test_a_violation_is_reported_whenever_it_comes(space, value, words):
     with pytest.raises(RunError, match=f"does not fit its space.*{words}"):
         seen(late(space, value), 5)
     with pytest.raises(ConfigError, match=f"does not fit its space.*{words}"):
@@ -168,12 +168,14 @@ def loosened(draw, value):
 
 @settings(max_examples=200)
 @given(NESTED, st.integers(0, 8), st.data())
-def test_one_misfit_at_any_step_is_always_reported_and_a_fit_never(space, when, data):
+def test_one_violation_at_any_step_is_always_reported_and_a_fit_never(space, when, data):
     space.seed(0)
     values = [space.sample() for _ in range(9)]  # Three resets and six steps.
     loose = copy.copy(values)
     loose[when] = loosened(data.draw, values[when])
-    assert not seen(lambda: Scripted(space, loose), 6).noticed
+    warnings = {}
+    seen(lambda: Scripted(space, loose), 6, warnings.setdefault)
+    assert not warnings
     values[when] = spoilt(data.draw, space, values[when])
     with pytest.raises((ConfigError, RunError), match="does not fit its space"):
         seen(lambda: Scripted(space, values), 6)

@@ -6,7 +6,7 @@ from tests.support import build, play
 def test_the_rule_pays_and_changes_and_no_step_bootstraps():
     short = ["create_drifting_environment.steps_per_rule = 40", "Runner.seed = 0"]
     runner = build(*short, files=["configs/redo/drifting.gin"])
-    env, rules = runner.training.env.local.envs[0].env, []
+    env, rules = runner.training.env.env, []
     for _ in range(2):
         rules.append(env.rule)
         steps = play(runner, 40)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import dopa_ext
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.frames import push_frames
+from dopa_ext.envs.contract import ObservationBuffer
 from dopa_ext.envs.observations import ObservationAdapter
 from dopa_ext.envs.reading import Reading
 from tests import support
@@ -71,14 +72,21 @@ def adapter_of(space):
     return ObservationAdapter(space, 0, Reading())
 
 
+def encoded(adapter, observation):
+    """Gives one observation's parts, as a plain environment's are made."""
+    buffer = ObservationBuffer(adapter, 1, pytest.fail)
+    buffer.write(0, observation, None)
+    return {name: part[0] for name, part in buffer.encode().items()}
+
+
 def test_key_order_does_not_matter():
     adapter = adapter_of(spaces.Dict(b=spaces.Discrete(3), a=spaces.Box(0, 1, (1,))))
     for observation in ({"a": [0.5], "b": 2}, {"b": 2, "a": [0.5]}):
-        assert adapter.encode(observation)["vector"].tolist() == [0.5, 0, 0, 1]
+        assert encoded(adapter, observation)["vector"].tolist() == [0.5, 0, 0, 1]
 
 
 def test_blackjack_is_one_hot():
-    vector = adapter_of(gym.make("Blackjack-v1").observation_space).encode((20, 3, 1))
+    vector = encoded(adapter_of(gym.make("Blackjack-v1").observation_space), (20, 3, 1))
     assert vector["vector"].tolist() == [i in (20, 32 + 3, 43 + 1) for i in range(45)]
 
 
@@ -88,7 +96,7 @@ def test_channels_first_or_last_reach_the_network_alike(axes):
     picture[5, 7, 1] = 255
     given_as = picture.transpose(axes)
     adapter = adapter_of(spaces.Box(0, 255, given_as.shape, np.uint8))
-    frame = adapter.encode(given_as)
+    frame = encoded(adapter, given_as)
     stack = push_frames({"picture_0": np.zeros((36, 48, 6), np.uint8)}, frame)["picture_0"]
     assert np.argwhere(stack).tolist() == [[5, 7, 4]]
     np.testing.assert_array_equal(adapter.decode(frame), given_as)

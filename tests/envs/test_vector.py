@@ -11,14 +11,15 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import batch_space
 
 from dopa_ext import ConfigError, RunError
-from dopa_ext.envs import vector
-from dopa_ext.envs.batched import BatchedEnv
+from dopa_ext.envs import batch
+from dopa_ext.envs.contract import ObservationBuffer
+from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.factories import create_gym_environment
 from dopa_ext.envs.recipe import EnvironmentRecipe
-from dopa_ext.envs.vector import open_environments
 from dopa_ext.policies.evaluation import evaluate
 from tests import support
-from tests.envs.test_lasting import SavedCurriculum
+from tests.envs.test_persistent import SavedCurriculum
+from tests.envs.test_spaces import encoded
 from tests.support import build, metrics, refusal, tiny, train, train_until_stopped
 from tests.tasks import Spaces
 
@@ -91,7 +92,7 @@ SERVED = {
 
 
 def played(create, size, steps, max_steps=None):
-    env = open_environments(EnvironmentRecipe(create, max_steps=max_steps), size, 0)
+    env = Environments(EnvironmentRecipe(create, max_steps=max_steps), size, 0)
     results = [env.step(np.zeros(size, int), {}) for _ in range(steps)]
     env.close()
     return [step for step, _ in results], [each[:2] for _, ended in results for each in ended]
@@ -131,7 +132,7 @@ def test_the_runners_time_limit_truncates_each_by_itself(name):
 
 
 def test_a_new_seed_truncates_the_others_and_reports_only_whole_episodes(monkeypatch):
-    monkeypatch.setattr(vector, "_STEPS_BETWEEN_SEEDS", 4)
+    monkeypatch.setattr(batch, "_STEPS_BETWEEN_VECTOR_SEEDS", 4)
     steps, episodes = played(SERVED["native SAME_STEP"], 2, 5)
     assert column(steps, lambda s: s.next_observation["vector"][:, 0])[1] == [1, 2, 3, 1, 1]
     assert column(steps, lambda s: s.truncated)[1] == [0, 0, 0, 1, 0]
@@ -143,10 +144,10 @@ def test_the_replay_bootstraps_a_truncation_from_the_last_observation():
     runner = build(*tiny(task=None), *bindings, create_environment_fn=SERVED["sync NEXT_STEP"])
     for _ in range(4):
         runner.agent.store(runner.training.step()[0])
-    batch = runner.agent.replay.batch(np.array([0, 2, 3]))
-    assert batch.reward.tolist() == [1 + 2 / 2, 2, 2 + 3 / 2]
-    assert batch.discount.tolist() == [0.25, 0.5, 0]
-    assert batch.next_observation["vector"][:2, 0].tolist() == [2, 2]
+    drawn = runner.agent.replay.batch(np.array([0, 2, 3]))
+    assert drawn.reward.tolist() == [1 + 2 / 2, 2, 2 + 3 / 2]
+    assert drawn.discount.tolist() == [0.25, 0.5, 0]
+    assert drawn.next_observation["vector"][:2, 0].tolist() == [2, 2]
 
 
 def test_gymnasiums_cartpole_follows_its_physics_across_resets():
@@ -179,17 +180,18 @@ def test_gymnasiums_cartpole_follows_its_physics_across_resets():
     ],
 )
 def test_many_are_read_and_acted_in_as_each_one_is(observed, acted):
-    adapters = BatchedEnv(EnvironmentRecipe(lambda: Spaces(observed, acted)), 1, 0).adapters
+    adapters = Environments(EnvironmentRecipe(lambda: Spaces(observed, acted)), 1, 0).adapters
     many = batch_space(observed, 4)
     many.seed(0)
     values = many.sample()
-    encoded = adapters.observations.encode_many(values, None, 4)
+    buffer = ObservationBuffer(adapters.observations, 4, pytest.fail)
+    buffer.write(slice(None), values, None)
     actions = (
         np.arange(1, 5) if adapters.spec.action.discrete else np.linspace(-2, 1, 8).reshape(4, 2)
     )
     for i, value in enumerate(gym.vector.utils.iterate(many, values)):
-        own = {name: part[i] for name, part in encoded.items()}
-        np.testing.assert_equal(own, adapters.observations.encode(value))
+        own = {name: part[i] for name, part in buffer.encode().items()}
+        np.testing.assert_equal(own, encoded(adapters.observations, value))
         decoded = adapters.actions.decode_many(actions)[i]
         np.testing.assert_equal(decoded, adapters.actions.decode(actions[i]))
 
@@ -224,7 +226,7 @@ def test_a_reset_that_ignores_its_mask_is_noticed():
         played(functools.partial(Native, DISABLED, heeds_mask=False), 2, 2)
 
 
-def test_a_misfit_is_reported():
+def test_a_violation_is_reported():
     class Turned(Native):
         def step(self, actions):
             return np.zeros((self.num_envs, 2)), *super().step(actions)[1:]
@@ -252,7 +254,7 @@ class Harder(gym.vector.VectorWrapper):
 
 
 def test_the_state_of_environments_inside_a_vector_is_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr(vector, "_STEPS_BETWEEN_SEEDS", 5)
+    monkeypatch.setattr(batch, "_STEPS_BETWEEN_VECTOR_SEEDS", 5)
     task = {"create_environment_fn": lambda num_envs: SyncVectorEnv([SavedCurriculum] * num_envs)}
     bindings = [*tiny(task=None), "Runner.num_envs = 2", "Runner.training_steps = 20"]
     bindings += ["Runner.evaluation_episodes = 2", "Runner.num_iterations = 2"]
@@ -279,7 +281,7 @@ SHORT_GAMES = "create_gym_environment.kwargs = {'max_num_frames_per_episode': 90
     ],
 )
 def test_a_run_resumes_exactly_and_evaluates(agent, bindings, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(vector, "_STEPS_BETWEEN_SEEDS", 25)
+    monkeypatch.setattr(batch, "_STEPS_BETWEEN_VECTOR_SEEDS", 25)
     limit = ["Runner.max_steps_per_episode = 21", "Runner.evaluation_steps = 5"]
     kept = [b for b in tiny(agent, "create_gym_environment") if agent != "dqn" or "MLP" not in b]
     bindings = [*kept, VECTORIZED, "Runner.num_envs = 3", *limit, *bindings]

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import dopa_ext
 from dopa_ext import RunError
-from dopa_ext.envs.tracked import LIFE_LOST
+from dopa_ext.envs.outcomes import LIFE_LOST
 from tests.support import (
     assert_same_run,
     build,

@@ -6,11 +6,12 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 
+from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.state import State
-from dopa_ext.envs.vector_protocol import OneOfVector
+from dopa_ext.envs.contract import Warn
 
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
 _MAPPINGS: dict[str, Any] = {
@@ -25,12 +26,12 @@ NORMALIZED_OUTSIDE = (
 )
 
 
-class LastingState:
-    """Of an environment and all its wrappers. Layers are named by class, as 'Curriculum'."""
+class PersistentState:
+    """It covers an environment and all its wrappers, each under its class's name."""
 
-    def __init__(self, env: gym.Env | gym.vector.VectorEnv) -> None:
-        layers = _layers(env)
-        self.game_rewards = _tap_game_rewards(list(layers.values()))
+    def __init__(self, env: gym.Env | VectorEnv, warn: Warn) -> None:
+        layers, self._warn = _layers(env), warn
+        self._game_rewards = _tap_game_rewards(list(layers.values()))
         self._normalizers = {
             name: _Normalizer(layer)
             for name, layer in layers.items()
@@ -45,17 +46,21 @@ class LastingState:
             for name, layer in layers.items()
             if name not in self._parts and not type(layer).__module__.startswith("gymnasium.")
         }
-        self.unsaved: dict[str, str] = {}  # Why, by layer.
 
     def get_state(self) -> State:
-        """A copy."""
+        """Gives a copy, which later steps do not change."""
         state = {}
         for name, part in self._parts.items():
             try:
                 state[name] = _pack(part.get_state())
             except _Unsavable as error:
-                self.unsaved[name] = str(error)
-            except NotImplementedError:  # A base class's placeholder.
+                self._warn(
+                    f"state of {name}",
+                    f"{name}.get_state() holds a {error}, which a checkpoint cannot, so a resume "
+                    "loses it. Give numbers, text and NumPy arrays, in lists, tuples or "
+                    "dictionaries.",
+                )
+            except NotImplementedError:  # A base class may have only a placeholder.
                 continue
         return state
 
@@ -64,6 +69,7 @@ class LastingState:
             self._parts[name].set_state(_unpack(state[name]))
 
     def statistics(self) -> State:
+        """Gives the state of the normalising wrappers alone."""
         return {name: _pack(part.get_state()) for name, part in self._normalizers.items()}
 
     def freeze(self, statistics: State) -> None:
@@ -73,7 +79,7 @@ class LastingState:
             self._normalizers[name].wrapper.update_running_mean = False
 
     def unsaved_numbers(self) -> dict[str, float]:
-        """The number attributes of layers without `get_state`, by which a resume sees a loss."""
+        """Gives the numbers in layers without `get_state`. A resume checks that they come back."""
         return {
             f"{name}.{attribute}": float(value)
             for name, layer in self._others.items()
@@ -84,23 +90,45 @@ class LastingState:
         }
 
     def lost_number(self, saved: dict[str, float]) -> str | None:
-        """One of `unsaved_numbers` that has not come back, with its two values."""
+        """Names one of `unsaved_numbers` that has not come back, with its two values."""
         now = self.unsaved_numbers()
         changed = (name for name, value in saved.items() if now.get(name, value) != value)
         return next((f"{name} was {saved[name]:g}, and is {now[name]:g}" for name in changed), None)
 
-    def notices(self) -> dict[str, str]:
-        """Of the states that could not be saved, by kind."""
-        return {
-            f"state of {name}": f"{name}.get_state() holds a {kind}, which a checkpoint cannot, so "
-            "a resume loses it. Give numbers, text and NumPy arrays, in lists, tuples or "
-            "dictionaries."
-            for name, kind in self.unsaved.items()
-        }
+    def begin_episode(self) -> None:
+        if self._game_rewards is not None:
+            self._game_rewards.total = 0.0
+
+    def unnormalized_return(self, total: Any) -> Any:
+        """Under a NormalizeReward, the game's own return takes the place of `total`."""
+        return total if self._game_rewards is None else self._game_rewards.total
+
+
+def refuse_unsavable_vector(env: VectorEnv) -> None:
+    """Refuses a vector environment whose state a checkpoint or an evaluation would not get."""
+    core, normalizers = env.unwrapped, (vector.NormalizeObservation, vector.NormalizeReward)
+    normalized = any(isinstance(layer, normalizers) for layer in _layers(env).values())
+
+    def inside(name: str) -> bool:
+        return isinstance(core, SyncVectorEnv | AsyncVectorEnv) and any(
+            core.call("has_wrapper_attr", name)
+        )
+
+    if isinstance(core, AsyncVectorEnv) and inside("get_state") and inside("set_state"):
+        raise ConfigError(
+            "The get_state of environments inside an AsyncVectorEnv cannot be saved. Use a "
+            "SyncVectorEnv, or plain environments with Runner.num_workers."
+        )
+    if normalized or inside("obs_rms") or inside("return_rms"):
+        raise ConfigError(
+            "NormalizeObservation and NormalizeReward cannot be saved in a vector environment. "
+            "Bind normalize_observations or normalize_rewards (A2C, PPO, ACKTR) in their place, "
+            "or let Runner.create_environment_fn give one plain environment."
+        )
 
 
 def observation_statistics(statistics: State) -> dict[str, np.ndarray]:
-    """The 'mean' and 'var' of each NormalizeObservation, as in 'NormalizeObservation/mean'."""
+    """Gives the 'mean' and 'var' of each such wrapper, as in 'NormalizeObservation/mean'."""
     states = {name: _unpack(state) for name, state in statistics.items()}
     return {
         f"{name}/{key}": state[key]
@@ -110,8 +138,8 @@ def observation_statistics(statistics: State) -> dict[str, np.ndarray]:
     }
 
 
-class RewardTap(gym.Wrapper):
-    """Adds up the rewards that pass it."""
+class _RewardTap(gym.Wrapper):
+    """It lies under a NormalizeReward, and adds up the game's own rewards."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
@@ -140,9 +168,9 @@ class _Normalizer:
 
 
 def _layers(env: Any) -> dict[str, Any]:
-    """The innermost first."""
+    """Gives the environment and its wrappers by name, the innermost first."""
     chain = [env]
-    while isinstance(chain[-1], gym.Wrapper | gym.vector.VectorWrapper | OneOfVector):
+    while isinstance(chain[-1], gym.Wrapper | VectorWrapper):
         chain.append(chain[-1].env)
     layers: dict[str, Any] = {}
     for index, inner in enumerate(chain[-1].envs if isinstance(chain[-1], SyncVectorEnv) else ()):
@@ -153,10 +181,10 @@ def _layers(env: Any) -> dict[str, Any]:
     return layers
 
 
-def _tap_game_rewards(layers: list[Any]) -> RewardTap | None:
+def _tap_game_rewards(layers: list[Any]) -> _RewardTap | None:
     for layer in layers:
         if isinstance(layer, NormalizeReward):
-            layer.env = RewardTap(layer.env)
+            layer.env = _RewardTap(layer.env)
             return layer.env
     return None
 
@@ -172,14 +200,14 @@ def _offers_state(layer: Any) -> bool:
 
 
 class _Unsavable(Exception):
-    """Names the type."""
+    """Its text is the name of a type that a checkpoint cannot hold."""
 
 
 def _pack(value: Any) -> list[Any]:
-    """[kind, content], since a checkpoint's JSON would turn tuples to lists, and keys to text."""
+    """Gives [kind, content], since JSON would turn tuples into lists, and keys into text."""
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         return ["array" if isinstance(value, np.ndarray) else "scalar", np.array(value)]
-    # Exact types, since a subclass would come back as its parent.
+    # The type must be exact, since a subclass would come back as its parent.
     if type(value) in (bool, int, float, str, type(None)):
         return ["plain", value]
     if type(value) is bytes:

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from dopa_ext.envs import tracked
+from dopa_ext.envs import batch
 from dopa_ext.envs.actions import adapt_actions
 from dopa_ext.envs.atari import create_atari_environment
-from dopa_ext.envs.batched import BatchedEnv
+from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.factories import create_gym_environment, create_minatar_environment
 from dopa_ext.envs.recipe import EnvironmentRecipe
 from tests.support import build, play, refusal, tiny
@@ -46,9 +46,9 @@ def test_neighbouring_seeds_share_no_environment():
     "create", [create_gym_environment, create_minatar_environment, create_atari_environment]
 )
 def test_a_restored_environment_goes_on_exactly(create):
-    first, second = (BatchedEnv(EnvironmentRecipe(create, (), 40), 2, seed) for seed in (0, 1))
+    first, second = (Environments(EnvironmentRecipe(create, (), 40), 2, seed) for seed in (0, 1))
     actions = np.random.default_rng(0).integers(first.adapters.spec.action.count, size=(300, 2))
-    with mock.patch.object(tracked, "_STEPS_BETWEEN_SEEDS", 100):
+    with mock.patch.object(batch, "_STEPS_BETWEEN_SEEDS", 100):
         for action in actions[:170]:
             first.step(action, {})
         assert not second.restore(first.get_state()).any()

@@ -10,7 +10,7 @@ import pytest
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 import dopa_ext
-from dopa_ext.envs.lasting import LastingState
+from dopa_ext.envs.persistent import PersistentState
 from dopa_ext.policies.evaluation import evaluate
 from dopa_ext.runs import state_files
 from tests.support import assert_same_run, metrics, tiny, train, train_until_stopped
@@ -53,7 +53,7 @@ class Dice(Task):
 
 @pytest.fixture(autouse=True)
 def frequent_seeds(monkeypatch):
-    monkeypatch.setattr("dopa_ext.envs.tracked._STEPS_BETWEEN_SEEDS", 20)
+    monkeypatch.setattr("dopa_ext.envs.batch._STEPS_BETWEEN_SEEDS", 20)
 
 
 @pytest.mark.parametrize("calls", [10, 50, 63, 100])  # The third is in an evaluation.
@@ -79,8 +79,8 @@ def test_a_state_comes_back_with_its_types():
     state |= {"f": collections.Counter("aab"), "g": collections.OrderedDict(z=1)}
     source, target = SavedCurriculum(), SavedCurriculum()
     source.episodes = state
-    saved = state_files.decode(state_files.encode(LastingState(source).get_state()))
-    LastingState(target).set_state(saved)
+    saved = state_files.decode(state_files.encode(PersistentState(source, pytest.fail).get_state()))
+    PersistentState(target, pytest.fail).set_state(saved)
     assert repr(target.episodes) == repr(state)
 
 
@@ -88,8 +88,10 @@ def test_a_state_comes_back_with_its_types():
 def test_a_type_that_would_not_come_back_is_not_saved(value):
     env = SavedCurriculum()
     env.episodes = value
-    lasting = LastingState(env)
-    assert (lasting.get_state(), lasting.unsaved) == ({}, {"SavedCurriculum": type(value).__name__})
+    warnings = {}
+    assert PersistentState(env, warnings.setdefault).get_state() == {}
+    (text,) = warnings.values()
+    assert text.startswith(f"SavedCurriculum.get_state() holds a {type(value).__name__},")
 
 
 def test_a_placeholder_offers_no_state():
@@ -97,7 +99,7 @@ def test_a_placeholder_offers_no_state():
         def get_state(self):
             raise NotImplementedError
 
-    assert LastingState(Abstract()).get_state() == {}
+    assert PersistentState(Abstract(), pytest.fail).get_state() == {}
 
 
 def test_the_global_generators_repeat_and_the_callers_are_left_alone(tmp_path, caplog):
