@@ -13,11 +13,12 @@ from absl import flags
 from dopa_ext import cli
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import claim_folder, user_path
+from dopa_ext.runs.locks import locked
 from dopa_ext.sweeps import backends
 from dopa_ext.sweeps.checking import check, check_axes
 from dopa_ext.sweeps.local import threads_for
 from dopa_ext.sweeps.plan import make_plan
-from dopa_ext.sweeps.scheduling import run_all
+from dopa_ext.sweeps.sweeping import run_all
 
 _FLAGS = flags.FlagValues()
 flags.DEFINE_string("base_dir", None, "The folder that gets one folder for each run.", _FLAGS)
@@ -53,7 +54,9 @@ def _main() -> None:
     if _FLAGS.dry_run:
         cli.show(json.dumps({"runs": [run.folder.name for run in runs]}))
         return
-    run_all(base_dir, runs, backends.make_backend(_FLAGS, len(runs)))
+    backend = backends.make_backend(_FLAGS, len(runs))
+    with locked(base_dir):
+        run_all(runs, backend)
     cli.show(f"All {len(runs)} runs are finished, in {base_dir}")
 
 

@@ -41,20 +41,19 @@ def _main() -> None:
     backends.check_backend_flags(_FLAGS)
     space, base_dir = [*map(read_dimension, texts)], user_path(_FLAGS.base_dir or ".").absolute()
     plan = SearchPlan(base_dir, space, _FLAGS.gin_files, _FLAGS.gin_bindings, _FLAGS.seeds)
-    study, setting = Study(base_dir, space), plan.check(_FLAGS.gpus, _FLAGS.backend == "ray")
+    study = Study(base_dir, space)
     if _FLAGS.base_dir:
-        plan.claim()
-        study.load(setting)
-        plan.claim_trials(range(len(study.trials), _FLAGS.trials))
+        plan.open(study, _FLAGS.trials)
+    plan.check(study, _FLAGS.gpus, elsewhere=_FLAGS.backend == "ray")
     if _FLAGS.dry_run:
         cli.show(json.dumps({"search": [each.key for each in space], "trials": _FLAGS.trials}))
         return
     backend = backends.make_backend(_FLAGS, _FLAGS.trials)
     with locked(base_dir):
-        study.load(setting)  # Another search may have held the lock until now.
+        plan.open(study, _FLAGS.trials)  # Another search may have held the lock until now.
         best = tuning.search(study, _FLAGS.trials, plan.runs_of, backend)
         plan.write_best(best)
-    _conclude(best, plan.best_file, setting["--seeds"])
+    _conclude(best, plan.best_file, plan.chosen_seeds())
 
 
 def _conclude(best: Trial, best_file: Path, seeds: list[int | None]) -> None:

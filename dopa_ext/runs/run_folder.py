@@ -1,4 +1,4 @@
-"""The files of a run that people and their tools read."""
+"""A run writes these files for people and their tools to read."""
 
 import contextlib
 import functools
@@ -12,7 +12,10 @@ import platform
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
+from dopa_ext.configuration.statements import Binding
+from dopa_ext.configuration.syntax import parse
 from dopa_ext.core import machine
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import begins, claim, claim_folder, is_ours
@@ -25,7 +28,7 @@ from dopa_ext.runs.state_files import replace_durably, writing_to
 
 CONFIG = "operative_config.gin"
 _PACKAGES = ("dopa_ext", "tensorflow", "keras", "numpy", "gymnasium", "ale-py", "gin-config")
-_LOGS_KEPT = 4  # As in Dopamine.
+_LOGS_KEPT = 4  # Dopamine keeps as many.
 _PROOFS = {
     "run.json": begins(rb'\{\s*"format_version": \d+,\s*"environment": '),
     CONFIG: begins(rb"# Every value in force\. Training from this file"),
@@ -58,6 +61,10 @@ class RunFolder:
             )
         for path in self._log_paths().values():
             claim(path, _OUR_LOG, "--base_dir")
+
+    def is_described(self) -> bool:
+        """Says whether a run has begun here, and so has written its run.json."""
+        return is_ours(self.path / "run.json", _PROOFS["run.json"])
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
         self.claim()
@@ -103,7 +110,7 @@ class RunFolder:
             os.fsync(file.fileno())
 
     def write_dopamine_log(self, history: History) -> None:
-        """It holds every iteration, so it costs too much to write after each."""
+        """Dopamine's log holds every iteration, so it costs too much to write after each."""
         newest, paths = len(history.rows) - 1, self._log_paths()
         with writing_to(self._logs):
             if history.rows and newest not in paths:
@@ -116,7 +123,7 @@ class RunFolder:
                     path.unlink()
 
     def _log_paths(self) -> dict[int, Path]:
-        """By iteration."""
+        """Gives the paths of Dopamine's logs, by iteration."""
         paths = (p for p in self._logs.glob("log_*") if re.fullmatch(r"log_(0|[1-9]\d*)", p.name))
         return {int(path.name.removeprefix("log_")): path for path in paths}
 
@@ -137,8 +144,27 @@ class RunFolder:
                 )
 
 
+def config_values(text: str, source: str = CONFIG) -> dict[str, Any]:
+    """Gives the values in the text of an operative configuration, by keys such as 'Runner.seed'."""
+    return {each.key: each.value for each in parse(text, source) if isinstance(each, Binding)}
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    return config_values((folder / CONFIG).read_text(encoding="utf-8-sig"), str(folder / CONFIG))
+
+
+def read_rows(folder: Path, start: int = 0) -> list[Metrics]:
+    """Gives the rows of metrics.jsonl from number `start` on, while the run may be writing it."""
+    path = folder / "metrics.jsonl"
+    text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+    lines = [line for line in text.splitlines() if line.strip()]
+    if lines and not lines[-1].rstrip().endswith("}"):
+        lines.pop()
+    return json.loads(f"[{','.join(lines[start:])}]")
+
+
 def _arithmetic(description: dict) -> dict[str, object]:
-    """What a result depends on, beside the configuration."""
+    """Gives all that a result depends on, apart from the configuration."""
     packages, hardware = description["packages"], description["hardware"]
     return {
         "version of dopa_ext": (packages["dopa_ext"], description.get("source_sha256")),

@@ -1,1 +1,1 @@
-"""Many runs: their plan, and running them here or on a Ray cluster. No TensorFlow."""
+"""Sweeps and searches train many runs, here or on a Ray cluster, and import no TensorFlow."""

@@ -1,4 +1,4 @@
-"""The flags that say where many runs train."""
+"""These flags say where the runs of a sweep or a search train."""
 
 import os
 

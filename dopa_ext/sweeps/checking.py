@@ -1,131 +1,131 @@
 """Checks every configuration before any run starts.
 
-It happens in other processes, so that the sweep holds neither TensorFlow nor a GPU.
+Other processes build the configurations, so that the sweep holds neither TensorFlow nor a GPU.
 """
 
+import contextlib
 import hashlib
 import logging
 import multiprocessing
 import os
 import signal
-import sys
 import time
-from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from typing import Any
-
-from tqdm import tqdm
 
 import dopa_ext
 from dopa_ext.configuration.files import command_line_source
 from dopa_ext.configuration.migrations import comparable
-from dopa_ext.configuration.statements import Binding
-from dopa_ext.configuration.syntax import parse
-from dopa_ext.core.errors import ConfigError, ReportedError, RunError
+from dopa_ext.configuration.statements import map_leaves
+from dopa_ext.core.errors import ConfigError, Interrupted, ReportedError, RunError
 from dopa_ext.core.log import log_to_stderr
-from dopa_ext.runs.run_folder import CONFIG
-from dopa_ext.sweeps.plan import SEED, Run
-from dopa_ext.sweeps.process import end_with_parent
+from dopa_ext.core.signals import on_stop_signals
+from dopa_ext.runs.run_folder import CONFIG, config_values, read_config
+from dopa_ext.sweeps.local import end_with_parent
+from dopa_ext.sweeps.run import SEED, Run
 
 _PRECISION = "Runner.precision"
-# A run settles these at its first start, and keeps them.
-_OPEN = (SEED, _PRECISION, "Runner.num_threads", "Runner.device")
-_SECONDS_BETWEEN_LINES = 10  # Where no terminal shows a bar.
-_CHECKS_PER_PROCESS = 200  # TensorFlow keeps about 0.5 MB of each agent that it has built.
+# A run chooses these at its first start, so they are no part of its signature.
+_CHOSEN_AT_START = (SEED, _PRECISION, "Runner.num_threads", "Runner.device")
+_SECONDS_BETWEEN_LINES = 10
+_RUNS_PER_PROCESS = 200  # TensorFlow keeps about 0.5 MB of each agent that it has built.
 
 
 def check(runs: Sequence[Run], gpus: Sequence[str], elsewhere: bool = False) -> list[Run]:
-    """The runs, each with its signature. If they train `elsewhere`, this machine needs no GPU."""
+    """Gives the runs their signatures. If they train `elsewhere`, this machine needs no GPU."""
     logging.info(f"Checking {len(runs):,} runs.")
     for run in runs:
         run.claim()
-    settings: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {}
-    checked, shown_at = list[Run](), time.monotonic()
     more = ["Runner.device = 'cpu'"] if elsewhere else []
-    with _Checker(list(dict.fromkeys(gpus))) as checker:
-        if gpus:
-            checker.ask(_check_gpus)
-        for run in tqdm(runs, unit="run", leave=False, disable=None):
-            if time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES and not sys.stderr.isatty():
-                logging.info(f"Checked {len(checked):,} of {len(runs):,} runs.")
-                shown_at = time.monotonic()
-            if (setting := (*run.gin_files, *run.bindings)) not in settings:
-                settings[setting] = checker.ask(_check_setting, run, more)
-            signature, asked = settings[setting]
-            run = run._replace(signature=signature)
-            if (run.folder / CONFIG).exists() and not (run.finished() and _had(run, asked)):
-                checker.ask(_check_resume, run, more)
-                if run.finished() and run.allow_changed_config:
-                    run = run._replace(signature="")  # So it starts, and says what it cannot do.
-            checked.append(run)
+    settings: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {}  # Seeds share one build.
+    checked, shown_at = list[Run](), time.monotonic()
+    while batch := runs[len(checked) : len(checked) + _RUNS_PER_PROCESS]:
+        with _worker(gpus) as worker:
+            if gpus and not checked:
+                _ask(worker, "--gpus", _check_gpus)
+            for run in batch:
+                if time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES:
+                    logging.info(f"Checked {len(checked):,} of {len(runs):,} runs.")
+                    shown_at = time.monotonic()
+                if (setting := (*run.gin_files, *run.bindings)) not in settings:
+                    settings[setting] = _ask(worker, run.name, _check_setting, run, more)
+                digest, asked = settings[setting]
+                run = run._replace(signature=digest)
+                if (run.folder / CONFIG).exists() and not (run.finished() and _had(run, asked)):
+                    _ask(worker, run.name, _check_resume, run, more)
+                    if run.finished() and run.allow_changed_config:
+                        run = run._replace(signature="")  # It starts, and says what it cannot do.
+                checked.append(run)
     return checked
 
 
 def check_axes(run: Run) -> None:
-    """For a sweep that is only printed. Two axes of one setting must still be refused."""
+    """Refuses two axes of one setting, in a sweep that is only printed."""
     names = [text.partition(" = ")[0].rpartition(".")[2] for text in run.varied()]
     if len(set(names)) < len(names):
-        with _Checker(()) as checker:
-            checker.ask(_load, run)
+        with _worker(()) as worker:
+            _ask(worker, run.name, _load, run)
+
+
+def signature(config: dict[str, Any]) -> str:
+    """Gives a digest that the runs of one setting share. A finished run's mark holds it."""
+
+    def plain(leaf: Any) -> Any:
+        return leaf if isinstance(leaf, int | float | str | None) else repr(leaf)
+
+    values = comparable(config)
+    kept = [(k, map_leaves(plain, values[k])) for k in sorted(values) if k not in _CHOSEN_AT_START]
+    return hashlib.sha256(repr(kept).encode()).hexdigest()
 
 
 def _had(run: Run, asked: dict[str, Any]) -> bool:
-    """Whether a finished run had the seed and precision that are asked for now."""
-    text = (run.folder / CONFIG).read_text(encoding="utf-8-sig")
-    saved = {s.key: s.value for s in parse(text, str(run.folder / CONFIG)) if type(s) is Binding}
-    return (asked if run.seed is None else {**asked, SEED: run.seed}).items() <= saved.items()
+    """Says whether a finished run had the seed and precision that are asked for now."""
+    asked = asked if run.seed is None else {**asked, SEED: run.seed}
+    return asked.items() <= read_config(run.folder).items()
 
 
-class _Checker:
-    """Calls functions in a process that it renews now and then, which keeps memory flat."""
+@contextlib.contextmanager
+def _worker(gpus: Sequence[str]) -> Iterator[Executor]:
+    def interrupt(number: int) -> None:
+        # An exit without unwinding would leave the executor's semaphores behind.
+        for process in multiprocessing.active_children():
+            process.kill()
+        raise Interrupted(number)
 
-    def __init__(self, gpus: Sequence[str]) -> None:
-        self._gpus, self._calls = gpus, 0
-
-    def __enter__(self) -> "_Checker":
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, self._gpus))
-        self._process.start()
-        theirs.close()
-        self._calls = 0
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._pipe.close()
-        self._process.join()
-
-    def ask(self, function: Callable[..., Any], run: Run | None = None, *more: Any) -> Any:
-        name = run.folder.name if run else "--gpus"
-        if self._calls == _CHECKS_PER_PROCESS:
-            self.__exit__()
-            self.__enter__()
-        self._calls += 1
-        try:
-            self._pipe.send((function, (run, *more) if run else ()))
-            answer, problem = self._pipe.recv()
-        except (EOFError, ConnectionError):
-            raise RunError(f"Checking {name} failed, with the error above.") from None
-        if problem:
-            raise ConfigError(f"{name}: {problem}")
-        return answer
+    spawn = multiprocessing.get_context("spawn")
+    with on_stop_signals(interrupt), ProcessPoolExecutor(1, spawn, _prepare, (gpus,)) as worker:
+        yield worker
 
 
-def _serve(pipe: Connection, gpus: Sequence[str]) -> None:
+def _ask(worker: Executor, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return worker.submit(_answer, name, function, *arguments).result()
+    except BrokenExecutor:
+        raise RunError(f"Checking {name} failed, with the error above.") from None
+
+
+# The functions below run in the worker. Only they load a configuration or build a Runner.
+
+
+def _prepare(gpus: Sequence[str]) -> None:
     end_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     log_to_stderr(each_message_once=True)
     if gpus:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-    while True:
-        try:
-            function, arguments = pipe.recv()
-        except EOFError:
-            return
-        try:
-            pipe.send((function(*arguments), None))
-        except ReportedError as error:
-            pipe.send((None, error.message))
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys(gpus))
+
+
+def _answer(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Raises plain errors only, because those that gin has added to cannot be pickled."""
+    try:
+        return function(*arguments)
+    except ReportedError as error:
+        raise ConfigError(f"{name}: {error.message}") from None
+    except (Exception, SystemExit):
+        traceback.print_exc()
+        raise BrokenExecutor from None
 
 
 def _check_gpus() -> None:
@@ -145,7 +145,7 @@ def _load(run: Run, more: Sequence[str] = ()) -> None:
     dopa_ext.load_gin_configs(run.gin_files, [*run.all_bindings(), *more])
     axes = {command_line_source(text): text for text in run.varied()}
     setters: dict[str, str] = {}
-    for binding in loaded().bindings:  # Under their whole names, and the running agent's.
+    for binding in loaded().bindings:  # They have their whole names, and the running agent's.
         text = axes.get(binding.place.source)
         if text and setters.setdefault(binding.key, text) != text:
             raise ConfigError(
@@ -155,15 +155,15 @@ def _load(run: Run, more: Sequence[str] = ()) -> None:
 
 
 def _check_setting(run: Run, more: Sequence[str]) -> tuple[str, dict[str, Any]]:
-    """Its signature, and its seed and precision."""
+    """Gives the run's signature, and its seed and precision."""
     _load(run, more)
-    bindings = comparable(dopa_ext.Runner(None).dry_run()["bindings"])
-    values = [item for item in bindings.items() if item[0] not in _OPEN]
-    signature = hashlib.sha256(repr(values).encode()).hexdigest()
-    return signature, {key: bindings[key] for key in (SEED, _PRECISION)}
+    runner = dopa_ext.Runner(None)
+    runner.dry_run()
+    config = config_values(runner.config.text())
+    return signature(config), {key: config[key] for key in (SEED, _PRECISION)}
 
 
 def _check_resume(run: Run, more: Sequence[str]) -> None:
-    """Its saved configuration must agree."""
+    """Refuses a run whose saved configuration differs from the one asked for."""
     _load(run, more)
     dopa_ext.Runner(run.folder)._check(run.allow_changed_config)

@@ -1,4 +1,4 @@
-"""Runs as tasks of a Ray cluster, whose machines share the sweep's folder. It starts none."""
+"""Trains runs as tasks of a running Ray cluster, whose machines share the sweep's folder."""
 
 import contextlib
 import logging
@@ -10,10 +10,11 @@ import time
 from typing import Any
 
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.sweeps.plan import Run
-from dopa_ext.sweeps.process import Training
+from dopa_ext.runs.locks import is_locked
+from dopa_ext.sweeps.local import Training
+from dopa_ext.sweeps.run import Run
 
-_RESTARTS = 20  # Of one run, after its worker or its machine died.
+_RESTARTS = 20  # A run starts again this often, if its worker or its machine dies.
 _SECONDS_TO_CONNECT = 10
 
 
@@ -55,21 +56,22 @@ class _Task:
         except self._ray.exceptions.TaskCancelledError:
             return 128 + signal.SIGTERM
         except self._ray.exceptions.RayError as error:
-            self._run.folder.mkdir(exist_ok=True)
-            with self._run.log.open("a") as log:
+            with self._run.open_log() as log:
                 print(f"Ray could not run it: {error}", file=log)
             return 1
 
-    def stop(self) -> None:
+    def terminate(self) -> None:
         self._ray.cancel(self._reference)
 
 
 def _train(run: Run, threads: int, has_gpus: bool, working_folder: str) -> int:
-    """On a worker. Where that dies, Ray calls this again, and `train` resumes."""
+    """A worker runs this. If the worker dies, Ray calls it again, and `train` resumes."""
     if not run.folder.parent.is_dir():
         raise FileNotFoundError(f"{socket.gethostname()} does not share {run.folder.parent}.")
     with contextlib.suppress(OSError):  # Shipped gin files are found from anywhere.
         os.chdir(working_folder)
+    while is_locked(run.folder):  # The process of a worker that died may still be saving.
+        time.sleep(0.1)
     # Ray names the cards that a task reserved, but hides none from one that reserved none.
     training = Training(run, threads, None if has_gpus else "")
     while True:
@@ -77,8 +79,8 @@ def _train(run: Run, threads: int, has_gpus: bool, working_folder: str) -> int:
             while (status := training.poll()) is None:
                 time.sleep(0.1)
             return status
-        except KeyboardInterrupt:  # How Ray cancels a task.
-            training.stop()
+        except KeyboardInterrupt:  # Ray cancels a task in this way.
+            training.terminate()
 
 
 def _check_listening(address: str) -> None:

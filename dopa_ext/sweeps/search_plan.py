@@ -1,4 +1,4 @@
-"""What a search runs: each trial's runs, the check before any, and the best one's gin file."""
+"""A search's flags give each trial's runs, the check before any, and the best one's gin file."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,15 +8,16 @@ from dopa_ext.configuration.files import read_statements
 from dopa_ext.configuration.statements import Binding
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import begins, claim, claim_folder
-from dopa_ext.runs.run_folder import CONFIG
+from dopa_ext.runs.run_folder import CONFIG, read_config
 from dopa_ext.runs.state_files import replace_durably, writing_to
-from dopa_ext.sweeps.checking import check
-from dopa_ext.sweeps.plan import SEED, Run, make_plan
+from dopa_ext.sweeps.checking import check, signature
+from dopa_ext.sweeps.plan import make_plan
+from dopa_ext.sweeps.run import SEED, Run
 from dopa_ext.sweeps.search_space import Dimension
-from dopa_ext.sweeps.study import Trial
+from dopa_ext.sweeps.study import Study, Trial, began_otherwise
 
 _BEST_HEADING = "# The best trial of a search by dopa_ext.tune."
-# They belong to one run, or one machine. 'auto' and None settle them anew.
+# These belong to one run or one machine, so best.gin leaves them to be chosen anew.
 _OF_ONE_RUN = (SEED, "Runner.num_threads", "Runner.device", "Runner.schedule_steps")
 
 
@@ -34,34 +35,48 @@ class SearchPlan(NamedTuple):
     def runs_of(self, trial: Trial) -> list[Run]:
         return self._runs(self.base_dir / f"trial={trial.number}", self.space, trial.values)
 
-    def check(self, gpus: Sequence[str], elsewhere: bool) -> dict[str, Any]:
-        """Builds a run at each range's ends, and with each choice. Gives what must not change."""
-        keys = [each.key for each in self.space]
-        if twice := [key for key in keys if keys.count(key) > 1 or key == SEED]:
-            way_out = "Give seeds in --seeds" if twice[0] == SEED else "Give it once"
-            raise ConfigError(f"--search cannot take {twice[0]} like this. {way_out}.")
-        probes, space = [], sorted(self.space, key=lambda each: each.key)
-        for i in range(max(len(each.extremes()) for each in space)):
-            values = {each.key: each.extremes()[min(i, len(each.extremes()) - 1)] for each in space}
-            runs = self._runs(self.base_dir, space, values)
-            probes.append(runs[0]._replace(folder=self.base_dir / "trial=none" / "--search"))
-        signatures = [run.signature for run in check(probes, gpus, elsewhere)]
-        seeds = [run.seed for run in runs]
-        if seeds == [None]:
-            seeds = [binding.value for binding in self._given() if binding.key == SEED][-1:]
-        return {"--seeds": seeds, "configuration": signatures}
+    def chosen_seeds(self) -> list[int | None]:
+        seeds = [run.seed for run in self._runs(self.base_dir, [], {})]
+        bound = [binding.value for binding in self._given() if binding.key == SEED]
+        return bound[-1:] if seeds == [None] else seeds
 
-    def claim(self) -> None:
+    def open(self, study: Study, count: int) -> None:
+        """Loads the trials so far, and refuses a folder in which more would destroy something."""
         claim_folder(self.base_dir, "--base_dir")
         claim(self.best_file, begins(_BEST_HEADING.encode()), "--base_dir")
-
-    def claim_trials(self, numbers: range) -> None:
-        for folder in (self.base_dir / f"trial={number}" for number in numbers):
+        study.load({"--seeds": self.chosen_seeds()})
+        for folder in (self.base_dir / f"trial={n}" for n in range(len(study.trials), count)):
             if folder.is_symlink() or folder.exists():
                 raise ConfigError(
                     f"{folder} exists, but is no trial of this search, so it stays as it is. Move "
                     "it away, or choose another --base_dir."
                 )
+
+    def check(self, study: Study, gpus: Sequence[str], elsewhere: bool) -> None:
+        """Builds a run at each range's ends, and with each choice.
+
+        It also builds an earlier trial again, which must give the configuration that it stored.
+        """
+        keys = [each.key for each in self.space]
+        if twice := [key for key in keys if keys.count(key) > 1 or key == SEED]:
+            way_out = "Give seeds in --seeds" if twice[0] == SEED else "Give it once"
+            raise ConfigError(f"--search cannot take {twice[0]} like this. {way_out}.")
+        probes = []
+        for i in range(max(len(each.extremes()) for each in self.space)):
+            values = {each.key: each.extremes()[: i + 1][-1] for each in self.space}
+            probes.append(self._runs(self.base_dir, self.space, values)[0])
+        begun = (self.runs_of(trial)[0] for trial in study.trials)
+        earlier = next((run for run in begun if (run.folder / CONFIG).exists()), None)
+        if earlier is None and study.best():
+            raise ConfigError(
+                f"{self.base_dir} has lost its trials' folders. Restore them, or use a new "
+                "--base_dir."
+            )
+        nowhere = self.base_dir / "none" / "--search"  # A refusal begins with this name.
+        probes = [run._replace(folder=nowhere) for run in filter(None, [*probes, earlier])]
+        rebuilt = check(probes, gpus, elsewhere)[-1]
+        if earlier and rebuilt.signature != signature(read_config(earlier.folder)):
+            raise began_otherwise(self.base_dir, "configuration")
 
     def write_best(self, best: Trial) -> None:
         bound = ({binding.key for binding in self._given()} | best.values.keys()) - {SEED}

@@ -1,4 +1,4 @@
-"""What `tune` may try for one hyperparameter."""
+"""Each --search gives the values that `tune` may try for one hyperparameter."""
 
 import ast
 import math
@@ -28,9 +28,9 @@ class Dimension(NamedTuple):
         return f"{self.key} = {value}"
 
     def extremes(self) -> list[Any]:
-        """The values to check before the search."""
+        """Gives the values to check before the search: a range's ends, or every choice."""
         own = self.distribution
-        if isinstance(own, distributions.FloatDistribution):  # The ends may be whole numbers.
+        if isinstance(own, distributions.FloatDistribution):  # Its ends may be whole numbers.
             return [own.low, own.high, own.low + (own.high - own.low) / math.pi]
         return list(own.choices) if hasattr(own, "choices") else [own.low, own.high]
 

@@ -1,7 +1,12 @@
-"""A search's trials: kept in one file, with Optuna to propose them and to prune them."""
+"""A search keeps its trials in trials.json, and asks Optuna to propose them and to prune them.
+
+Optuna gets a study in memory for each question. Its own storage would not hold the sampler's random
+state, so a resumed search would not draw as an unbroken one does.
+"""
 
 import dataclasses
 import json
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +20,7 @@ from dopa_ext.runs.state_files import replace_durably, writing_to
 from dopa_ext.sweeps.search_space import Dimension
 
 _FORMAT = 1
-_TRIALS_BEFORE_PRUNING = 3  # Complete ones, whose median a trial must reach.
+_TRIALS_BEFORE_PRUNING = 3  # The median of fewer complete trials would say too little.
 _DRAWS_FOR_A_NEW_TRIAL = 200
 _STATES = {
     "running": TrialState.RUNNING,
@@ -31,7 +36,7 @@ class Trial:
     values: dict[str, Any]
     state: str = "running"
     score: float | None = None
-    # Its score so far, after each iteration of each seed: [place, score].
+    # After each iteration of each seed, a trial reports that place and its score so far.
     reports: list[tuple[int, float]] = dataclasses.field(default_factory=list)
 
 
@@ -43,6 +48,7 @@ class Study:
         self._path = base_dir / "trials.json"
         self._space = {dimension.key: dimension.distribution for dimension in space}
         self.trials: list[Trial] = []
+        self._saving = threading.Lock()  # Trials end in threads of their own.
 
     def load(self, setting: dict[str, Any]) -> None:
         """Refuses a folder whose trials are of another `setting`, since they would not compare."""
@@ -59,28 +65,25 @@ class Study:
                 f"{self._path} is damaged. Restore it, or use a new --base_dir."
             ) from None
         if changed:
-            raise ConfigError(
-                f"The search in {self._path.parent} began with another {changed[0]}, so its trials "
-                "would not compare with new ones. Give the same, or use a new --base_dir."
-            )
+            raise began_otherwise(self._path.parent, changed[0])
 
     def propose(self) -> Trial | None:
-        """None where every draw repeats a trial, as when all the choices of lists are used up."""
+        """Gives None if every draw repeats a trial, as when the lists' choices are used up."""
         study, number = self._optuna(), len(self.trials)
         for draw in range(_DRAWS_FOR_A_NEW_TRIAL):
-            # Seeded by the trial's number, so that a resumed search draws as an unbroken one.
+            # The trial's number is the seed, so that a resumed search draws as an unbroken one.
             seed = number * _DRAWS_FOR_A_NEW_TRIAL + draw
             tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=5, constant_liar=True)
             study.sampler = optuna.samplers.RandomSampler(seed) if draw else tpe
             values = study.ask(self._space).params
             if all(values != trial.values for trial in self.trials):
                 self.trials.append(Trial(number, values))
-                self.save()
+                self._save()
                 return self.trials[-1]
         return None
 
     def is_poor(self, trial: Trial) -> bool:
-        """Whether even its best score so far is below the complete trials' median at its place."""
+        """Says whether even its best score so far is below the complete trials' median there."""
         pruner = optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING)
         return pruner.prune(self._optuna(), self._frozen(trial))
 
@@ -88,10 +91,15 @@ class Study:
         complete = (trial for trial in self.trials if trial.state == "complete")
         return max(complete, key=lambda trial: trial.score or 0.0, default=None)
 
-    def save(self) -> None:
-        trials = [dataclasses.asdict(trial) for trial in self.trials]
-        content = {"dopa_ext_search": _FORMAT, "setting": self._setting, "trials": trials}
-        with writing_to(self._path.parent):
+    def end(self, trial: Trial, state: str) -> None:
+        trial.score = None if state == "failed" else trial.reports[-1][1]
+        trial.state = state
+        self._save()
+
+    def _save(self) -> None:
+        with self._saving, writing_to(self._path.parent):
+            trials = [dataclasses.asdict(trial) for trial in self.trials]
+            content = {"dopa_ext_search": _FORMAT, "setting": self._setting, "trials": trials}
             replace_durably(self._path, json.dumps(content).encode())
 
     def _optuna(self) -> optuna.Study:
@@ -100,10 +108,18 @@ class Study:
         return study
 
     def _frozen(self, trial: Trial) -> optuna.trial.FrozenTrial:
+        state = _STATES[trial.state]
         return create_trial(
-            state=_STATES[trial.state],
-            value=trial.score if trial.state == "complete" else None,
+            state=state,
+            value=trial.score if state == TrialState.COMPLETE else None,
             params=trial.values,
             distributions=self._space,
             intermediate_values=dict(trial.reports),
         )
+
+
+def began_otherwise(base_dir: Path, what: str) -> ConfigError:
+    return ConfigError(
+        f"The search in {base_dir} began with another {what}, so its trials would not compare with "
+        "new ones. Give the same, or use a new --base_dir."
+    )

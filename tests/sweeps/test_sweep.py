@@ -18,7 +18,7 @@ from dopa_ext import ConfigError
 from dopa_ext.sweeps import checking, local
 from dopa_ext.sweeps.plan import make_plan
 from tests import support
-from tests.support import ROOT, assert_same_run, command, environment, run, tiny, train
+from tests.support import ROOT, assert_same_run, command, environment, run, run_here, tiny, train
 
 RUN = [*tiny(), "Runner.num_iterations = 8", "Runner.num_threads = 1"]
 SEEDS = os.environ.get("SWEEP_TEST_SEEDS", "0").split()  # Three take several minutes.
@@ -106,14 +106,14 @@ def test_a_failed_run_is_listed_and_the_others_finish(tmp_path):
     assert support.metrics(tmp_path / "at=999")[0]["steps"] == 200
 
 
-def test_every_configuration_is_checked_before_any_starts(tmp_path):
+def test_every_configuration_is_checked_before_any_starts(tmp_path, without_processes):
     grid = [
         "--grid",
         "Matching.continuous = [False, True]",
         "--grid",
         "Runner.num_threads = [1, 2]",
     ]
-    result = run("sweep", "--base_dir", tmp_path / "new", *grid, bindings=tiny())
+    result = run_here("sweep", "--base_dir", tmp_path / "new", *grid, bindings=tiny())
     assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
     assert "continuous=True,num_threads=1: DQNAgent needs discrete actions" in result.stderr
 
@@ -136,13 +136,13 @@ def test_a_finished_sweep_is_refused_with_another_seed_precision_or_setting(tmp_
 
 
 @pytest.mark.parametrize("line", ["Saved at step 5. The", "warning: x", "Resuming at step 1."])
-def test_the_log_of_a_released_run_that_stopped_early_is_ours(line, tmp_path):
+def test_a_log_without_our_first_line_is_ours_only_beside_a_run(line, tmp_path):
     (planned,) = make_plan(tmp_path, [], tiny(), [], "0", False)
     planned.folder.mkdir()
-    planned.log.write_text("my notes\n")
+    planned.log.write_text(f"{line}\n")
     with pytest.raises(ConfigError, match=r"train\.log"):
         planned.claim()
-    planned.log.write_text(f"{line}\n")
+    shutil.copy(ROOT / "tests/released_runs/format_1/acktr/run.json", planned.folder)
     planned.claim()
 
 
@@ -175,12 +175,10 @@ def test_colliding_axes_are_not_printed_either(tmp_path):
 @pytest.mark.slow
 def test_checks_go_on_in_a_new_process(tmp_path):
     runs = make_plan(tmp_path, [], tiny(), ["Agent.gamma = [0.1, 0.2, 0.3]"], "0,1", False)
-    start = mock.patch.object(
-        checking._Checker, "__enter__", autospec=True, side_effect=checking._Checker.__enter__
-    )
-    with mock.patch.object(checking, "_CHECKS_PER_PROCESS", 2), start as starts:
+    start = mock.patch.object(checking, "ProcessPoolExecutor", wraps=checking.ProcessPoolExecutor)
+    with mock.patch.object(checking, "_RUNS_PER_PROCESS", 2), start as starts:
         signatures = [each.signature for each in checking.check(runs, ())]
-    assert (starts.call_count, len(set(signatures)), signatures[:3]) == (2, 3, signatures[3:])
+    assert (starts.call_count, len(set(signatures)), signatures[:3]) == (3, 3, signatures[3:])
 
 
 def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):
@@ -193,7 +191,7 @@ def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):
 def test_printed_commands_keep_users_text_as_text(tmp_path):
     value = "a b'; $(touch x) ../\n"
     flags = ["--base_dir", tmp_path, "--grid", f"A.b = [{value!r}, 1]", "--seeds", "3,4", "--print"]
-    lines = run("sweep", *flags, "--gin_files", "configs/dqn/cartpole.gin").stdout.splitlines()
+    lines = run_here("sweep", *flags, "--gin_files=configs/dqn/cartpole.gin").stdout.splitlines()
     words = shlex.split(lines[0])
     assert (len(lines), list(tmp_path.iterdir())) == (4, [])
     assert words[-4:] == ["--gin_bindings", f"A.b = {value!r}", "--gin_bindings", "Runner.seed = 3"]
@@ -244,7 +242,16 @@ def script(name, *arguments, **variables):
 
 @pytest.mark.parametrize(("name", "runs"), [("fqf", 8), ("redo", 6), ("acktr", 1), ("atari", 11)])
 def test_the_scripts_take_games_and_seeds(name, runs, tmp_path):
-    lines = script(name, tmp_path, "--print", GAMES="Pong  It's", SEEDS="4 5 6").splitlines()
+    python = tmp_path / "python"  # It prints its arguments, with which the sweep then runs here.
+    python.write_text("#!/bin/sh\nprintf '%s\\t' \"$@\"\necho\n")
+    python.chmod(0o755)
+    calls = script(name, tmp_path, "--print", GAMES="Pong  It's", SEEDS="4 5 6", PYTHON=python)
+    lines = []
+    for call in calls.splitlines():
+        flag, module, *arguments, _ = call.split("\t")
+        result = run_here("sweep", *arguments)
+        assert (flag, module, result.returncode) == ("-m", "dopa_ext.sweep", 0)
+        lines += result.stdout.splitlines()
     assert len({shlex.split(line)[4] for line in lines}) == len(lines) == runs * 2 * 3
     assert any(word.endswith('_name = "It\'s"') for word in shlex.split(lines[-1]))
 

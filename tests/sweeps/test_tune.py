@@ -9,11 +9,11 @@ import pytest
 
 from dopa_ext import ConfigError, RunError
 from dopa_ext.core.errors import Interrupted
-from dopa_ext.sweeps import tuning
+from dopa_ext.sweeps import scheduling, tuning
 from dopa_ext.sweeps.plan import make_plan
 from dopa_ext.sweeps.search_space import read_dimension
 from dopa_ext.sweeps.study import Study
-from tests.support import ROOT, command, environment, run, snapshot, tiny
+from tests.support import ROOT, command, environment, run, run_here, snapshot, tiny
 
 
 class Pretend:
@@ -44,7 +44,7 @@ class Pretend:
                 backend.iterations += 1
                 return None
 
-            def stop(self):
+            def terminate(self):
                 self.stopped = True
 
         return Job()
@@ -52,9 +52,8 @@ class Pretend:
 
 @pytest.fixture
 def searching(monkeypatch):
-    monkeypatch.setattr(tuning, "_SECONDS_BETWEEN_POLLS", 0)
-    monkeypatch.setattr(tuning, "stop_signals", list)
-    monkeypatch.setattr("dopa_ext.sweeps.plan.Run.claim", lambda self: None)
+    monkeypatch.setattr(scheduling, "_SECONDS_BETWEEN_POLLS", 0)
+    monkeypatch.setattr("dopa_ext.sweeps.run.Run.claim", lambda self: None)
 
     def search(folder, backend, space="A.x = uniform(0, 1)", count=12):
         folder.mkdir(exist_ok=True)
@@ -180,11 +179,7 @@ def test_variants_are_an_axis_of_files():
         "gin=ppo-cartpole,gamma=1,seed=3",
     ]
     assert runs[1].gin_files == ["configs/until_balanced.gin", files[1]]
-    assert (
-        run("sweep", "--print", "--base_dir=a", *(f"--variants={f}" for f in files)).stdout.count(
-            "\n"
-        )
-        == 2
-    )
+    printed = run_here("sweep", "--print", "--base_dir=a", *(f"--variants={f}" for f in files))
+    assert printed.stdout.count("\n") == 2
     with pytest.raises(ConfigError, match="differ in their name"):
         make_plan(Path(), [], [], [], None, False, [files[0]] * 2)
