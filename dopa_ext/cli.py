@@ -1,4 +1,4 @@
-"""What the commands share: flags, messages and exit statuses. It imports no TensorFlow."""
+"""The commands share these flags, messages and exit statuses, which need no TensorFlow."""
 
 import os
 import signal
@@ -68,7 +68,7 @@ def show(result: object) -> None:
 def run(
     main: Callable[..., None], values: flags.FlagValues, usage: str, arguments: bool = False
 ) -> NoReturn:
-    """Parses the flags, and calls `main`: with the other `arguments`, if it takes any."""
+    """Parses the flags and calls `main`. With `arguments`, it gets the words that are no flags."""
     if {"-h", "--help", "-help", "--helpfull"} & set(sys.argv[1:]):
         show(f"{usage}\nFlags:\n{values.get_help(include_special_flags=False).split(':', 1)[1]}")
         sys.exit(0)

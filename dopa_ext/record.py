@@ -17,7 +17,7 @@ cli.define_gin_bindings(_FLAGS)
 flags.DEFINE_string("out", None, "The data set's folder, new or empty.", _FLAGS)
 flags.DEFINE_integer("steps", 100_000, "How many steps to record.", 1, flag_values=_FLAGS)
 flags.DEFINE_float("epsilon", 0.0, "The share of uniformly random actions.", flag_values=_FLAGS)
-flags.DEFINE_integer("seed", 0, "Of the episodes and the random actions.", 0, flag_values=_FLAGS)
+flags.DEFINE_integer("seed", 0, "Seeds the episodes and the random actions.", 0, flag_values=_FLAGS)
 
 
 def _main() -> None:

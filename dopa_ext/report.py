@@ -12,7 +12,7 @@ from dopa_ext.core.ownership import user_path
 _FLAGS = flags.FlagValues()
 flags.DEFINE_string("out", "report", "Gets index.html, the figures, and their numbers.", _FLAGS)
 flags.DEFINE_multi_string("metric", [], "A key of metrics.jsonl to draw, or 'return'.", _FLAGS)
-flags.DEFINE_enum("format", "png", ["png", "pdf", "svg"], "The figures'.", _FLAGS)
+flags.DEFINE_enum("format", "png", ["png", "pdf", "svg"], "The format of the figures.", _FLAGS)
 flags.DEFINE_enum("against", None, ["steps", "time"], "The x axis. By default, both.", _FLAGS)
 flags.DEFINE_integer("smooth", 1, "Iterations in each running mean.", 1, flag_values=_FLAGS)
 flags.DEFINE_multi_string("label", [], "FOLDER=TEXT names the runs in that folder.", _FLAGS)

@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import imageio_ffmpeg
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -16,14 +17,14 @@ from hypothesis import strategies as st
 
 from dopa_ext import ConfigError, RunError
 from dopa_ext.analysis.report_files import write_report
+from dopa_ext.core.ownership import Manifest
 from dopa_ext.policies.evaluation import evaluate
 from dopa_ext.policies.exporting import export
 from dopa_ext.sweeps.plan import make_plan
-from tests.support import ROOT, metrics, run, snapshot, tiny, train
+from tests.support import metrics, run_here, snapshot, tiny, train
 
 RUN = [*tiny("dqn", "create_gym_environment"), "Runner.training_steps = 8"]
-RUN.append("Runner.max_steps_per_episode = 4")
-RELEASED = ROOT / "tests/released_outputs"
+RUN += ["Runner.max_steps_per_episode = 4", "MLP.hidden_sizes = []"]
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,7 @@ def sweep(out):
     (each,) = make_plan(out.parent, [], [], [], "0", False)
     each = each._replace(folder=out)
     each.claim()
-    with each.log.open("a") as log:
+    with each.open_log() as log:
         print("iteration 0: step 8", file=log)
     each.mark_finished()
 
@@ -77,10 +78,12 @@ RUN_NAMES = [
     "events.out.tfevents.9999999999.dopa_ext",
 ]
 MODEL_NAMES = ["saved_model.pb", "fingerprint.pb", "variables/variables.index", "assets/fig.svg"]
+MANIFEST = ".dopa_ext.sha256"
+REPORT_NAMES = ["index.html", "curves.png", "scores.csv", MANIFEST]
 COMMANDS = {
     "train": (RUN_NAMES, lambda out, _: train(out, *RUN, "Runner.num_iterations = 2")),
     "sweep": (["train.log", ".finished"], lambda out, _: sweep(out)),
-    "report": (["index.html", "curves.png", "scores.csv"], lambda out, r: write_report([r], out)),
+    "report": (REPORT_NAMES, lambda out, r: write_report([r], out, against="steps")),
     "saved_model": (MODEL_NAMES, lambda out, saved: export(saved, "latest", out, False)),
     "onnx": (["a.onnx"], lambda out, saved: export(saved, "latest", out / "a.onnx", True)),
     "video": (["a.mp4"], lambda out, r: evaluate(r, "latest", 1, 0, (), str(out / "a.mp4"))),
@@ -138,20 +141,50 @@ def test_files_planted_under_our_names_stay_as_they_are(name, trained, tmp_path,
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_what_a_released_version_wrote_is_replaced_beside_other_files(
-    name, trained, tmp_path, without_xla
-):
+def test_what_we_wrote_is_replaced_beside_other_files(name, trained, tmp_path, without_xla):
     if name == "train":
         shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
-    shutil.copytree(RELEASED / name, tmp_path, dirs_exist_ok=True)
+    else:
+        COMMANDS[name][1](tmp_path, trained)
     if name != "saved_model":  # Its folder is replaced as a whole.
         (tmp_path / "slurm-1.out").write_text("mine")
-    before = snapshot(tmp_path)
+    for path in snapshot(tmp_path):
+        os.utime(path, (0, 0))  # A report or a video comes out the same, so its bytes cannot tell.
     COMMANDS[name][1](tmp_path, trained)
-    after = snapshot(tmp_path)
-    changed = {path.name for path in after if after[path] != before.get(path)}
+    changed = {path.name for path in snapshot(tmp_path) if path.stat().st_mtime}
     assert changed & {Path(each).name for each in COMMANDS[name][0]}
     assert "slurm-1.out" not in changed
+
+
+def test_an_edited_table_is_no_longer_ours(trained, tmp_path):
+    write_report([trained], tmp_path)
+    with (tmp_path / "scores.csv").open("a") as file:
+        print("the paper's,CartPole-v1,500", file=file)
+    before = snapshot(tmp_path)
+    with pytest.raises(ConfigError, match=r"scores\.csv exists"):
+        write_report([trained], tmp_path)
+    assert snapshot(tmp_path) == before
+
+
+def test_a_kill_between_a_manifest_and_its_file_disowns_neither_version(tmp_path):
+    path, earlier, old, new = tmp_path / "a.csv", b"0", b"1", b"2"
+    for data in (earlier, old, new):
+        manifest = Manifest(tmp_path, "--out")
+        manifest.path.write_bytes(manifest.text_with({path: data}))
+        path.write_bytes(data)
+    for data, listed in {earlier: False, old: True, new: True}.items():
+        path.write_bytes(data)
+        assert Manifest(tmp_path, "--out").lists(path) == listed
+
+
+def test_another_programs_video_with_our_encoders_settings_is_refused(trained, tmp_path):
+    path = tmp_path / "a.mp4"
+    writer = imageio_ffmpeg.write_frames(
+        str(path), (400, 400), output_params=["-movflags", "+faststart"]
+    )
+    writer.send(None), writer.send(bytes(400 * 400 * 3)), writer.close()
+    with pytest.raises(ConfigError, match=r"a\.mp4 exists"):
+        evaluate(trained, "latest", 1, 0, (), str(path))
 
 
 @pytest.mark.parametrize(
@@ -173,7 +206,7 @@ def test_the_commands_exit_2_and_name_the_file(module, flags, mine, trained, tmp
     before, bindings = snapshot(tmp_path), RUN
     if module == "export":
         flags, bindings = [*flags, "--base_dir", trained], ()
-    result = run(module, *flags, bindings=bindings, cwd=tmp_path)
+    result = run_here(module, *flags, bindings=bindings, cwd=tmp_path)
     assert (result.returncode, snapshot(tmp_path)) == (2, before)
     assert f"{mine} exists" in result.stderr
 
@@ -204,16 +237,16 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
 
 
 def test_a_policy_kept_under_a_longer_name_stays(tmp_path, without_xla):
-    train(tmp_path, *tiny())
+    train(tmp_path, *RUN)
     newest = max(tmp_path.glob("checkpoints/*.policy.npz"))
     kept = Path(shutil.copy(newest, newest.with_suffix("").with_suffix(".policy-for-paper.npz")))
-    train(tmp_path, *tiny(), "Runner.num_iterations = 4")
+    train(tmp_path, *RUN, "Runner.num_iterations = 4")
     assert kept.exists()
 
 
 def test_a_finished_run_is_not_relabelled_with_values_that_it_never_had(tmp_path, without_xla):
-    train(tmp_path, *tiny())
+    train(tmp_path, *RUN)
     before = snapshot(tmp_path)
     with pytest.raises(ConfigError, match="would train no step"):
-        train(tmp_path, *tiny(), "Agent.gamma = 0.1", allow_changed_config=True)
+        train(tmp_path, *RUN, "Agent.gamma = 0.1", allow_changed_config=True)
     assert snapshot(tmp_path) == before

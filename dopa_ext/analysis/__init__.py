@@ -1,1 +1,1 @@
-"""Reading runs, statistics and plots. No TensorFlow."""
+"""Reports read runs, compute statistics and draw plots, and import no TensorFlow."""

@@ -1,4 +1,4 @@
-"""Performance profiles, and the probability of improvement (Agarwal et al., 2021, section 4).
+"""Computes performance profiles and the probability of improvement (Agarwal et al., 2021).
 
 A group's scores are one array of seeds for each task. Intervals are 95% percentile intervals of a
 bootstrap that resamples the seeds within each task.
@@ -12,7 +12,7 @@ import numpy as np
 
 from dopa_ext.analysis.atari_scores import reference_scores
 from dopa_ext.analysis.runs import Group
-from dopa_ext.analysis.statistics import final_returns
+from dopa_ext.analysis.statistics import Pool, shared_tasks
 
 Scores = Sequence[np.ndarray]
 _RESAMPLES = 2000
@@ -23,37 +23,37 @@ _THRESHOLDS = 201
 class Profile(NamedTuple):
     group: str
     thresholds: np.ndarray
-    share: np.ndarray  # Of the runs whose score is above each threshold.
+    share: np.ndarray  # This share of the runs scores above each threshold.
     low: np.ndarray
     high: np.ndarray
 
 
 class Improvement(NamedTuple):
-    """One line of improvement.csv."""
+    """This is one line of improvement.csv."""
 
     group: str
     over: str
     probability: float
-    low: float  # NaN unless every task has two seeds or more.
+    low: float  # It is NaN unless every task has two seeds or more.
     high: float
     tasks: int
 
 
 class Comparison(NamedTuple):
-    scale: str  # What a normalised score means.
+    scale: str  # These words say what a normalised score means.
     profiles: list[Profile]
     improvements: list[Improvement]
 
 
 def share_above(scores: Scores, thresholds: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Eq. 1, the mean over tasks of the share of runs above each threshold, and its interval."""
+    """Eq. 1 is the mean over tasks of the share of runs above each threshold."""
     rng = np.random.default_rng(0)
     shares = [_weights(len(seeds), rng) @ (seeds[:, None] > thresholds) for seeds in scores]
     return _with_interval(np.mean(shares, axis=0), scores)
 
 
 def probability_of_improvement(ours: Scores, theirs: Scores) -> tuple[np.ndarray, ...]:
-    """Eq. A.2: that a run of `ours` beats one of `theirs` on a random task. A tie is half."""
+    """Eq. A.2 is the chance that our run beats theirs on a random task. A tie counts as half."""
     rng, chances = np.random.default_rng(0), []
     for x, y in zip(ours, theirs, strict=True):
         wins = (1 + np.sign(x[:, None] - y)) / 2
@@ -62,12 +62,11 @@ def probability_of_improvement(ours: Scores, theirs: Scores) -> tuple[np.ndarray
 
 
 def compare(groups: Sequence[Group]) -> Comparison | None:
-    """Over the tasks that all groups with several have played, if there are two or more."""
-    groups = [group for group in groups if len(group.runs) > 1]
-    tasks = sorted(set.intersection(*(set(group.runs) for group in groups))) if groups else []
-    if len(tasks) < 2:
+    """Compares the groups that played several tasks, on the tasks that they share."""
+    groups, tasks = shared_tasks(groups, {task for group in groups for task in group.runs})
+    if not groups:
         return None
-    scores = {group.label: [final_returns(group.runs[task]) for task in tasks] for group in groups}
+    scores = {group.label: [Pool(group, [task]).returns[0] for task in tasks] for group in groups}
     if all(map(reference_scores, tasks)):
         scale, ends = "0 is random, 1 is human", np.array(list(map(reference_scores, tasks)))
     else:
@@ -84,7 +83,7 @@ def compare(groups: Sequence[Group]) -> Comparison | None:
     ranked = [profile.group for profile in sorted(profiles, key=lambda p: -p.share.sum())]
     pairs = list(itertools.combinations(ranked, 2))
     if len(ranked) > _MOST_GROUPS_FOR_ALL_PAIRS:
-        pairs = pairs[: len(ranked) - 1]  # The best against each other one.
+        pairs = pairs[: len(ranked) - 1]  # These pairs have the best group in them.
     improvements = [
         Improvement._make(
             [a, b, *map(float, probability_of_improvement(scores[a], scores[b])), len(tasks)]
@@ -95,7 +94,7 @@ def compare(groups: Sequence[Group]) -> Comparison | None:
 
 
 def _weights(count: int, rng: np.random.Generator) -> np.ndarray:
-    """Each run's share in the sample itself, and then in each resample."""
+    """Gives each run's share in the sample itself, and then in each resample."""
     even = np.full(count, 1 / count)
     return np.vstack([even, rng.multinomial(count, even, _RESAMPLES) / count])
 

@@ -1,4 +1,4 @@
-"""Random and human scores on 57 Atari games, as tabulated in google-deepmind/dqn_zoo.
+"""These random and human scores on 57 Atari games are tabulated in google-deepmind/dqn_zoo.
 
 They were measured with up to 30 no-op starts and 108,000 frames, without sticky actions.
 """
@@ -65,7 +65,7 @@ _RANDOM_AND_HUMAN = {
 
 
 def reference_scores(environment: str) -> tuple[float, float] | None:
-    """For an id such as 'ALE/Pong-v5'."""
+    """Gives the random and the human score, for an id such as 'ALE/Pong-v5'."""
     if not environment.startswith("ALE/"):
         return None
     return _RANDOM_AND_HUMAN.get(environment.removeprefix("ALE/").removesuffix("-v5").lower())

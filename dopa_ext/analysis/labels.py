@@ -1,5 +1,6 @@
-"""The names that a user gives to folders of runs."""
+"""Each --label gives a name to a folder of runs."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ _MAX_LENGTH = 200
 
 
 def read_labels(texts: Sequence[str], folders: Sequence[Path]) -> dict[Path, str]:
-    """From 'FOLDER=TEXT', by resolved folder. Both may hold '=', as a sweep's folders do."""
+    """Reads 'FOLDER=TEXT'. Both parts may hold '=', as the folders of a sweep do."""
     labels = {}
     for text in texts:
         splits = [(text[:i], text[i + 1 :].strip()) for i, c in enumerate(text) if c == "=" and i]
@@ -18,7 +19,7 @@ def read_labels(texts: Sequence[str], folders: Sequence[Path]) -> dict[Path, str
             (path.resolve(), label)
             for name, label in reversed(splits)
             for path in (user_path(name), *(folder / name for folder in folders))
-            if len(name) < 1000 and label and _is_folder(path)
+            if label and os.path.isdir(path)
         ]
         if not found:
             raise ConfigError(
@@ -33,10 +34,3 @@ def read_labels(texts: Sequence[str], folders: Sequence[Path]) -> dict[Path, str
             )
         labels[folder] = label
     return labels
-
-
-def _is_folder(path: Path) -> bool:
-    try:
-        return path.is_dir()
-    except OSError:  # A label's text is no name of a file, and may be too long for one.
-        return False

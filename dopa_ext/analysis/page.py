@@ -1,4 +1,4 @@
-"""A report's page, which holds its own pictures."""
+"""A report's page holds its own pictures, so that it can be sent alone."""
 
 import base64
 import html
@@ -10,7 +10,6 @@ from dopa_ext.analysis.plots import LEAST_SEEDS_FOR_A_BAND
 from dopa_ext.analysis.runs import Group
 from dopa_ext.analysis.statistics import Score
 
-OUR_PAGE = rb"<!doctype html>\s+<html[^\n]*<title>dopa_ext report</title>"
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>dopa_ext report</title>
 <meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">

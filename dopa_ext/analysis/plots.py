@@ -1,4 +1,4 @@
-"""A report's figures."""
+"""Draws a report's figures."""
 
 import contextlib
 import io
@@ -19,7 +19,6 @@ from dopa_ext.analysis.across_tasks import Comparison
 from dopa_ext.analysis.runs import Group
 from dopa_ext.analysis.series import Series
 
-MAKER = "dopa_ext report"  # In each file, by which a later report knows it.
 LEAST_SEEDS_FOR_A_BAND = 5  # With fewer, Student's interval dwarfs the curves.
 _STYLE: Any = {
     "text.parse_math": False,  # Users' names stay text: a dollar sign starts no formula.
@@ -27,17 +26,13 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
     "svg.fonttype": "none",
-    "svg.hashsalt": MAKER,
+    "svg.hashsalt": "dopa_ext",  # The default is random.
 }
 # Without a date, the same runs give the same file.
-_METADATA: dict[str, Any] = {
-    "png": {"Software": MAKER},
-    "pdf": {"Creator": MAKER, "CreationDate": None},
-    "svg": {"Creator": MAKER, "Date": None},
-}
-# Okabe and Ito's (2008) colours, which colour-blind readers tell apart. Yellow is too faint.
+_METADATA: dict[str, Any] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+# Colour-blind readers can tell Okabe and Ito's (2008) colours apart. Their yellow is too faint.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
-_PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_LINE = 5.0, 3.4, 0.22  # Inches.
+_PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_LINE = 5.0, 3.4, 0.22  # These are in inches.
 _TIME_UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 logging.getLogger("fontTools").setLevel(logging.ERROR)  # It would list every letter of a PDF.
@@ -56,7 +51,7 @@ class Drawing:
         self._formats = formats
 
     def curves(self, series: Sequence[Series], axes: Sequence[str]) -> dict[str, bytes]:
-        """By format. An environment's panels, for each metric and axis, lie side by side."""
+        """Gives a file for each format. An environment's metrics and axes lie side by side."""
         environments = sorted({each.environment for each in series})
         kinds = list(itertools.product(dict.fromkeys(each.metric for each in series), axes))
         across = math.ceil(math.sqrt(len(environments) / 2 / len(kinds)))
@@ -95,7 +90,7 @@ class Drawing:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # The page shows every letter.
             figure = Figure((width, height))
-            # Fixed margins, since an automatic layout takes many seconds with 57 games.
+            # The margins are fixed, since an automatic layout takes many seconds with 57 games.
             margins = {"left": 0.9 / width, "right": 1 - 0.2 / width, "top": 1 - 0.4 / height}
             margins["bottom"] = (legend_height + 0.55) / height
             grid = figure.add_gridspec(rows, columns, hspace=0.42, wspace=0.25, **margins)
@@ -107,7 +102,7 @@ class Drawing:
             figure.legend(handles, labels, loc="lower center", frameon=False)
             for name in self._formats:
                 file, dpi = io.BytesIO(), 100 if columns < 6 else 60
-                figure.savefig(file, format=name, dpi=dpi, metadata=_METADATA[name])
+                figure.savefig(file, format=name, dpi=dpi, metadata=_METADATA.get(name))
                 files[name] = file.getvalue()
 
     def _draw_metric(self, panel: Any, series: Sequence[Series], axis: str) -> None:
@@ -125,13 +120,13 @@ class Drawing:
             elif len(each.traces) > 1:
                 for trace in each.traces:
                     dot = "." * (len(trace.steps) == 1)
-                    panel.plot(x_of(trace), trace.returns, marker=dot, lw=0.7, alpha=0.45, **style)
+                    panel.plot(x_of(trace), trace.values, marker=dot, lw=0.7, alpha=0.45, **style)
             if not (complete := curve.seeds == curve.seeds.max()).all():
                 panel.plot(x_of(curve), curve.mean, linewidth=0.9, **style)
             dot = "o" * int(complete.sum() == 1)
             panel.plot(x_of(curve)[complete], curve.mean[complete], marker=dot, lw=1.8, **style)
-        low = min(trace.returns.min() for each in series for trace in each.traces)
-        high = max(trace.returns.max() for each in series for trace in each.traces)
+        low = min(trace.values.min() for each in series for trace in each.traces)
+        high = max(trace.values.max() for each in series for trace in each.traces)
         if high > low:  # A band may be far wider where few seeds are left.
             panel.set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))
         names = " or ".join(sorted({each.column for each in series})).replace("_", " ")

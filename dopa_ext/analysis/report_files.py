@@ -1,6 +1,5 @@
 """Makes a report's files, and writes them where they replace only an earlier report's."""
 
-import base64
 import csv
 import io
 import logging
@@ -11,31 +10,17 @@ from typing import Any
 
 from dopa_ext.analysis.across_tasks import Improvement, compare
 from dopa_ext.analysis.labels import read_labels
-from dopa_ext.analysis.page import OUR_PAGE, make_page
-from dopa_ext.analysis.plots import MAKER, Drawing
+from dopa_ext.analysis.page import make_page
+from dopa_ext.analysis.plots import Drawing
 from dopa_ext.analysis.runs import group_runs, read_runs
 from dopa_ext.analysis.series import RETURN, Series, collect
-from dopa_ext.analysis.statistics import Score, atari_aggregates, final_scores, unequal_lengths
+from dopa_ext.analysis.statistics import Score, score_groups
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.ownership import Proof, begins, claim, claim_folder
+from dopa_ext.core.ownership import Manifest, claim, claim_folder
 from dopa_ext.runs.state_files import replace_durably
 
-_HEADERS = {
-    "scores.csv": Score._fields,
-    "curves.csv": (
-        "group",
-        "environment",
-        "metric",
-        "steps",
-        "seconds",
-        "mean",
-        "low",
-        "high",
-        "seeds",
-    ),
-    "profiles.csv": ("group", "threshold", "share", "low", "high"),
-    "improvement.csv": Improvement._fields,
-}
+_CURVES = ["group", "environment", "metric", "steps", "seconds", "mean", "low", "high", "seeds"]
+_PROFILES = ["group", "threshold", "share", "low", "high"]
 
 
 def write_report(
@@ -51,59 +36,41 @@ def write_report(
     runs, notes = read_runs(folders, read_labels(labels, folders))
     groups = group_runs(runs)
     series = collect(groups, list(dict.fromkeys(metrics)) or [RETURN], smooth)
-    finals, aggregates, comparison = final_scores(groups), atari_aggregates(groups), compare(groups)
-    notes += unequal_lengths(groups, [*finals, *aggregates])
+    finals, aggregates, remarks = score_groups(groups)
+    notes += remarks
     drawing = Drawing(groups, list(dict.fromkeys(["png", figure_format])))
     figures = {"curves": drawing.curves(series, [against] if against else ["steps", "time"])}
-    tables: dict[str, Any] = {"scores.csv": [*finals, *aggregates], "curves.csv": _points(series)}
-    if comparison:
-        figures["profiles"] = drawing.profiles(comparison)
-        profiles = comparison.profiles
-        tables["profiles.csv"] = [
-            (p.group, *row) for p in profiles for row in zip(*p[1:], strict=True)
-        ]
-        tables["improvement.csv"] = comparison.improvements
-    pictures = {name: formats["png"] for name, formats in figures.items()}
-    files = {f"{name}.{figure_format}": formats[figure_format] for name, formats in figures.items()}
-    files |= {
-        name: _csv(_HEADERS[name], rows).encode(errors="replace") for name, rows in tables.items()
+    files = {
+        "scores.csv": _csv(Score._fields, [*finals, *aggregates]),
+        "curves.csv": _csv(_CURVES, _points(series)),
     }
+    if comparison := compare(groups):
+        figures["profiles"] = drawing.profiles(comparison)
+        rows = [(p.group, *row) for p in comparison.profiles for row in zip(*p[1:], strict=True)]
+        files["profiles.csv"] = _csv(_PROFILES, rows)
+        files["improvement.csv"] = _csv(Improvement._fields, comparison.improvements)
+    files |= {f"{name}.{figure_format}": forms[figure_format] for name, forms in figures.items()}
+    pictures = {name: forms["png"] for name, forms in figures.items()}
     page = make_page(groups, finals, aggregates, comparison, pictures, smooth, notes)
     files["index.html"] = page.encode(errors="replace")
-    for name in files:
-        claim(out / name, _proof(out, name), "--out")
+    _write(out, {out / name: data for name, data in files.items()})
     for note in notes:
         logging.warning(note)
+    return out / "index.html"
+
+
+def _write(out: Path, files: dict[Path, bytes]) -> None:
     try:
+        manifest = Manifest(out, "--out")
+        for path in files:
+            claim(path, manifest.lists, "--out")
         out.mkdir(parents=True, exist_ok=True)
-        for name, data in files.items():
-            replace_durably(out / name, data)
+        for path, data in {manifest.path: manifest.text_with(files), **files}.items():
+            replace_durably(path, data)
     except OSError as error:
         raise ConfigError(
             f"cannot write to {out}: {error.strerror}. Choose another --out."
         ) from None
-    return out / "index.html"
-
-
-def _proof(out: Path, name: str) -> Proof:
-    maker = MAKER.encode()
-
-    def is_our_png(path: Path) -> bool:
-        """Released reports did not sign it, but their page holds it."""
-        signed = begins(rb"\x89PNG.*tEXtSoftware\0" + maker)(path)
-        inside = b'base64,%b"' % base64.b64encode(path.read_bytes())
-        return signed or inside in (out / "index.html").read_bytes()
-
-    def is_our_pdf(path: Path) -> bool:
-        """An editor appends its changes, so it must also have one end."""
-        data = path.read_bytes()
-        return b"/Creator (%b)" % maker in data and data.count(b"%%EOF") == 1
-
-    if name in _HEADERS:
-        return begins(",".join(_HEADERS[name]).encode() + rb"\r?\n")
-    svg = begins(rb"<\?xml[^>]*>\s<!DOCTYPE svg[^>]*>\s<svg xmlns:xlink.*<dc:title>" + maker)
-    proofs = {"html": begins(OUR_PAGE), "png": is_our_png, "pdf": is_our_pdf, "svg": svg}
-    return proofs[name.rpartition(".")[2]]
 
 
 def _points(series: Sequence[Series]) -> Iterable[Sequence[Any]]:
@@ -113,7 +80,7 @@ def _points(series: Sequence[Series]) -> Iterable[Sequence[Any]]:
             yield (each.group, each.environment, each.column, *figures)
 
 
-def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
     def cell(value: Any) -> Any:
         if isinstance(value, str):  # A spreadsheet would run these as formulas.
             return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
@@ -121,4 +88,4 @@ def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
     text = io.StringIO()
     csv.writer(text).writerows([header, *(map(cell, row) for row in rows)])
-    return text.getvalue()
+    return text.getvalue().encode(errors="replace")

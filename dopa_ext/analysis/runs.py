@@ -7,16 +7,15 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dopa_ext.configuration.migrations import comparable
-from dopa_ext.configuration.statements import Binding, Reference, map_leaves
-from dopa_ext.configuration.syntax import parse
+from dopa_ext.configuration.statements import Reference, map_leaves
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import user_path
-from dopa_ext.runs.run_folder import CONFIG
+from dopa_ext.runs.run_folder import CONFIG, read_config, read_rows
 
 _AGENT = "create_agent.agent_name"
 # Runs that differ only in these are repeats of one setting.
@@ -31,11 +30,19 @@ _ABSENT = "-"
 _LABEL = "--label"
 
 
+class Trace(NamedTuple):
+    """A trace holds one run's values of one metric, from the iterations that have one."""
+
+    steps: np.ndarray
+    seconds: np.ndarray
+    values: np.ndarray
+
+
 @dataclasses.dataclass
 class Run:
     name: str
     environment: str
-    values: dict[str, Any]  # Its whole configuration.
+    values: dict[str, Any]  # This is its whole configuration.
     rows: list[dict[str, Any]]
 
     def __post_init__(self) -> None:
@@ -44,23 +51,29 @@ class Run:
             for key, value in comparable(self.values).items()
             if not _INCIDENTAL.fullmatch(key)
         }
-        self.score_by("eval" if any(r["eval_return"] is not None for r in self.rows) else "train")
+        evaluated = any(row["eval_return"] is not None for row in self.rows)
+        self.score_by("eval_return" if evaluated else "train_return")
         target = self.values.get("StopAtReturn.target_return", np.inf)
-        self.reached_target = bool(len(self.returns) and self.returns[-1] >= target)
+        self.reached_target = any(self.returns.values[-1:] >= target)
         self.finished = (
             self.reached_target or len(self.rows) >= self.values["Runner.num_iterations"]
         )
 
-    def score_by(self, phase: str) -> None:
-        self.phase = phase  # Whose returns these are: 'eval' or 'train'.
-        scored = [row for row in self.rows if row[f"{phase}_return"] is not None]
-        self.steps, self.seconds, self.returns = (
-            np.array([row[name] for row in scored], float)
-            for name in ("steps", "elapsed_seconds", f"{phase}_return")
-        )
+    def score_by(self, measure: str) -> None:
+        self.measure, self.returns = measure, self.trace(measure)
+
+    def trace(self, column: str, smooth: int = 1) -> Trace:
+        """Each value is the mean of the last `smooth`, or of as many as there are."""
+        rows = [(row["steps"], row["elapsed_seconds"], row.get(column)) for row in self.rows]
+        table = np.array(rows, float).reshape(-1, 3)
+        steps, seconds, values = table[np.isfinite(table[:, 2])].T
+        if len(values) and smooth > 1:
+            window, ones = np.ones(min(smooth, len(values))), np.ones(len(values))
+            values = (np.convolve(values, window) / np.convolve(ones, window))[: len(values)]
+        return Trace(steps, seconds, values)
 
     def repeats(self, other: "Run") -> bool:
-        """Of two with one setting and seed: whether they are one training, as a copy is."""
+        """Says whether two runs of one setting and seed are the same training, as a copy is."""
         measuring: tuple[str, ...] = ("Runner.training_steps", "Runner.evaluation_steps", _SCHEDULE)
         measuring += ("Runner.evaluation_episodes", "Runner.evaluation_period")
         if any(self.values.get(key) != other.values.get(key) for key in measuring):
@@ -78,14 +91,14 @@ class Run:
 @dataclasses.dataclass
 class Group:
     label: str
-    settings: dict[str, str]  # All in which any two groups differ.
-    runs: dict[str, list[Run]]  # By environment.
+    settings: dict[str, str]  # These are the bindings in which any two groups differ.
+    runs: dict[str, list[Run]]  # The keys are the environments.
 
 
 def read_runs(
     folders: Sequence[Path], labels: Mapping[Path, str] | None = None
 ) -> tuple[list[Run], list[str]]:
-    """The runs that count, and a sentence on each other one."""
+    """Gives the runs that count, and a sentence on each one that is left out."""
     found = dict.fromkeys(run.resolve() for folder in folders for run in _find(folder))
     top = os.path.commonpath([folder.parent for folder in found])
     by_folder, notes = {}, []
@@ -110,18 +123,16 @@ def read_runs(
 
 
 def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """The rows of a run's metrics.jsonl, ready for `pandas.DataFrame`.
+    """Gives the rows of a run's metrics.jsonl, ready for `pandas.DataFrame`.
 
-    A sweep's also have 'run', 'environment', 'seed', and each binding in which its runs differ.
+    A sweep's rows also have 'run', 'environment', 'seed', and the bindings in which runs differ.
     """
     top = user_path(folder)
     found = [path for path in _find(top) if (path / CONFIG).exists()]
     if top in found:
-        return _rows(top / "metrics.jsonl")
+        return read_rows(top)
     runs = [_read(path, str(path.relative_to(top))) for path in found]
-    keys = sorted({key for run in runs for key in run.settings})
-    keys = [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
-    rows = []
+    keys, rows = _differing(runs), []
     for run in runs:
         values = {_shared_name(key): value for key, value in run.values.items()}
         own = {"run": run.name, "environment": run.environment, "seed": values.get("Runner.seed")}
@@ -130,12 +141,17 @@ def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
     return rows
 
 
+def _differing(runs: Sequence[Run]) -> list[str]:
+    keys = sorted({key for run in runs for key in run.settings})
+    return [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
+
+
 def _plain(leaf: Any) -> Any:
     return repr(leaf) if isinstance(leaf, Reference) else leaf
 
 
 def _shared_name(key: str) -> str:
-    """So that different agents' shared parameters compare."""
+    """Different agents' shared parameters get one name, so that they compare."""
     return re.sub(r"^\w+Agent\.", "Agent.", key)
 
 
@@ -155,10 +171,9 @@ def _attach_labels(runs: dict[Path, Run], labels: Mapping[Path, str]) -> None:
 
 
 def _with_returns(runs: list[Run], notes: list[str]) -> list[Run]:
-    notes += [
-        f"{r.name} is left out, since it has no return yet." for r in runs if not r.returns.size
-    ]
-    return [run for run in runs if run.returns.size]
+    empty = [run for run in runs if not run.returns.values.size]
+    notes += [f"{run.name} is left out, since it has no return yet." for run in empty]
+    return [run for run in runs if run.returns.values.size]
 
 
 def _by_setting(runs: list[Run]) -> Iterable[list[Run]]:
@@ -169,9 +184,9 @@ def _by_setting(runs: list[Run]) -> Iterable[list[Run]]:
 
 
 def _comparable_seeds(runs: list[Run], notes: list[str]) -> list[Run]:
-    """Of one setting: each training once, and all by one kind of return."""
+    """Keeps each training of one setting once, and scores all by the same kind of return."""
     by_seed: dict[str, list[Run]] = {}
-    for run in sorted(runs, key=lambda r: (-r.rows[-1]["steps"], r.phase, len(r.name))):
+    for run in sorted(runs, key=lambda r: (-r.rows[-1]["steps"], r.measure, len(r.name))):
         others = by_seed.setdefault(repr(run.values.get("Runner.seed", run.name)), [])
         if original := next(filter(run.repeats, others), None):
             notes.append(
@@ -181,11 +196,11 @@ def _comparable_seeds(runs: list[Run], notes: list[str]) -> list[Run]:
             others.append(run)
     kept = {run.name for others in by_seed.values() for run in others}
     runs = [run for run in runs if run.name in kept]
-    if len({run.phase for run in runs}) > 1:
-        name = next(run.name for run in runs if run.phase == "train")
+    if len({run.measure for run in runs}) > 1:
+        name = next(run.name for run in runs if run.measure == "train_return")
         notes.append(f"{name} has no evaluation, so its whole group shows training returns.")
         for run in runs:
-            run.score_by("train")
+            run.score_by("train_return")
     if len({run.values.get(_SCHEDULE) for run in runs}) > 1:
         notes.append(
             f"The runs of {runs[0].name}'s group differ in length, and so in the pace of their "
@@ -195,8 +210,7 @@ def _comparable_seeds(runs: list[Run], notes: list[str]) -> list[Run]:
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
-    keys = sorted({key for run in runs for key in run.settings}, key=lambda k: (k != _AGENT, k))
-    keys = [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
+    keys = sorted(_differing(runs), key=lambda key: key != _AGENT)
     members: dict[tuple[str, ...], dict[str, list[Run]]] = {}
     for run in runs:
         values = tuple(run.settings.get(key, _ABSENT) for key in keys)
@@ -222,7 +236,7 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
 
 
 def _labels(settings: list[dict[str, str]]) -> list[str]:
-    """From few keys that tell all apart: two agents differ in dozens."""
+    """A label shows only the few keys that tell the groups apart. Two agents differ in dozens."""
 
     def distinct(keys: list[str]) -> int:
         return len({tuple(each[key] for key in keys) for each in settings})
@@ -257,18 +271,5 @@ def _find(folder: Path) -> Iterator[Path]:
 
 
 def _read(folder: Path, name: str) -> Run:
-    statements = parse(_text(folder / CONFIG), str(folder / CONFIG))
-    values = {s.key: s.value for s in statements if isinstance(s, Binding)}
-    environment = str(json.loads(_text(folder / "run.json"))["environment"])
-    return Run(name, environment, values, _rows(folder / "metrics.jsonl"))
-
-
-def _rows(path: Path) -> list[dict[str, Any]]:
-    lines = [line for line in _text(path).splitlines() if line.strip()] if path.exists() else []
-    if lines and not lines[-1].rstrip().endswith("}"):
-        lines.pop()  # A copy made while the file was being written.
-    return json.loads(f"[{','.join(lines)}]")
-
-
-def _text(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig")
+    description = json.loads((folder / "run.json").read_text(encoding="utf-8-sig"))
+    return Run(name, str(description["environment"]), read_config(folder), read_rows(folder))

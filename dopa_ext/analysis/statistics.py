@@ -1,14 +1,14 @@
-"""Means over seeds, and aggregates over games, each with a 95% interval."""
+"""Computes means over seeds and aggregates over games, each with a 95% interval."""
 
-import collections
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special, stats
 
 from dopa_ext.analysis.atari_scores import reference_scores
-from dopa_ext.analysis.runs import Group, Run
+from dopa_ext.analysis.runs import Group, Run, Trace
 
 _RESAMPLES = 10_000
 
@@ -22,44 +22,44 @@ class Curve(NamedTuple):
 
 
 class Score(NamedTuple):
-    """One line of scores.csv."""
+    """This is one line of scores.csv."""
 
     group: str
     environment: str
     score: float
-    low: float  # NaN from one seed.
+    low: float  # One seed gives NaN.
     high: float
-    seeds: int  # Behind the score.
+    seeds: int
     unfinished: int  # They count only where no run is finished.
-    steps: int  # Where the shortest of the runs that count ends.
+    steps: int  # The shortest of the runs that count ends here.
     measure: str
 
 
 def mean_and_margin(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Over the first axis, leaving out NaN. The margin is Student's."""
+    """Averages over the first axis, and leaves out NaN. The margin comes from Student's t."""
     count, mean = np.isfinite(values).sum(axis=0), np.nanmean(values, axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
         variance = np.nansum((values - mean) ** 2, axis=0) / (count - 1)
         return mean, special.stdtrit(count - 1, 0.975) * np.sqrt(variance / count)
 
 
-def curve(runs: Sequence[Any]) -> Curve:
-    """At each step count, over the runs or traces that have got that far."""
+def curve(runs: Sequence[Trace]) -> Curve:
+    """At each step count, the mean is over the runs that have got that far."""
     steps = np.unique(np.concatenate([run.steps for run in runs]))
-    returns = np.array([np.interp(steps, r.steps, r.returns, np.nan, np.nan) for r in runs])
-    # From increments, so that time never runs backwards where a slow seed ends.
+    returns = np.array([np.interp(steps, r.steps, r.values, np.nan, np.nan) for r in runs])
+    # Increments are averaged, so that time never runs backwards where a slow seed ends.
     seconds = np.array([np.interp(steps, [0, *r.steps], [0, *r.seconds], 0, np.nan) for r in runs])
     seconds = np.nanmean(np.diff(seconds, prepend=0), axis=0).cumsum()
     return Curve(steps, seconds, *mean_and_margin(returns), np.isfinite(returns).sum(axis=0))
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:
-    """The mean of the middle half, along the last axis."""
+    """Gives the mean of the middle half, along the last axis."""
     return stats.trim_mean(values, 0.25, axis=-1)
 
 
 def stratified_interval(scores: np.ndarray) -> np.ndarray:
-    """Of the IQM of [games, seeds], resampling within each game (Agarwal et al., 2021)."""
+    """Bootstraps the IQM of [games, seeds], resampling within each game (Agarwal et al., 2021)."""
 
     def pooled(*games: np.ndarray, axis: int) -> np.ndarray:
         return interquartile_mean(np.concatenate(games, axis=axis))
@@ -68,105 +68,89 @@ def stratified_interval(scores: np.ndarray) -> np.ndarray:
     return np.array(result.confidence_interval)
 
 
-def final_returns(runs: Sequence[Run]) -> np.ndarray:
-    """Of one group on one task."""
-    return _returns_at(_progress([runs])[1], runs)
+class Pool:
+    """The runs behind one score are a group's runs on one task, or on each of several games."""
 
+    def __init__(self, group: Group, tasks: Sequence[str]) -> None:
+        self._group, self._tasks = group, tasks
+        self._name = tasks[0] if len(tasks) == 1 else f"{len(tasks)} Atari games"
+        by_task = [group.runs[task] for task in tasks]
+        self._unfinished = sum(not run.finished for runs in by_task for run in runs)
+        counted = [[run for run in runs if run.finished] or runs for runs in by_task]
+        self._runs = [run for runs in counted for run in runs]
+        # A run that stopped at its target keeps its last return, and cuts no other run short.
+        self._longest = max(self._runs, key=_end)
+        others = [run for run in self._runs if not run.reached_target]
+        self._shortest = min(others, key=_end, default=self._longest)
+        self._steps = step = _end(self._shortest)
+        traces = [[r.returns for r in runs if r.returns.steps[0] <= step] for runs in counted]
+        self.returns = [np.array([np.interp(step, t.steps, t.values) for t in ts]) for ts in traces]
 
-def final_scores(groups: Sequence[Group]) -> list[Score]:
-    scores = []
-    for environment in sorted({name for group in groups for name in group.runs}):
-        for group in groups:
-            if runs := group.runs.get(environment):
-                unfinished, steps = _progress([runs])
-                returns = final_returns(runs)
-                mean, margin = mean_and_margin(returns)
-                interval = map(float, (mean, mean - margin, mean + margin))
-                facts = (len(returns), unfinished, steps, f"{runs[0].phase}_return")
-                scores.append(Score._make([group.label, environment, *interval, *facts]))
-    return scores
+    def mean(self) -> Score:
+        (returns,) = self.returns
+        mean, margin = mean_and_margin(returns)
+        figures = (mean, mean - margin, mean + margin)
+        return self._score(figures, len(returns), self._runs[0].measure)
 
-
-def atari_aggregates(groups: Sequence[Group]) -> list[Score]:
-    """Over the games that all groups with several have played, with equally many seeds each."""
-    scores = []
-    for group, games in _shared_games(groups):
-        unfinished, steps = _progress([group.runs[game] for game in games])
-        by_game = [_returns_at(steps, group.runs[game]) for game in games]
-        if not (seeds := min(map(len, by_game))):
-            continue
-        returns = np.array([each[:seeds] for each in by_game])
-        random, human = np.array([reference_scores(game) for game in games]).T[..., None]
-        normalised = (returns - random) / (human - random)
+    def human_normalised_iqm(self) -> Score | None:
+        """It takes equally many seeds of each game."""
+        if not (seeds := min(map(len, self.returns))):
+            return None
+        random, human = np.array([reference_scores(game) for game in self._tasks]).T[..., None]
+        normalised = (np.array([each[:seeds] for each in self.returns]) - random) / (human - random)
         interval = stratified_interval(normalised) if seeds > 1 else [np.nan] * 2
-        figures = map(float, (interquartile_mean(normalised.ravel()), *interval))
-        facts = (seeds, unfinished, steps, "human_normalised_iqm")
-        scores.append(Score._make([group.label, _suite(games), *figures, *facts]))
-    return scores
+        figures = (interquartile_mean(normalised.ravel()), *interval)
+        return self._score(figures, seeds, "human_normalised_iqm")
+
+    def notes(self) -> Iterator[str]:
+        """Says where the score leaves steps or runs out."""
+        where = f"The score of {self._group.label} on {self._name} is at step {self._steps:,}"
+        if self._steps < (most := _end(self._longest)):
+            first, last = self._shortest.name, self._longest.name
+            yield f"{where}, where {first} ends. {last} goes on to {most:,}."
+        for run in self._runs:
+            if run.returns.steps[0] > self._steps:
+                yield f"{where}. {run.name} is left out, since it has no return by then."
+
+    def _score(self, figures: Sequence[Any], seeds: int, measure: str) -> Score:
+        facts = (seeds, self._unfinished, self._steps, measure)
+        return Score._make([self._group.label, self._name, *map(float, figures), *facts])
 
 
-def unequal_lengths(groups: Sequence[Group], scores: Sequence[Score]) -> list[str]:
-    """A sentence wherever a score leaves steps or runs out, or stands beside an unlike one."""
-    pools = [(group, name, [runs]) for group in groups for name, runs in group.runs.items()]
-    pools += [(g, _suite(games), [g.runs[n] for n in games]) for g, games in _shared_games(groups)]
-    notes, steps = [], collections.defaultdict(set)
-    for group, name, by_environment in pools:
-        _, common = _progress(by_environment)
-        counted = [run for runs in by_environment for run in _counted(runs)]
-        first = next(run for run in counted if run.steps[-1] == common)
-        last = max(counted, key=lambda run: run.steps[-1])
-        where = f"The score of {group.label} on {name} is at step {common:,}"
-        if common < last.steps[-1]:
-            notes.append(
-                f"{where}, where {first.name} ends. {last.name} goes on to {last.steps[-1]:,.0f}."
+def score_groups(groups: Sequence[Group]) -> tuple[list[Score], list[Score], list[str]]:
+    """Gives the score on each task, the aggregates over Atari games, and notes on both."""
+    tasks = sorted({task for group in groups for task in group.runs})
+    pools = [Pool(group, [task]) for task in tasks for group in groups if task in group.runs]
+    players, games = shared_tasks(groups, set(filter(reference_scores, tasks)))
+    suites = [Pool(group, games) for group in players]
+    finals = [pool.mean() for pool in pools]
+    aggregates = [score for suite in suites if (score := suite.human_normalised_iqm())]
+    notes = [note for pool in [*pools, *suites] for note in pool.notes()]
+    return finals, aggregates, [*notes, *_unlike([*finals, *aggregates])]
+
+
+def shared_tasks(groups: Sequence[Group], among: set[str]) -> tuple[list[Group], list[str]]:
+    """Gives the groups that played several of these tasks, if they share two or more, and those."""
+    players = [group for group in groups if len(among & group.runs.keys()) > 1]
+    tasks = sorted(among.intersection(*(group.runs for group in players)))
+    return (players, tasks) if players and len(tasks) > 1 else ([], [])
+
+
+def _unlike(scores: Sequence[Score]) -> Iterator[str]:
+    """Says where scores stand side by side that do not compare."""
+    for environment, group in itertools.groupby(scores, lambda score: score.environment):
+        steps, measures = zip(*((score.steps, score.measure) for score in group), strict=True)
+        if len(set(measures)) > 1:
+            yield (
+                f"On {environment}, some groups have evaluation returns and others training "
+                "returns, so they do not compare. Bind the same evaluation for all."
             )
-        notes += [
-            f"{where}. {run.name} is left out, since it has no return by then."
-            for run in counted
-            if run.steps[0] > common
-        ]
-    measures = collections.defaultdict(set)
-    for score in scores:
-        steps[score.environment].add(score.steps)
-        measures[score.environment].add(score.measure)
-    notes += [
-        f"On {environment}, some groups have evaluation returns and others training returns, so "
-        "they do not compare. Bind the same evaluation for all."
-        for environment, kinds in measures.items()
-        if len(kinds) > 1
-    ]
-    return notes + [
-        f"The groups' scores on {environment} are at different steps, from {min(counts):,} to "
-        f"{max(counts):,}. Compare their curves."
-        for environment, counts in steps.items()
-        if len(counts) > 1
-    ]
+        if len(set(steps)) > 1:
+            yield (
+                f"The groups' scores on {environment} are at different steps, from {min(steps):,} "
+                f"to {max(steps):,}. Compare their curves."
+            )
 
 
-def _shared_games(groups: Sequence[Group]) -> list[tuple[Group, list[str]]]:
-    played = [(g, {name for name in g.runs if reference_scores(name)}) for g in groups]
-    played = [(group, names) for group, names in played if len(names) > 1]
-    games = sorted(set.intersection(*(names for _, names in played))) if played else []
-    return [(group, games) for group, _ in played if len(games) > 1]
-
-
-def _suite(games: Sequence[str]) -> str:
-    return f"{len(games)} Atari games"
-
-
-def _returns_at(steps: int, runs: Sequence[Run]) -> np.ndarray:
-    """Of those that count, and have a return by then. One that has ended keeps its last."""
-    begun = [run for run in _counted(runs) if run.steps[0] <= steps]
-    return np.array([np.interp(steps, run.steps, run.returns) for run in begun])
-
-
-def _counted(runs: Sequence[Run]) -> Sequence[Run]:
-    return [run for run in runs if run.finished] or runs
-
-
-def _progress(by_environment: Sequence[Sequence[Run]]) -> tuple[int, int]:
-    unfinished = sum(not run.finished for runs in by_environment for run in runs)
-    counted = [run for runs in by_environment for run in _counted(runs)]
-    # A run that stopped at its target must not cut the others short.
-    ends = [run.steps[-1] for run in counted if not run.reached_target]
-    return unfinished, int(min(ends, default=max(run.steps[-1] for run in counted)))
+def _end(run: Run) -> int:
+    return int(run.returns.steps[-1])

@@ -1,4 +1,4 @@
-"""The commands' log: plain lines on stderr."""
+"""The commands log plain lines to stderr."""
 
 import logging
 

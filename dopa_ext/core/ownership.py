@@ -1,21 +1,23 @@
-"""No command deletes or overwrites a file unless its content shows that we wrote it.
+"""No command deletes or overwrites a file unless a signature or a manifest says that we wrote it.
 
 A command calls `claim` for each name that it may write, before it changes anything.
 """
 
+import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from dopa_ext.core.errors import ConfigError
 
 Proof = Callable[[Path], bool]
 _HEAD_BYTES = 4096
+_MANIFEST_HEADING = b"# dopa_ext wrote these files, and replaces each only while it is unchanged."
 
 
 def begins(pattern: bytes, or_is_empty: bool = False) -> Proof:
-    """For files that a regular expression knows by their start. A kill may leave one empty."""
+    """Knows a file by the signature at its start. A kill may leave a new file empty."""
     # An editor may have added a byte order mark.
     expression = re.compile(b"(?:\xef\xbb\xbf)?(?:%b)" % pattern, re.DOTALL)
 
@@ -25,6 +27,30 @@ def begins(pattern: bytes, or_is_empty: bool = False) -> Proof:
         return bool(expression.match(head)) if head else or_is_empty
 
     return proof
+
+
+class Manifest:
+    """Lists the files that we wrote into a folder, with their digests, as `sha256sum` does."""
+
+    def __init__(self, folder: Path, flag: str) -> None:
+        self._folder, self.path = folder, folder / ".dopa_ext.sha256"
+        claim(self.path, begins(_MANIFEST_HEADING), flag)
+        self._lines = self.path.read_bytes().splitlines()[1:] if self.path.exists() else []
+
+    def lists(self, path: Path) -> bool:
+        """This is the proof for a file in the folder."""
+        return path == self.path or self._line(path, path.read_bytes()) in self._lines
+
+    def text_with(self, files: Mapping[Path, bytes]) -> bytes:
+        """What is there now stays listed, so that a kill between two writes disowns no file."""
+        listed = (self._folder / os.fsdecode(line.partition(b"  ")[2]) for line in self._lines)
+        present = {path: path.read_bytes() for path in listed if is_ours(path, self.lists)}
+        lines = {self._line(path, data) for path, data in [*present.items(), *files.items()]}
+        return b"\n".join([_MANIFEST_HEADING, *sorted(lines), b""])
+
+    def _line(self, path: Path, data: bytes) -> bytes:
+        name = os.path.relpath(path, self._folder)
+        return os.fsencode(f"{hashlib.sha256(data).hexdigest()}  {name}")
 
 
 def is_ours(path: Path, proof: Proof) -> bool:

@@ -4,16 +4,12 @@ import inspect
 import logging
 import os
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError
-
 from dopa_ext.compute.backend import native_log_hidden, tf
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.ownership import claim, in_the_way
-from dopa_ext.envs.reading import ACTION_MASK
+from dopa_ext.core.ownership import Manifest, begins, claim, in_the_way
 from dopa_ext.policies.policy import (
     Which,
     read_policy,
@@ -21,16 +17,13 @@ from dopa_ext.policies.policy import (
     saved_configuration,
     statistics_outside,
 )
-from dopa_ext.policies.policy_graph import STATE, PolicyGraph
+from dopa_ext.policies.policy_graph import PolicyGraph
 
 _ONNX_OPSET = 17
-_ONNX_MAKER = ("tf2onnx", "converted from unknown", [_ONNX_OPSET])
-_SAVED_MODEL_FILES = {
-    "saved_model.pb",
-    "fingerprint.pb",
-    "variables/variables.index",
-    "variables/variables.data-00000-of-00001",
-}
+_PRODUCER = "dopa_ext"
+_OUR_ONNX = begins(
+    rb"\x08.\x12\x08" + _PRODUCER.encode()
+)  # The IR's version precedes the producer.
 
 
 def export(base_dir: str, checkpoint: Which, out: Path, onnx: bool) -> None:
@@ -61,55 +54,19 @@ def export(base_dir: str, checkpoint: Which, out: Path, onnx: bool) -> None:
 
 
 def _claim(out: Path, onnx: bool) -> None:
+    """A SavedModel's folder is replaced as a whole, so every file in it must be ours."""
     if onnx:
-        claim(out, _is_our_onnx, "--out")
+        claim(out, _OUR_ONNX, "--out")
     elif os.path.lexists(out):
         if out.is_symlink() or not out.is_dir() or out.resolve() == Path.cwd():
             raise in_the_way(out, "--out")
-        files = [path for path in sorted(out.rglob("*")) if path.is_symlink() or not path.is_dir()]
-        for path in files:
-            claim(path, lambda p: p.relative_to(out).as_posix() in _SAVED_MODEL_FILES, "--out")
-        if files and not _is_our_saved_model(out):
-            raise in_the_way(out, "--out")
+        manifest = Manifest(out, "--out")
+        for path in _files(out):
+            claim(path, manifest.lists, "--out")
 
 
-def _is_our_saved_model(folder: Path) -> bool:
-    """By its signature and attributes. Every other file must be whole, and what it says it is."""
-    from tensorflow.core.protobuf import saved_model_pb2
-
-    try:
-        model = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
-        (graph,) = model.meta_graphs
-        attributes = {child.local_name for child in graph.object_graph_def.nodes[0].children}
-        with native_log_hidden():
-            tf.saved_model.experimental.read_fingerprint(str(folder))
-            reader = tf.train.load_checkpoint(str(folder / "variables" / "variables"))
-            for name in reader.get_variable_to_shape_map():
-                reader.get_tensor(name)
-    except Exception:  # Three parsers, each with errors of its own.
-        return False
-    signature = graph.signature_def["serving_default"]
-    is_ours = attributes == {"weights", "__call__", "signatures"}
-    return is_ours and _has_our_names(signature.inputs, signature.outputs)
-
-
-def _is_our_onnx(path: Path) -> bool:
-    """By its maker's settings and its names, the only marks that the first release left."""
-    _tf2onnx()
-    import onnx
-
-    try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
-    except DecodeError:
-        return False
-    graph, opsets = model.graph, [opset.version for opset in model.opset_import]
-    made_so = (model.producer_name, graph.doc_string, opsets[:1]) == _ONNX_MAKER
-    return made_so and _has_our_names(*([x.name for x in xs] for xs in (graph.input, graph.output)))
-
-
-def _has_our_names(inputs: Iterable[str], outputs: Iterable[str]) -> bool:
-    ours = all(name.startswith("observation") or name in (ACTION_MASK, STATE) for name in inputs)
-    return ours and set(outputs) - {f"next_{STATE}"} == {"action"}
+def _files(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.rglob("*")) if path.is_symlink() or not path.is_dir()]
 
 
 def _traced(graph: PolicyGraph, function: Any) -> Any:
@@ -131,34 +88,33 @@ def _write_saved_model(graph: PolicyGraph, variables: list[tf.Variable], path: P
     logging.getLogger("absl").setLevel(logging.ERROR)
     with native_log_hidden():
         tf.saved_model.save(module, str(path), _traced(graph, lambda *tensors: graph(*tensors)))
-
-
-def _tf2onnx() -> Any:
-    try:
-        import tf2onnx
-    except ImportError:
-        raise ConfigError('ONNX needs tf2onnx. In the clone: pip install ".[onnx]"') from None
-    return tf2onnx
+    manifest = Manifest(path, "--out")
+    manifest.path.write_bytes(manifest.text_with({p: p.read_bytes() for p in _files(path)}))
 
 
 def _write_onnx(graph: PolicyGraph, path: Path) -> None:
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-    tf2onnx = _tf2onnx()
+    try:
+        import tf2onnx
+    except ImportError:
+        raise ConfigError('ONNX needs tf2onnx. In the clone: pip install ".[onnx]"') from None
     for name in ("tf2onnx", "tensorflow"):
         logging.getLogger(name).setLevel(logging.ERROR)
     function = _traced(graph, lambda *tensors: graph(*tensors)).get_concrete_function()
     with native_log_hidden():
-        # Frozen first: tf2onnx's own way turns a captured constant into an input.
+        # We freeze it first, since tf2onnx's own way turns a captured constant into an input.
         frozen = convert_variables_to_constants_v2(function)
         inputs = {t.name: spec.name for t, spec in zip(frozen.inputs, graph.inputs, strict=False)}
         names = zip(frozen.outputs, sorted(function.structured_outputs), strict=True)
         outputs = {tensor.name: name for tensor, name in names}
-        tf2onnx.convert.from_graph_def(
+        model, _ = tf2onnx.convert.from_graph_def(
             frozen.graph.as_graph_def(),
             input_names=list(inputs),
             output_names=list(outputs),
             opset=_ONNX_OPSET,
             tensors_to_rename=inputs | outputs,
-            output_path=str(path),
         )
+    model.producer_name = _PRODUCER
+    model.ClearField("producer_version")  # That was the version of tf2onnx.
+    path.write_bytes(model.SerializeToString())

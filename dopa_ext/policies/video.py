@@ -11,39 +11,26 @@ import gymnasium as gym
 import numpy as np
 
 from dopa_ext.core.errors import ConfigError, RunError
-from dopa_ext.core.ownership import claim, is_ours
+from dopa_ext.core.ownership import begins, claim, is_ours
 
+# It names the track in the index, which FFmpeg moves to the file's start as its last act.
+_SIGNATURE = "dopa_ext video"
+_OUR_VIDEO = begins(rb".{4}ftyp.*" + _SIGNATURE.encode())
 _LEAST_HEIGHT = 400
 _PANEL_WIDTH, _MARGIN = 420, 50
 _WHITE, _GREY, _BLACK, _BLUE = (255, 255, 255), (190, 190, 190), (30, 30, 30), (31, 119, 180)
 
 
 def prepare_video(path: Path) -> None:
-    """Call before the environment is made."""
+    """Claims the name, and lets environments that are made later render without a screen."""
     if path.suffix.lower() != ".mp4" or path.is_dir():
         raise ConfigError(f"--video {path} is no MP4 file. Give a name that ends in .mp4.")
-    claim(path, _is_our_video, "--video")
+    claim(path, _OUR_VIDEO, "--video")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "egl")
-
-
-def _is_our_video(path: Path) -> bool:
-    """By FFmpeg's settings, the only mark that the first release left.
-
-    The index comes first, with one silent track of our height, and x264 notes its quality.
-    """
-    with path.open("rb") as file:
-        head = file.read(40)
-        if head[4:8] + head[36:] != b"ftypmoov":
-            return False
-        index = file.read(int.from_bytes(head[32:36]))
-        encoder = file.read(2048)
-    height = index[index.find(b"avc1") + 30 :][:2]
-    is_like_ours = index.count(b"tkhd") == 1 and int.from_bytes(height) >= _LEAST_HEIGHT
-    return is_like_ours and b"Lavf" in index and b" crf=25.0 " in encoder
 
 
 class Video:
@@ -58,9 +45,9 @@ class Video:
             ) from None
         self._ffmpeg, self._path, self._env = imageio_ffmpeg, path, env
         env.unwrapped.render_mode = "rgb_array"
-        self._image()  # So that a refusal comes before anything is written.
+        self._image()  # A refusal must come before anything is written.
         self._writer: Any = None
-        self._range = np.array([np.inf, -np.inf])  # Of the quantiles so far.
+        self._range = np.array([np.inf, -np.inf])  # The panel spans every quantile so far.
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._scratch = tempfile.TemporaryDirectory(dir=path.parent)
@@ -76,9 +63,9 @@ class Video:
             if self._writer is not None:
                 self._writer.close()
                 if failure is None:
-                    if not is_ours(self._draft, _is_our_video):  # FFmpeg did not finish it.
+                    if not is_ours(self._draft, _OUR_VIDEO):  # FFmpeg did not finish it.
                         raise self._failure()
-                    claim(self._path, _is_our_video, "--video")
+                    claim(self._path, _OUR_VIDEO, "--video")
                     self._draft.replace(self._path)
 
     def _failure(self) -> RunError:
@@ -91,7 +78,12 @@ class Video:
                 image.shape[1::-1],
                 fps=self._env.metadata.get("render_fps") or 15,
                 macro_block_size=2,  # The default would stretch Atari's 210 rows.
-                output_params=["-movflags", "+faststart"],
+                output_params=[
+                    "-movflags",
+                    "+faststart",
+                    "-metadata:s",
+                    f"handler_name={_SIGNATURE}",
+                ],
                 ffmpeg_log_level="error",
             )
             self._writer.send(None)
@@ -113,7 +105,7 @@ class Video:
     def with_distribution(
         self, screen: np.ndarray, fractions: np.ndarray, quantiles: np.ndarray, action: int
     ) -> np.ndarray:
-        """Beside the screen, each action's cumulative distribution; the chosen one is blue."""
+        """Draws each action's cumulative distribution beside the screen, the chosen one in blue."""
         panel = np.full((len(screen), _PANEL_WIDTH, 3), _WHITE, np.uint8)
         left, right, top, bottom = _MARGIN, _PANEL_WIDTH - _MARGIN, _MARGIN, len(screen) - _MARGIN
         low = self._range[0] = min(self._range[0], quantiles.min())

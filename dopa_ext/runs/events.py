@@ -1,4 +1,4 @@
-"""TensorBoard's event files, written so that a resume can take back what it repeats."""
+"""Writes TensorBoard's event files so that a resume can take back what it repeats."""
 
 import math
 import os
@@ -68,12 +68,12 @@ class EventWriter:
         self.summary(summary_pb2.Summary(value=[entry]), step)
 
     def text(self, tag: str, text: str, step: int) -> None:
-        # Indented, Markdown shows it as it is.
+        # Markdown shows an indented block as it is.
         block = "".join(f"    {line}\n" for line in text.splitlines())
         self.summary(text_summary.text_pb(tag, block), step)
 
     def hyperparameters(self, values: Mapping[str, Any]) -> None:
-        """For the HParams tab. Without the seed, it shows a setting's runs as one group."""
+        """The seed is left out, so that the HParams tab shows a setting's runs as one group."""
         shown = {
             key: value if isinstance(value, bool | int | float | str) else str(value)
             for key, value in values.items()

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from dopa_ext.core.errors import ConfigError
 
-_LOCK = ".lock"  # Never written to or deleted, so it may as well be someone else's.
+_LOCK = ".lock"  # We never write to it or delete it, so it may as well be someone else's.
 _NO_LOCKS_HERE = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Makes the folder, if need be."""
+    """Holds the folder's lock inside the block, and makes the folder if need be."""
     with contextlib.ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)

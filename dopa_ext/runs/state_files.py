@@ -1,4 +1,4 @@
-"""State as the bytes of an .npz file, without pickles, and durable writes."""
+"""Turns state into the bytes of an .npz file, without pickles, and writes files durably."""
 
 import contextlib
 import io
@@ -14,7 +14,7 @@ import numpy as np
 from dopa_ext.core.errors import RunError
 from dopa_ext.core.state import Segment, State
 
-SIGNATURE = rb"PK\x03\x04.{26}tree\.npy"  # A zip file whose first entry is the tree.
+SIGNATURE = rb"PK\x03\x04.{26}tree\.npy"  # Ours are zip files whose first entry is the tree.
 _TREE, _ARRAY, _SEGMENT = "tree", "$array", "$segment"
 
 OnSegment = Callable[[Segment], None]
@@ -30,7 +30,7 @@ def encode(state: State, on_segment: OnSegment | None = None) -> bytes:
 
 
 def _skeleton(node: Any, arrays: dict[str, Any], on_segment: OnSegment | None) -> Any:
-    """Not a closure: a recursive one is a cycle, which would keep `arrays` long after the save."""
+    """A recursive closure would be a cycle, which would keep `arrays` long after the save."""
     if isinstance(node, Segment) and on_segment is not None:
         on_segment(node)
         return {_SEGMENT: node.key}
@@ -57,7 +57,7 @@ def decode(data: bytes, segment: Callable[[str], Segment] | None = None) -> Stat
 
 @contextlib.contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
-    """Only around our own writes, so that an environment's OSError keeps its traceback."""
+    """This wraps only our own writes, so that an environment's OSError keeps its traceback."""
     try:
         yield
     except OSError as error:
@@ -68,7 +68,7 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 
 def write_durably(path: Path, data: bytes) -> None:
-    """To a name that is free."""
+    """Writes a new file through to the disk. The name must be free."""
     with path.open("xb") as file:
         file.write(data)
         file.flush()

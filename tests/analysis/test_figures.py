@@ -88,7 +88,9 @@ def test_a_label_names_its_setting_and_stays_text(tmp_path, caplog):
                 tmp_path / f"rate={rate},seed={seed}", [0, rate], f"Adam.learning_rate = {rate}"
             )
     for name in ("pdf", "svg", "pdf", "svg"):  # The second replaces the first.
-        write_report([tmp_path], tmp_path / "out", [], name, labels=[f"rate=1,seed=0={LABEL}"])
+        write_report(
+            [tmp_path], tmp_path / "out", [], name, "steps", labels=[f"rate=1,seed=0={LABEL}"]
+        )
     out = tmp_path / "out"
     assert f"{LABEL} (2 seeds)" in pypdf.PdfReader(out / "curves.pdf").pages[0].extract_text()
     assert f"{LABEL} (2 seeds)" in xml.parse(out / "curves.svg").getroot().itertext()

@@ -3,9 +3,11 @@ import json
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 from dopa_ext import ConfigError
@@ -27,8 +29,9 @@ def fake_run(folder, returns, *bindings, name="CartPole-v1", planned=2):
     (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def scores(folder):
-    write_report([folder], folder / "report")
+def scores(folder, save_figure=lambda *_, **__: None):
+    with mock.patch.object(Figure, "savefig", save_figure):  # Rendering takes most of the time.
+        write_report([folder], folder / "report")
     with (folder / "report/scores.csv").open(encoding="utf-8") as file:
         return {(row["group"], row["environment"]): row for row in csv.DictReader(file)}
 
@@ -133,7 +136,7 @@ def test_a_nested_run_is_read_and_one_without_its_config_is_named(tmp_path, capl
 def test_a_curve_counts_the_seeds_at_each_step(tmp_path):
     fake_run(tmp_path / "a", [1, None, 5])
     fake_run(tmp_path / "b", [3, 7])
-    found = curve(read_runs([tmp_path])[0])
+    found = curve([run.returns for run in read_runs([tmp_path])[0]])
     assert [found.mean.tolist(), found.seeds.tolist()] == [[2, 5, 5], [2, 2, 1]]
     assert found.seconds.tolist() == [3, 6, 9]
 
@@ -165,7 +168,8 @@ def test_users_names_stay_text(tmp_path):
     for i, name in enumerate(names):
         fake_run(tmp_path / f"<b>{i}", [1], f"create_agent.agent_name = {name!r}", name="@<i>$x^$")
     fake_run(tmp_path / "<b>", [])
-    assert set(scores(tmp_path)) == {("'=1+1", "'@<i>$x^$"), (names[1], "'@<i>$x^$")}
+    rows = scores(tmp_path, Figure.savefig)
+    assert set(rows) == {("'=1+1", "'@<i>$x^$"), (names[1], "'@<i>$x^$")}
     page = (tmp_path / "report/index.html").read_text()
     assert "&lt;script&gt;" in page
     assert not any(tag in page for tag in ("<script", "<b>", "<i>"))
@@ -183,9 +187,9 @@ def test_damaged_runs_do_not_stop_the_report(tmp_path, caplog):
         write_report([tmp_path / "report"], tmp_path)
 
 
-def test_the_command_reads_real_runs_without_tensorflow(tmp_path):
+def test_the_command_reads_real_runs_without_tensorflow(tmp_path, without_xla):
     for agent in ("dqn", "a2c"):
-        train(tmp_path / "runs" / agent, *tiny(agent, "Constant"))
+        train(tmp_path / "runs" / agent, *tiny(agent, "Constant"), "MLP.hidden_sizes = []")
     script = "import runpy, sys; sys.modules['tensorflow'] = None; "
     script += "runpy.run_module('dopa_ext.report', run_name='__main__')"
     line = [sys.executable, "-c", script, "runs", "--out", "page"]
