@@ -137,7 +137,7 @@ def test_help():
     assert "--gin_bindings" in result.stdout
 
 
-def test_evaluate_scores_the_saved_policy_and_changes_nothing(tmp_path):
+def test_evaluate_scores_the_saved_policy_and_changes_nothing(tmp_path, without_xla):
     train(tmp_path, *tiny(), "Runner.training_steps = 1000")
     for path in tmp_path.glob("checkpoints/*.state.npz"):
         path.unlink()

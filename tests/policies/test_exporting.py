@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import dopa_ext
 from dopa_ext.policies.exporting import export
-from tests.support import CONTROL, SHIPPED, run, tiny, train
+from tests.support import CONTROL, SHIPPED, run, run_here, tiny, train
 from tests.tasks import Spaces
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -31,10 +31,10 @@ CASES = {
     "factors": ("ppo", VECTOR, spaces.MultiBinary(3), RECURRENT),
     "drifting": ("ddpg", VECTOR, BOX, ["DDPGAgent.exploration = 'ornstein_uhlenbeck'"]),
 }
-# Plays every case's saved observations, where dopa_ext cannot be imported.
+# Plays every case's saved observations, where dopa_ext and Keras cannot be imported.
 PLAYER = """
 import pickle, sys
-sys.modules["dopa_ext"] = None
+sys.modules["dopa_ext"] = sys.modules["keras"] = None
 import numpy as np, onnxruntime, tensorflow as tf
 
 def play(call, steps, width):
@@ -91,7 +91,8 @@ def test_every_exported_policy_picks_load_policys_actions_without_dopa_ext(names
     for name in names:
         agent, space, actions, bindings = CASES[name]
         env = SomeLegal(space, actions)
-        arguments = {"create_environment_fn": lambda env=env: env, "training_steps": 60}
+        steps = 8 if name in QUICK else 60  # The slow cases have statistics that updates move.
+        arguments = {"create_environment_fn": lambda env=env: env, "training_steps": steps}
         short = [binding for binding in tiny(agent, None) if "training_steps" not in binding]
         # So that the actions still depend on the observation, in a task that pays nothing.
         short.append(f"{SHIPPED[agent].optimizer.__name__}.learning_rate = 1e-6")
@@ -120,10 +121,12 @@ def test_every_exported_policy_picks_load_policys_actions_without_dopa_ext(names
         assert outputs == ["action", "next_state"][: 1 + has_state]
 
 
-def test_the_command_replaces_an_export_and_nothing_else(tmp_path):
-    train(tmp_path / "run", *tiny())
+def test_the_command_replaces_an_export_and_nothing_else(tmp_path, capfd, without_xla):
+    train(tmp_path / "run", *tiny(), "Runner.training_steps = 8")
     export(tmp_path / "run", "latest", tmp_path / "old.onnx", onnx=True)
-    result = run("export", "--base_dir", "run", "--out", "old.onnx", cwd=tmp_path)
+    capfd.readouterr()
+    result = run_here("export", "--base_dir", "run", "--out", "old.onnx", cwd=tmp_path)
+    assert capfd.readouterr() == ("", "")  # Native code prints nothing either.
     assert (result.returncode, result.stdout, result.stderr) == (0, "old.onnx\n", "")
     assert onnxruntime.InferenceSession(tmp_path / "old.onnx").get_inputs()[0].name == "observation"
     with pytest.raises(dopa_ext.ConfigError, match="cannot tell that it wrote it"):

@@ -21,8 +21,8 @@ def frames(path):
     ("factory", "size"), [("gym", (600, 400)), ("minatar", (400, 400)), ("atari", (320, 420))]
 )
 def test_a_video_has_a_frame_for_each_step(factory, size, tmp_path):
-    task = [*tiny("quantile", f"create_{factory}_environment"), "Runner.max_steps_per_episode = 8"]
-    train(tmp_path / "run", *task, "Runner.training_steps = 8")
+    task = [*tiny("quantile", f"create_{factory}_environment"), "Runner.max_steps_per_episode = 3"]
+    train(tmp_path / "run", *task, "Runner.training_steps = 3", "MLP.hidden_sizes = []")
     before, path = snapshot(tmp_path / "run"), tmp_path / "-a film.mp4"
     result = evaluate(tmp_path / "run", "latest", 2, 0, (), str(path))
     about, pictures = frames(path)
