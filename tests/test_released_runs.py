@@ -6,6 +6,8 @@ import pytest
 
 from dopa_ext.analysis.report_files import write_report
 from dopa_ext.analysis.runs import group_runs, read_runs
+from dopa_ext.configuration.binding import resolve
+from dopa_ext.configuration.statements import FROM_PYTHON
 from dopa_ext.policies.evaluation import evaluate
 from tests.support import ROOT, build, metrics, train
 
@@ -44,6 +46,13 @@ def test_a_report_groups_it_with_a_new_run_of_its_configuration(saved, tmp_path)
         .replace('"eval_return": ', '"eval_return": 0.5, "was": ')
     )  # So that it is no copy.
     assert len(group_runs(read_runs([saved, new])[0])) == 1
+
+
+def test_every_name_that_a_release_could_save_is_still_known():
+    keys = (ROOT / "tests/released_runs/names.txt").read_text().split()
+    names = [key.split(".") for key in keys]
+    assert [n for n in names if n[1] not in resolve(n[0], FROM_PYTHON).parameters()] == []
+    assert len(keys) > 700
 
 
 def test_a_saved_run_keeps_its_reading_of_a_stack(tmp_path):

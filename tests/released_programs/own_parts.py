@@ -56,3 +56,24 @@ class BanditAgent(dopa_ext.Agent):
 
     def diagnose(self):
         return {"updates": self.steps}
+
+
+@gin.configurable
+def released_dropout():
+    return keras.Sequential([keras.layers.Dense(3, "tanh"), keras.layers.Dropout(0.25)])
+
+
+@dopa_ext.register_agent("released_td3")
+class ScaledTD3Agent(dopa_ext.TD3Agent):
+    scale: float = 0.5
+
+    def build_training(self, example):
+        super().build_training(example)
+        self.extra = self.new_network("extra", released_dropout)
+        self.extra_learner = self.new_learner("extra", self.extra)
+
+    def loss(self, batch):
+        with tf.GradientTape() as tape:
+            size = tf.reduce_mean(tf.square(self.extra(batch.observation)))
+        self.extra_learner.minimize(tape, size)
+        return self.scale * super().loss(batch) + tf.stop_gradient(size)
