@@ -26,16 +26,6 @@ def test_your_own_environment(tmp_path):
     assert follow("own-environment.md", "corridor", tmp_path)["eval_return"] == 1
 
 
-@pytest.mark.slow
-def test_the_first_releases_tutorial(tmp_path):
-    file = ROOT / "tests/released_programs/mellow.gin"
-    bindings = ["Runner.num_iterations = 1", "Runner.seed = 0"]
-    assert run("train", "--base_dir", tmp_path, "--gin_files", file, bindings=bindings).stderr
-    row = metrics(tmp_path)[0]
-    assert row["omega"] == 5
-    assert row["eval_return"] > 60  # A random player scores 22.
-
-
 def test_your_own_agent(tmp_path):
     row = follow("own-agent.md", "mellow", tmp_path)
     assert row["mellowmax"] > 1

@@ -41,8 +41,6 @@ class ACKTRAgent(PolicyGradientAgent):
     value_optimizer: Callable[[], Optimizer] | None = None  # Trains `value_network` apart.
     value_updates: Count = 25  # That optimizer's updates on each rollout.
 
-    also_bound_as = ("A2CAgent",)
-
     def policy_loss(self, batch: RolloutBatch, policy: Distribution) -> tf.Tensor:
         """Section 2.1."""
         return -batch.advantage * policy.log_probability(batch.action)

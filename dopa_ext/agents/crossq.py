@@ -22,7 +22,6 @@ class CrossQAgent(StochasticPolicyAgent):
 
     actor_update_period = 3
 
-    also_bound_as = ("SACAgent",)
     has_target_critics = False
 
     def loss(self, batch: Batch) -> tf.Tensor:

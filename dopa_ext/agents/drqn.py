@@ -37,8 +37,6 @@ class RecurrentDQNAgent(ValueAgent):
     loss_type: Literal["mse", "huber"] = "mse"  # The loss of a TD error.
     huber_threshold: Positive = 1.0  # The error beyond which the Huber loss is linear.
 
-    also_bound_as = ("DQNAgent",)
-
     def loss(self, batch: Any) -> tf.Tensor:
         """Each window's share, so that the batch's mean is the mean over its real steps."""
         values, target_values = self.unroll(self.model, batch), self.unroll(self.target, batch)

@@ -51,8 +51,6 @@ class FQFAgent(ValueAgent):
     fraction_decay: Decay = 0.95  # That RMSProp's decay.
     fraction_epsilon: Positive = 1e-10  # That RMSProp's epsilon, inside the root.
 
-    also_bound_as = ("DQNAgent", "ImplicitQuantileAgent")
-
     def loss(self, batch: Batch) -> tf.Tensor:
         """The quantile loss of eq. 7. It trains all but the proposal."""
         outputs = self.model(batch.observation)  # [batch, actions, N]

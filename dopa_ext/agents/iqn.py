@@ -39,8 +39,6 @@ class ImplicitQuantileAgent(ValueAgent):
     munchausen_alpha: Scheduled[Proportion] = 0.9
     munchausen_clip: Negative = -1.0  # The least that the scaled log-policy can be.
 
-    also_bound_as = ("DQNAgent",)
-
     def loss(self, batch: Batch) -> tf.Tensor:
         """Eq. 3."""
         features = self.model.features(batch.observation)

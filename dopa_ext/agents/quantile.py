@@ -24,8 +24,6 @@ class QuantileAgent(ValueAgent):
     num_atoms: Atoms = 200  # N, the number of quantiles.
     kappa: NonNegative = 1.0  # The quantile Huber loss's threshold. 0 gives unbiased quantiles.
 
-    also_bound_as = ("DQNAgent",)
-
     def loss(self, batch: Batch) -> tf.Tensor:
         """Algorithm 1."""
         next_quantiles = self.target(batch.next_observation)  # [batch, actions, N]

@@ -38,8 +38,6 @@ class RainbowAgent(ValueAgent):
     loss_type: Literal["mse", "huber"] = "mse"  # That ablation's loss of a TD error.
     huber_threshold: Positive = 1.0  # The error beyond which the Huber loss is linear.
 
-    also_bound_as = ("DQNAgent",)
-
     def loss(self, batch: Batch) -> tf.Tensor:
         """Bellemare et al. (2017), algorithm 1."""
         next_outputs = self.target(batch.next_observation)  # [batch, actions, atoms]

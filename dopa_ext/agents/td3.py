@@ -22,7 +22,6 @@ class TD3Agent(DeterministicPolicyAgent):
     target_noise_clip: NonNegative = 0.5  # The bound on that noise.
 
     num_critics = 2
-    also_bound_as = ("DDPGAgent",)
 
     def target_actions(self, observation: Observation) -> tf.Tensor:
         """Eq. 14: the target actor's, smoothed. [batch, dimensions]."""

@@ -25,8 +25,6 @@ class TQCAgent(StochasticPolicyAgent):
     dropped_atoms: Natural = 2  # The pooled target loses its highest atoms: so many a critic.
     kappa: NonNegative = 1.0  # The error beyond which the Huber loss is linear.
 
-    also_bound_as = ("SACAgent",)
-
     def targets(self, batch: Batch) -> tf.Tensor:
         """Eqs. 10 and 11: the lowest of all critics' atoms, [batch, kept]."""
         actions, log_probabilities = self.draw(batch.next_observation)

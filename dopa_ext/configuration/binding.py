@@ -60,7 +60,6 @@ def bind_all(statements: Sequence[Binding | Import]) -> Loaded:
     folders = {s.module: folder for s in imports if (folder := import_module(s))}
     written = expand_macros([s for s in statements if isinstance(s, Binding)])
     bindings = [b._replace(selector=resolve(b.selector, b.place).selector) for b in written]
-    bindings = [binding for binding in bindings if not _only_shows_a_default(binding)]
     running = _running_agent(bindings)
     bindings = [_fold(binding, running) for binding in bindings]
     final = [_checked(binding) for binding in {b.key: b for b in bindings}.values()]
@@ -170,10 +169,12 @@ def _fold(binding: Binding, running: Configurable | None) -> Binding:
     """Checks the parameter's name, and moves an ancestor's binding to the running agent."""
     owner = resolve(binding.selector, binding.place)
     is_agent = isinstance(owner.target, type) and issubclass(owner.target, Agent)
-    if is_agent and running and not _reaches(owner, binding.parameter, running):
+    if is_agent and running and not issubclass(running.target, owner.target):
         raise binding.place.error(
             f"{owner.name}.{binding.parameter} has no effect, because the agent is "
-            f"{running.name}. Bind it on {running.name}, or change create_agent.agent_name."
+            f"{running.name}, which does not derive from {owner.name}. "
+            f"{_how_to_reach(running, owner, binding.parameter)}, or change "
+            "create_agent.agent_name."
         )
     if binding.parameter not in owner.parameters() and not owner.takes_any_keyword():
         names = sorted(owner.parameters())
@@ -182,19 +183,12 @@ def _fold(binding: Binding, running: Configurable | None) -> Binding:
     return binding._replace(selector=running.selector) if is_agent and running else binding
 
 
-def _reaches(owner: Configurable, parameter: str, running: Configurable) -> bool:
-    """Whether a binding on one agent's class is also the running agent's."""
-    if owner.target.__name__ in running.target.also_bound_as:
-        return parameter in running.parameters() or parameter not in owner.parameters()
-    return issubclass(running.target, owner.target)
-
-
-def _only_shows_a_default(binding: Binding) -> bool:
-    """Such a line must not beat a subclass's default, nor be refused under another agent."""
-    if not binding.place.restates:
-        return False
-    parameter = resolve(binding.selector, binding.place).parameters().get(binding.parameter)
-    return bool(parameter) and _checked(binding).value == gin_state.from_gin(parameter.default)  # type: ignore[union-attr]
+def _how_to_reach(running: Configurable, named: Configurable, parameter: str) -> str:
+    if parameter not in running.parameters():
+        return "Remove it"
+    shared = next(cls for cls in running.target.__mro__ if issubclass(named.target, cls))
+    both = f" ({shared.__name__}.{parameter} reaches both)" * hasattr(shared, parameter)
+    return f"Write {running.name}.{parameter}{both}"
 
 
 def _checked(binding: Binding) -> Binding:

@@ -17,8 +17,6 @@ MAX_FILES = 200
 _PACKAGE = Path(__file__).resolve().parent.parent
 # The folder that holds configs/: the package in a wheel, its parent in a checkout.
 SHIPPED_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
-# Below this line a shipped file shows the defaults, so that it states its whole experiment.
-DEFAULTS_HEADING = "# The rest are defaults."
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")  # Of a file saved from a terminal's output.
 
 
@@ -55,12 +53,7 @@ class _Reader:
         text = _COLOUR_CODE.sub("", _read_text(path))
         if not text.strip():
             raise ConfigError(f"{path} is empty. Save it again, or leave it out.")
-        statements = parse(text, str(path))
-        if DEFAULTS_HEADING in text and path.resolve().is_relative_to(SHIPPED_ROOT / "configs"):
-            heading = text[: text.index(DEFAULTS_HEADING)].count("\n")
-            places = (s.place._replace(restates=(s.place.line or 0) > heading) for s in statements)
-            statements = [s._replace(place=p) for s, p in zip(statements, places, strict=True)]
-        return list(self.expand(statements, (*chain, path)))
+        return list(self.expand(parse(text, str(path)), (*chain, path)))
 
     def expand(
         self, statements: list[Statement], chain: tuple[Path, ...]

@@ -11,7 +11,6 @@ class Place(NamedTuple):
     source: str  # A file, or one command-line binding.
     line: int | None = None
     translated: bool = False  # From Dopamine, whose files bind much that a run leaves idle.
-    restates: bool = False  # In the part of a shipped file that shows the defaults.
 
     def __str__(self) -> str:
         return f"{self.source}, line {self.line}" if self.line else self.source

@@ -1,90 +1,62 @@
 import re
 import shutil
 
+import gin
 import gymnasium as gym
 import pytest
 
+import dopa_ext
 from dopa_ext.configuration.files import read_statements
 from tests.recorded import random_play, written
 from tests.support import OFFLINE, ROOT, build, refusal, tiny
 from tests.tasks import Counter
 
 SHIPPED = [str(p.relative_to(ROOT)) for p in sorted(ROOT.glob("configs/*/*.gin"))]
-PROTOCOLS = {
-    "atari",
-    "atari_100k",
-    "flickering",
-    "minatar",
-    "cartpole",
-    "pendulum",
-    "mujoco",
-    "memory",
-}
-NOT_THE_ALGORITHM = {"Runner", "Cosine", "AtariPreprocessing"}
-NOT_THE_ALGORITHM |= {
-    f"create_{kind}_environment" for kind in ("atari", "gym", "minatar", "drifting", "bit_flipping")
-}
 
 
 @pytest.mark.parametrize("name", [name for name in SHIPPED if "/common/" not in name])
-def test_every_shipped_file_builds_without_a_notice_and_states_every_value(name, caplog, tmp_path):
+def test_every_shipped_file_builds_without_a_notice_and_every_line_is_in_force(
+    name, caplog, tmp_path
+):
     one_environment = ["num_envs = 1", "num_workers = 0", "evaluation_steps = 0"]
-    text = (ROOT / name).read_text()
     if name.split("/")[1] in OFFLINE:
-        env = gym.make(re.search(r"environment_name = '(.*)'", text)[1])
+        env = gym.make(re.search(r"environment_name = '(.*)'", (ROOT / name).read_text())[1])
         one_environment.append(f"dataset = '{written(tmp_path, env, random_play(env, 1))}'")
     runner = build(*(f"Runner.{b}" for b in one_environment), files=[name])
-    report = runner.dry_run()
-    assert report["agent"] == name.split("/")[1]
+    assert runner.dry_run()["agent"] == name.split("/")[1]
     assert caplog.messages == []
 
-    protocols = re.findall(r"^include 'configs/common/(\w+)\.gin'", text, re.M)
-    assert text.count("include '") == len(protocols)
-    assert set(protocols) <= PROTOCOLS
-    stated = set(re.findall(r"^(\S+) =", text, re.M))
-    unstated = {key.rpartition("/")[2] for key in report["bindings"].keys() - stated} - stated
-    assert {key.partition(".")[0] for key in unstated} <= NOT_THE_ALGORITHM
-    for line in read_statements([name], []):  # Each must show the value that is in force.
-        if line.place.restates and line.parameter != "network" and name in line.place.source:
+    overridden = {f"Runner.{binding.partition(' ')[0]}" for binding in one_environment}
+    for line in read_statements([name], []):
+        if name in line.place.source and line.key not in overridden:
             shown = tuple(line.value) if isinstance(line.value, list) else line.value
             assert runner.config.values[line.key] == shown
 
 
-def test_an_edited_default_in_a_shipped_file_counts(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "configs", tmp_path / "configs")
-    monkeypatch.setattr("dopa_ext.configuration.files.SHIPPED_ROOT", tmp_path)
-    file = tmp_path / "configs/dqn/cartpole.gin"
-    file.write_text(file.read_text().replace("dueling = False", "dueling = True"))
-    assert build(files=[file]).agent.dueling
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_copy_of_a_shipped_file_binds_what_the_original_does(name, tmp_path):
+    def bound(file):
+        dopa_ext.load_gin_configs(file)
+        return gin.config_str()
+
+    assert bound(shutil.copy(ROOT / name, tmp_path)) == bound(name) != ""
 
 
-@pytest.mark.parametrize(
-    ("file", "agent", "former"),
-    [
-        *(("dqn/cartpole", name, "DQNAgent") for name in ("rainbow", "quantile", "iqn", "drqn")),
-        ("dqn/cartpole", "fqf", "ImplicitQuantileAgent"),
-        ("ddpg/pendulum", "td3", "DDPGAgent"),
-        ("acktr/cartpole", "acktr", "A2CAgent"),
-    ],
-)
-def test_a_released_ancestors_name_and_file_still_reach_the_agent(file, agent, former):
-    bindings = [f"create_agent.agent_name = '{agent}'", f"{former}.gamma = 0.25"]
-    built = build(*bindings, files=[f"configs/{file}.gin"]).agent
-    assert (built.gamma, built.initializer) == (0.25, type(built).initializer)
+@pytest.mark.parametrize("cls", [dopa_ext.RainbowAgent, dopa_ext.DQNAgent])
+def test_a_binding_reaches_its_class_and_that_classs_descendants_alone(cls):
+    dopa_ext.register_agent("own")(type("Mine", (cls,), {}))
+    own = "create_agent.agent_name = 'own'"
+    for name in ("Mine", cls.__name__, "ValueAgent", "Agent"):
+        assert build(own, f"{name}.gamma = 0.25").agent.gamma == 0.25
+    for agent, name in ((own, "Mine"), ("create_agent.agent_name = 'iqn'", "ImplicitQuantileAgent")):
+        words = f"Write {name}.gamma (ValueAgent.gamma reaches both)"
+        assert words in refusal(agent, "QuantileAgent.gamma = 0.25")
 
 
-@pytest.mark.parametrize(
-    "files",
-    [
-        "atari_replay epsilon_greedy",
-        "minatar_replay",
-        "cartpole separate_networks a2c",
-        "mujoco ppo",
-    ],
-)
-def test_the_common_files_that_users_include_still_build(files, caplog):
-    build("Runner.evaluation_steps = 0", files=[f"configs/common/{n}.gin" for n in files.split()])
-    assert caplog.messages == []
+def test_the_file_of_an_agent_serves_its_descendant_and_is_refused_for_its_sibling():
+    files = ["configs/dqn/cartpole.gin"]
+    assert build("create_agent.agent_name = 'redo'", files=files).agent.update_horizon == 16
+    assert "Write RainbowAgent." in refusal("create_agent.agent_name = 'rainbow'", files=files)
 
 
 def test_the_atari_network_is_dopamines():
@@ -104,7 +76,8 @@ def test_the_fast_overlay_unpads_the_torso_and_keeps_the_batch_and_replay_ratio(
 
 
 @pytest.mark.parametrize(
-    "order", [("RainbowAgent", "DQNAgent"), ("DQNAgent", "RainbowAgent"), ("RainbowAgent", "Agent")]
+    "order",
+    [("RainbowAgent", "ValueAgent"), ("ValueAgent", "RainbowAgent"), ("RainbowAgent", "Agent")],
 )
 def test_a_shared_parameter_is_one_setting_and_the_last_binding_wins(order):
     gammas = [f"{order[0]}.gamma = 0.25", f"{order[1]}.gamma = 0.75"]

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import gin
 import numpy as np
@@ -48,8 +48,6 @@ class Agent(Player):
     optimizer: Callable[[], Optimizer] = Adam  # The update rule.
     max_grad_norm: Positive | None = None  # Clips each optimizer's gradients to this global norm.
 
-    # Released agents, not ancestors, under whose names gin files may bind this one.
-    also_bound_as: ClassVar[tuple[str, ...]] = ()
     updates = 0
 
     # Building.
