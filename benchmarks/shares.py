@@ -17,8 +17,8 @@ import dopa_ext
 from benchmarks.speed import SUBJECTS
 from dopa_ext.compute import compiled, shortcuts
 from dopa_ext.compute.backend import tf
+from dopa_ext.compute.context import LEARNING
 from dopa_ext.envs.workers import Worker
-from dopa_ext.networks.network import LEARNING
 from dopa_ext.optim.kfac import KFACLearner
 from dopa_ext.replay.buffer import ReplayBuffer
 from dopa_ext.replay.storage import Storage

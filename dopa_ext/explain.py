@@ -11,6 +11,7 @@ from dopa_ext import cli
 
 
 def _main(*names: str) -> None:
+    import dopa_ext.gin_configs  # noqa: F401  It registers every name.
     from dopa_ext.configuration.catalogue import explain, overview
 
     cli.show("\n\n".join(map(explain, names)) if names else overview())

@@ -219,7 +219,12 @@ def batch(size=1, width=2, reward=0.0, discount=0.0, action=0):
     now, later = np.random.default_rng(0).normal(size=(2, size, width)).astype(np.float32)
     floats = [np.broadcast_to(np.float32(value), size) for value in (reward, discount, 1)]
     arrays = Batch(
-        {"vector": now}, np.broadcast_to(action, size), *floats[:2], {"vector": later}, floats[2]
+        {"vector": now},
+        np.broadcast_to(action, size),
+        *floats[:2],
+        {"vector": later},
+        floats[2],
+        np.arange(size),
     )
     return tf.nest.map_structure(tf.constant, arrays)
 

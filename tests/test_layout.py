@@ -44,7 +44,7 @@ def test_imports_point_down():
 
 def test_replay_environments_and_commands_load_without_tensorflow():
     modules = [
-        "replay.priorities",
+        "replay.samplers",
         "replay.sequences",
         "replay.rollouts",
         "datasets.dataset",

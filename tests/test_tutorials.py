@@ -6,8 +6,6 @@ import re
 import subprocess
 import sys
 
-import pytest
-
 from benchmarks import results_page
 from tests.support import ROOT, environment, metrics, run
 

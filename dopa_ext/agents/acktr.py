@@ -9,14 +9,24 @@ from dopa_ext.agents.bases.policy_gradient import PolicyGradientAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.context import LEARNING
+from dopa_ext.compute.interception import recording
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import Count, Positive, Proportion, Range
+from dopa_ext.core.hyperparameters import (
+    Count,
+    NonNegative,
+    Positive,
+    Proportion,
+    Range,
+    needs,
+    only_without,
+)
+from dopa_ext.core.schedules import Scheduled
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.shapes import batch_mean
 from dopa_ext.losses.td import td_loss
+from dopa_ext.networks.affine import affine_layers
 from dopa_ext.networks.distributions import Distribution
-from dopa_ext.networks.network import LEARNING
-from dopa_ext.networks.recording import affine_layers, recording
 from dopa_ext.optim.kfac import KFAC, KFACLearner
 from dopa_ext.optim.learner import Learner
 from dopa_ext.optim.optimizers import Adam, Optimizer
@@ -35,11 +45,14 @@ class ACKTRAgent(PolicyGradientAgent):
     gae_lambda = 1.0
     fisher_samples: Count | None = None  # Random steps that estimate the factors. None is all.
     target_kl: Positive | None = None  # Adapts the policy's rate to this KL an update.
-    kl_tolerance: Factor = 2.0  # The factor by which the KL may miss it before the rate changes.
-    rate_change: Factor = 1.5  # The factor by which the rate then changes.
+    # The factor by which the KL may miss that target before the rate changes.
+    kl_tolerance: Annotated[Factor, needs("target_kl")] = 2.0
+    rate_change: Annotated[Factor, needs("target_kl")] = 1.5  # The factor of that change.
     value_lambda: Proportion | None = None  # For the value's target. None is gae_lambda.
     value_optimizer: Callable[[], Optimizer] | None = None  # Trains `value_network` apart.
-    value_updates: Count = 25  # That optimizer's updates on each rollout.
+    value_updates: Annotated[Count, needs("value_optimizer")] = 25  # Its updates on each rollout.
+    # Weighs the value's squared error, where one optimizer trains the policy and the value.
+    value_coefficient: Annotated[Scheduled[NonNegative], only_without("value_optimizer")] = 0.5
 
     def policy_loss(self, batch: RolloutBatch, policy: Distribution) -> tf.Tensor:
         """Section 2.1."""
@@ -108,14 +121,6 @@ class ACKTRAgent(PolicyGradientAgent):
             )
         with recording(affine_layers(self.model)) as calls:
             self.model(self.builder().example())
-        decay_steps = self.duration(rule.decay_steps)
-        learner = KFACLearner(layers, calls, rule, self.max_grad_norm, decay_steps)
+        learner = KFACLearner(layers, calls, rule, self.max_grad_norm)
         self._keep_learner(name, learner)
         return learner
-
-    def unused(self) -> dict[str, str | None]:
-        shared = self.value_optimizer is None
-        idle = {"value_updates" if shared else "value_coefficient": "value_optimizer"}
-        if self.target_kl is None:
-            idle |= dict.fromkeys(["kl_tolerance", "rate_change"], "target_kl")
-        return {**super().unused(), **idle}

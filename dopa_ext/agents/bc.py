@@ -2,12 +2,16 @@
 autonomous navigation".
 """
 
+from typing import Annotated
+
 import numpy as np
 
 from dopa_ext.agents.bases.action_spaces import check_bounded_actions, check_joint_actions
 from dopa_ext.agents.bases.offline import OfflineAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.core.hyperparameters import Idle, Proportion
+from dopa_ext.core.limits import Span
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.offline import conservative_loss
 from dopa_ext.losses.shapes import one_for_each_sample
@@ -27,6 +31,8 @@ class BCAgent(OfflineAgent):
     """
 
     initializer = "fan_in"
+    gamma: Annotated[Proportion, Idle(None)] = 0.99  # Cloning has no use for a discount.
+    update_horizon: Annotated[Span, Idle(None)] = 1  # Cloning has no use for a return.
 
     def loss(self, batch: Batch) -> tf.Tensor:
         """The cross-entropy, or the squared error's mean over the dimensions: [batch]."""
@@ -58,6 +64,3 @@ class BCAgent(OfflineAgent):
             return QNetwork(builder, self.actions.count, 1, dueling=False)
         check_bounded_actions(self)
         return Actor(builder, self.actions.dimensions)
-
-    def unused(self) -> dict[str, str | None]:
-        return {**super().unused(), "gamma": None, "update_horizon": None}

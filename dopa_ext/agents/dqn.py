@@ -2,10 +2,9 @@
 
 from typing import Literal
 
-from dopa_ext.agents.bases.value_agent import ValueAgent, idle_threshold
+from dopa_ext.agents.bases.value_agent import HuberThreshold, ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import tf
-from dopa_ext.core.hyperparameters import Positive
 from dopa_ext.losses.td import take, td_loss
 from dopa_ext.replay.buffer import Batch
 
@@ -15,7 +14,7 @@ class DQNAgent(ValueAgent):
     """A subclass may override `loss`, `expectation`, `action_values` and `next_action`."""
 
     loss_type: Literal["mse", "huber"] = "mse"  # The loss of a TD error.
-    huber_threshold: Positive = 1.0  # The error beyond which the Huber loss is linear.
+    huber_threshold: HuberThreshold = 1.0  # The error beyond which the Huber loss is linear.
 
     def loss(self, batch: Batch) -> tf.Tensor:
         next_values = self.expectation(self.target(batch.next_observation))  # [batch, actions]
@@ -23,6 +22,3 @@ class DQNAgent(ValueAgent):
         targets = batch.reward + batch.discount * next_value
         values = take(self.action_values(batch.observation), batch.action)  # [batch]
         return td_loss(values, targets, self.loss_type, self.huber_threshold)
-
-    def unused(self) -> dict[str, str | None]:
-        return {**super().unused(), **idle_threshold(self)}

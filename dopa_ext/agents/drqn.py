@@ -6,10 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dopa_ext.agents.bases.value_agent import ValueAgent, idle_threshold
+from dopa_ext.agents.bases.value_agent import HuberThreshold, ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
-from dopa_ext.core.hyperparameters import Positive
 from dopa_ext.core.limits import Delay, Span
 from dopa_ext.core.specs import ENDED, LEGAL, MEMORY, Arrays, PartSpec
 from dopa_ext.losses.td import best_action, take, td_loss
@@ -35,7 +34,7 @@ class RecurrentDQNAgent(ValueAgent):
     sequence_length: Span = 16  # L, the trained steps of a window. batch_size counts windows.
     burn_in: Delay = 4  # Steps before them, which only bring the memory up to date.
     loss_type: Literal["mse", "huber"] = "mse"  # The loss of a TD error.
-    huber_threshold: Positive = 1.0  # The error beyond which the Huber loss is linear.
+    huber_threshold: HuberThreshold = 1.0  # The error beyond which the Huber loss is linear.
 
     def loss(self, batch: Any) -> tf.Tensor:
         """Each window's share, so that the batch's mean is the mean over its real steps."""
@@ -51,7 +50,7 @@ class RecurrentDQNAgent(ValueAgent):
         masks = {n: at_next(p[self.burn_in :]) for n, p in batch.observation.items() if n == LEGAL}
         following = {_ONLINE_VALUES: at_next(values), **masks}
         action, reward, discount = map(_rows, (batch.action, batch.reward, batch.discount))
-        steps = Batch({}, action, reward, discount, following, weight=None)
+        steps = Batch({}, action, reward, discount, following, weight=None, positions=None)
         next_values = at_next(target_values)
         next_value = take(next_values, self.next_action(steps, next_values))  # [L * batch]
         targets = reward + discount * next_value
@@ -108,9 +107,6 @@ class RecurrentDQNAgent(ValueAgent):
         batch = self.batch_at(self.replay.draw_uniform(rng, count), rng)
         first = {name: part[self.burn_in] for name, part in batch.observation.items()}
         return {**first, MEMORY: batch.memory}, batch.action[0]
-
-    def unused(self) -> dict[str, str | None]:
-        return {**super().unused(), **idle_threshold(self)}
 
 
 def _rows(values: tf.Tensor) -> tf.Tensor:

@@ -7,7 +7,7 @@ from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import Decay, NonNegative, Positive, Range
+from dopa_ext.core.hyperparameters import Decay, Idle, NonNegative, Positive, Range, only_without
 from dopa_ext.core.limits import Atoms, Width
 from dopa_ext.core.schedules import Scheduled
 from dopa_ext.core.seeding import random_stream
@@ -23,6 +23,15 @@ from dopa_ext.optim.optimizers import Optimizer, RMSProp, bound_in_scope, defaul
 from dopa_ext.replay.buffer import Batch
 
 Tau = Annotated[float, Range("a number above 0, up to 1", lambda x: 0 < x <= 1)]
+_OF_RMSPROP = only_without("fraction_optimizer")
+
+
+def _short_for(name: str) -> Idle:
+    """Marks the short name of a binding in the scope `fractions/`, which beats it."""
+    return Idle(
+        f"fractions/{name}",
+        lambda agent: name in bound_in_scope("fractions", agent.fraction_optimizer or RMSProp),
+    )
 
 
 @register_agent("fqf")
@@ -46,10 +55,13 @@ class FQFAgent(ValueAgent):
     entropy_coefficient: Scheduled[NonNegative] = 0.0
     proposal_initializer: InitializerName = "glorot"  # How the proposal's first weights are drawn.
     proposal_gain: Positive = 0.01  # Scales its first weights, so that the fractions start even.
-    fraction_learning_rate: Scheduled[NonNegative] = 2.5e-9  # The rate of the proposal's optimizer.
+    # The rate of the proposal's optimizer.
+    fraction_learning_rate: Annotated[Scheduled[NonNegative], _short_for("learning_rate")] = 2.5e-9
     fraction_optimizer: Callable[..., Optimizer] | None = None  # None is the paper's RMSProp.
-    fraction_decay: Decay = 0.95  # That RMSProp's decay.
-    fraction_epsilon: Positive = 1e-10  # That RMSProp's epsilon, inside the root.
+    # That RMSProp's decay.
+    fraction_decay: Annotated[Decay, _short_for("decay"), _OF_RMSPROP] = 0.95
+    # That RMSProp's epsilon, inside the root.
+    fraction_epsilon: Annotated[Positive, _short_for("epsilon"), _OF_RMSPROP] = 1e-10
 
     def loss(self, batch: Batch) -> tf.Tensor:
         """The quantile loss of eq. 7. It trains all but the proposal."""
@@ -119,24 +131,21 @@ class FQFAgent(ValueAgent):
     def create_learner(self) -> Learner:
         rule = self.new_rule("learner", self.optimizer)
         learner = self.add_learner("learner", self.model.quantile_layers(), rule)
-        optimizer, settings = self.fraction_optimizer or RMSProp, {}
-        if self.fraction_optimizer is None:  # All, so that the main optimizer's cannot reach it.
-            own = {"decay": self.fraction_decay, "epsilon": self.fraction_epsilon}
-            settings = defaults_of(RMSProp) | own
-        rate = self._schedules.fields.get("fraction_learning_rate", self.fraction_learning_rate)
-        settings["learning_rate"] = rate
-        self._scoped = bound_in_scope("fractions", optimizer)
-        settings = {name: value for name, value in settings.items() if name not in self._scoped}
-        rule = self.new_rule("fractions", optimizer, **settings)
+        rule = self._fraction_rule()
         self.fraction_learner = self.add_learner("proposal", [self.model.proposal], rule)
         self._midpoints = self.compile(lambda inputs: self.quantiles(inputs)[0])
         return learner
 
-    def unused(self) -> dict[str, str | None]:
-        idle = {f"fraction_{name}": key for name, key in getattr(self, "_scoped", {}).items()}
-        if self.fraction_optimizer is not None:
-            idle |= dict.fromkeys(["fraction_decay", "fraction_epsilon"], "fraction_optimizer")
-        return {**super().unused(), **idle}
+    def _fraction_rule(self) -> Optimizer:
+        """Expands the short names into the settings of the optimizer in the scope `fractions/`."""
+        optimizer = self.fraction_optimizer or RMSProp
+        settings = {"learning_rate": vars(self)["fraction_learning_rate"]}
+        if self.fraction_optimizer is None:  # All are set, so the main RMSProp's cannot reach it.
+            own = {"decay": self.fraction_decay, "epsilon": self.fraction_epsilon}
+            settings = defaults_of(RMSProp) | own | settings
+        bound = bound_in_scope("fractions", optimizer)
+        unbound = {name: value for name, value in settings.items() if name not in bound}
+        return self.new_rule("fractions", optimizer, **unbound)
 
     def diagnose(self) -> dict[str, Any]:
         metrics = super().diagnose()

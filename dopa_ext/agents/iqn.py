@@ -6,7 +6,14 @@ from dopa_ext.agents.bases.value_agent import ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import NonNegative, Positive, Proportion, Range
+from dopa_ext.core.hyperparameters import (
+    NonNegative,
+    Positive,
+    Proportion,
+    Range,
+    only_with,
+    only_without,
+)
 from dopa_ext.core.limits import Atoms, Width
 from dopa_ext.core.schedules import Scheduled
 from dopa_ext.losses.quantile import munchausen_bonus, quantile_loss, soft_quantiles
@@ -17,6 +24,7 @@ from dopa_ext.networks.quantile import ImplicitQuantileNetwork
 from dopa_ext.replay.buffer import Batch
 
 Negative = Annotated[float, Range("a number below 0", lambda x: x < 0)]
+_SOFT = only_with("munchausen")
 
 
 @register_agent("implicit_quantile")
@@ -34,10 +42,12 @@ class ImplicitQuantileAgent(ValueAgent):
     num_quantile_samples: Atoms = 32  # K, the taus drawn for action values.
     quantile_embedding_dim: Width = 64  # The number of cosines that embed a tau.
     munchausen: bool = False  # Bootstraps from a softmax policy: Vieillard et al. (2020).
-    munchausen_temperature: Positive = 0.03  # That softmax's temperature.
+    munchausen_temperature: Annotated[Positive, _SOFT] = 0.03  # That softmax's temperature.
     # Weighs the log-policy that is added to the reward.
-    munchausen_alpha: Scheduled[Proportion] = 0.9
-    munchausen_clip: Negative = -1.0  # The least that the scaled log-policy can be.
+    munchausen_alpha: Annotated[Scheduled[Proportion], _SOFT] = 0.9
+    munchausen_clip: Annotated[Negative, _SOFT] = -1.0  # The scaled log-policy's lower bound.
+    # The online network picks the action to bootstrap from.
+    double_dqn: Annotated[bool, only_without("munchausen")] = False
 
     def loss(self, batch: Batch) -> tf.Tensor:
         """Eq. 3."""
@@ -75,8 +85,3 @@ class ImplicitQuantileAgent(ValueAgent):
             raise ConfigError("munchausen has one-step targets only. Bind update_horizon = 1.")
         cosines, count = self.quantile_embedding_dim, self.num_quantile_samples
         return ImplicitQuantileNetwork(builder, self.actions.count, cosines, self.dueling, count)
-
-    def unused(self) -> dict[str, str | None]:
-        soft = ["munchausen_temperature", "munchausen_alpha", "munchausen_clip"]
-        idle = dict.fromkeys(["double_dqn"] if self.munchausen else soft, "munchausen")
-        return {**super().unused(), **idle}

@@ -1,11 +1,12 @@
 """PPO: Schulman et al. (2017), "Proximal policy optimization algorithms"."""
 
 from collections.abc import Iterable
+from typing import Annotated
 
 from dopa_ext.agents.bases.policy_gradient import PolicyGradientAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import tf
-from dopa_ext.core.hyperparameters import Count, Positive
+from dopa_ext.core.hyperparameters import Count, Positive, Selects
 from dopa_ext.core.schedules import Scheduled
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.policy import clipped_surrogate, clipped_value_loss
@@ -25,7 +26,8 @@ class PPOAgent(PolicyGradientAgent):
     # How far from 1 a probability ratio still gets a gradient.
     clip_epsilon: Scheduled[Positive] = 0.2
     clip_value_loss: bool = True  # Clips the value's change by the same epsilon.
-    recurrent: bool = False  # Puts a RecurrentCore after the torso.
+    # Puts a RecurrentCore after the torso.
+    recurrent: Annotated[bool, Selects(("RecurrentCore",))] = False
 
     def policy_loss(self, batch: RolloutBatch, policy: Distribution) -> tf.Tensor:
         """Eq. 7."""
@@ -44,6 +46,3 @@ class PPOAgent(PolicyGradientAgent):
 
     def create_core(self) -> RecurrentCore | None:
         return RecurrentCore() if self.recurrent else None
-
-    def unused(self) -> dict[str, str | None]:
-        return {**super().unused(), "RecurrentCore": "recurrent"}

@@ -2,17 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from dopa_ext.agents.bases.action_spaces import check_joint_actions
-from dopa_ext.agents.bases.exploration import (
-    EpsilonGreedy,
-    idle_epsilons,
-    random_actions,
-    training_epsilon,
-)
+from dopa_ext.agents.bases.exploration import PART_OF_THE_FALL, random_actions, training_epsilon
 from dopa_ext.agents.bases.on_policy import OnPolicyAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
@@ -37,10 +32,10 @@ class PQNAgent(OnPolicyAgent):
     gae_lambda = 0.65
     num_epochs: Count = 4  # Passes over each rollout.
     minibatch_size: Count = 256  # Steps an update.
-    epsilon_start: Proportion = 1.0  # The share of random actions at step 0.
+    epsilon_start: Annotated[Proportion, PART_OF_THE_FALL] = 1.0  # Epsilon at step 0.
     epsilon_train: Scheduled[Proportion] = 0.01  # The share of random actions after the fall.
     epsilon_eval: Scheduled[Proportion] = 0.001  # The share of random actions in evaluation.
-    epsilon_decay_period: Natural = 1_000_000  # Steps that epsilon's fall takes.
+    epsilon_decay_period: Annotated[Natural, PART_OF_THE_FALL] = 1_000_000  # Steps of its fall.
     dueling: bool = False  # Separate heads for the state's value and the actions' advantages.
     normalize_pictures: bool = False  # Standardises each pixel by its running statistics.
 
@@ -66,7 +61,7 @@ class PQNAgent(OnPolicyAgent):
 
     @property
     def epsilon(self) -> float:
-        return training_epsilon(self, self._exploration)
+        return training_epsilon(self, delay=0)
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
         outputs = self.compiled_greedy(inputs)
@@ -77,8 +72,6 @@ class PQNAgent(OnPolicyAgent):
     def build(self) -> None:
         check_joint_actions(self)
         super().build()
-        schedule = (self.epsilon_start, self.epsilon_train, 0, self.epsilon_decay_period)
-        self._exploration = EpsilonGreedy(*schedule)
 
     def create_network(self, builder: Builder) -> keras.Layer:
         builder = dataclasses.replace(builder, layer_norm=True)
@@ -95,9 +88,6 @@ class PQNAgent(OnPolicyAgent):
     def _update_statistics(self, rollout: Arrays) -> None:
         if self.normalize_pictures:
             self.model.update({name: rollout[name][-1] for name in self.inputs})
-
-    def unused(self) -> dict[str, str | None]:
-        return {**super().unused(), **idle_epsilons(self)}
 
     def diagnose(self) -> dict[str, Any]:
         return {**super().diagnose(), "epsilon": self.epsilon}

@@ -3,15 +3,15 @@
 This file is its distributional part, C51. The other five are options of every value agent.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
-from dopa_ext.agents.bases.value_agent import ValueAgent, idle_threshold
+from dopa_ext.agents.bases.value_agent import HuberThreshold, ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import Positive
+from dopa_ext.core.hyperparameters import only_with, only_without
 from dopa_ext.core.limits import Atoms
 from dopa_ext.losses.categorical import cross_entropy, inverse_cdf, project
 from dopa_ext.losses.quantile import midpoint_taus
@@ -20,6 +20,8 @@ from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.network import Observation
 from dopa_ext.networks.value import QNetwork
 from dopa_ext.replay.buffer import Batch
+
+_IN_C51, _IN_THE_ABLATION = only_with("distributional"), only_without("distributional")
 
 
 @register_agent("rainbow")
@@ -31,12 +33,14 @@ class RainbowAgent(ValueAgent):
 
     initializer = "variance_scaling"
     replay_scheme = "prioritized"
-    num_atoms: Atoms = 51  # How many returns the support has.
-    vmax: float = 10.0  # The largest of them.
-    vmin: float | None = None  # The smallest. None is -vmax.
+    num_atoms: Annotated[Atoms, _IN_C51] = 51  # How many returns the support has.
+    vmax: Annotated[float, _IN_C51] = 10.0  # The largest of them.
+    vmin: Annotated[float | None, _IN_C51] = None  # The smallest. None is -vmax.
     distributional: bool = True  # False is the paper's ablation, which learns expected values.
-    loss_type: Literal["mse", "huber"] = "mse"  # That ablation's loss of a TD error.
-    huber_threshold: Positive = 1.0  # The error beyond which the Huber loss is linear.
+    # That ablation's loss of a TD error.
+    loss_type: Annotated[Literal["mse", "huber"], _IN_THE_ABLATION] = "mse"
+    # The error beyond which the Huber loss is linear.
+    huber_threshold: Annotated[HuberThreshold, _IN_THE_ABLATION] = 1.0
 
     def loss(self, batch: Batch) -> tf.Tensor:
         """Bellemare et al. (2017), algorithm 1."""
@@ -74,9 +78,3 @@ class RainbowAgent(ValueAgent):
     def create_network(self, builder: Builder) -> keras.Layer:
         atoms = self.num_atoms if self.distributional else 1
         return QNetwork(builder, self.actions.count, atoms, self.dueling)
-
-    def unused(self) -> dict[str, str | None]:
-        ablation, support = ["loss_type", "huber_threshold"], ["num_atoms", "vmin", "vmax"]
-        idle = idle_threshold(self)
-        idle |= dict.fromkeys(ablation if self.distributional else support, "distributional")
-        return {**super().unused(), **idle}

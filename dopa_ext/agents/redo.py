@@ -3,10 +3,12 @@
 The recycling is in optim/recycling.py. Any replay agent takes it through `recycler`.
 """
 
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
 from dopa_ext.agents.dqn import DQNAgent
 from dopa_ext.agents.registry import register_agent
+from dopa_ext.core.hyperparameters import Selects, only_with
 from dopa_ext.optim.recycling import DormancyMonitor, LayerReset, NeuronRecycler
 from dopa_ext.optim.scheduled_recycling import NeuronRecyclerScheduled
 
@@ -19,16 +21,16 @@ class RecycledDQNAgent(DQNAgent):
     """DQN that recycles unless told otherwise. A subclass may override what DQN's may."""
 
     # What to draw anew. None only measures; 'auto' is the bound `recycler`, or else 'neurons'.
-    reset_mode: Literal["auto", "neurons", "neurons_scheduled", "weights"] | None = "auto"
+    reset_mode: Annotated[
+        Literal["auto", "neurons", "neurons_scheduled", "weights"] | None,
+        Selects(("NeuronRecycler", "NeuronRecyclerScheduled", "LayerReset")),
+    ] = "auto"
+    # A recycler's class, such as your own. `reset_mode` is a short name for one of ours.
+    recycler: Annotated[Callable[[], Any] | None, only_with("reset_mode", "auto")] = None
 
-    def create_recycler(self) -> Any:
+    def build(self) -> None:
         if self.reset_mode == "auto" and self.recycler is None:
             self.reset_mode = "neurons"
-        if self.reset_mode == "auto":
-            return super().create_recycler()
-        return _RECYCLERS[self.reset_mode]()
-
-    def unused(self) -> dict[str, str | None]:
-        recyclers = ["recycler", "NeuronRecycler", "NeuronRecyclerScheduled", "LayerReset"]
-        idle = [] if self.reset_mode == "auto" else recyclers
-        return {**super().unused(), **dict.fromkeys(idle, "reset_mode")}
+        if self.reset_mode != "auto":
+            self.recycler = _RECYCLERS[self.reset_mode]
+        super().build()

@@ -10,6 +10,7 @@ from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.bases.protocol import Player, Setup
 from dopa_ext.core.errors import ConfigError, suggest
 from dopa_ext.core.gin_names import gives_way, replacing_namesakes
+from dopa_ext.core.hyperparameters import freeze
 
 AgentClass = TypeVar("AgentClass", bound=type[Agent])
 
@@ -64,4 +65,5 @@ def create_agent(
     """The named agent, ready to act."""
     agent = agent_class(agent_name)(setup)
     agent.build()
+    freeze(agent)
     return agent

@@ -1,15 +1,14 @@
 """SAC: Haarnoja et al. (2018), "Soft actor-critic algorithms and applications"."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-import numpy as np
-
+from dopa_ext.agents.bases.actor_critic import Tau
 from dopa_ext.agents.bases.stochastic_policy import StochasticPolicyAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import tf
-from dopa_ext.core.hyperparameters import Count
-from dopa_ext.networks.target import TargetNetwork
+from dopa_ext.core.hyperparameters import Count, only_without
+from dopa_ext.networks.target import PeriodicCopy, TargetNetwork, TargetRule
 from dopa_ext.replay.buffer import Batch
 
 
@@ -17,6 +16,8 @@ from dopa_ext.replay.buffer import Batch
 class SACAgent(StochasticPolicyAgent):
     """A subclass may override `targets`, `loss`, `actor_loss` and `entropy_loss`."""
 
+    # The online weights' share in each move of the targets.
+    tau: Annotated[Tau, only_without("target_update_period")] = 0.005
     # Updates between two copies into the targets. None moves them by `tau` instead.
     target_update_period: Count | None = None
     # Where the target critics are read. 'target_mean' is Dopamine's: a target actor's mean action.
@@ -44,21 +45,13 @@ class SACAgent(StochasticPolicyAgent):
         values = tf.reduce_min(self.critics(batch.observation, actions, training=False), axis=0)
         return self.entropy_loss(log_probabilities) - values
 
-    def update(self, batch: Batch) -> np.ndarray:
-        losses = super().update(batch)
-        if self.target_update_period and self.updates % self.target_update_period == 0:
-            for target in self.copied_targets:
-                target.copy()
-        return losses
-
     def build_learners(self) -> None:
         super().build_learners()
         if self.bootstrap_action == "target_mean":
             self.target = self.build_network(self.create_network, target=True)
             self.target_networks.append(TargetNetwork(self.model, self.target))
-        if self.target_update_period:
-            self.copied_targets, self.target_networks = self.target_networks, []
 
-    def unused(self) -> dict[str, str | None]:
-        idle = {"tau": "target_update_period"} if self.target_update_period else {}
-        return {**super().unused(), **idle}
+    def create_target_rule(self) -> TargetRule:
+        if self.target_update_period is None:
+            return super().create_target_rule()
+        return PeriodicCopy(self.target_update_period, "updates")

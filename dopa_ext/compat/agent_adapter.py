@@ -17,7 +17,10 @@ from dopa_ext.core.state import State
 
 
 @gin.configurable
-def dopamine_agent(setup: Setup, create_agent_fn: Callable[..., Any] | None = None) -> Player:
+def dopamine_agent(
+    setup: Setup,
+    create_agent_fn: Callable[..., Any] | None = None,  # The function that makes your agent.
+) -> Player:
     """A `Runner.create_agent_fn`, from Dopamine's `(sess, environment, summary_writer)` kind."""
     if create_agent_fn is None:
         raise ConfigError("Bind dopamine_agent.create_agent_fn to the function that makes yours.")

@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dopa_ext.compute import numpy_graph, pitfalls, shortcuts, weight_cache
+from dopa_ext.compute import calls, numpy_graph, shortcuts, trace_checks, weight_cache
 from dopa_ext.compute.backend import native_log_hidden, tf
-from dopa_ext.compute.calls import Call, fastest_calls
+from dopa_ext.compute.calls import Call
 from dopa_ext.compute.dispatch import Shapes, Workload, not_for_xla
-from dopa_ext.compute.unread import Unread
+from dopa_ext.compute.on_device import OnDevice
 
 _runs_eagerly = tf.config.functions_run_eagerly  # Looking it up costs more than calling it.
 
@@ -24,14 +24,14 @@ class _Trace(NamedTuple):
 class Compiled:
     """Traces `function` once for each set of argument shapes, and runs it as dispatch.py says.
 
-    Arguments and results are arrays, or dictionaries and tuples of arrays. With `unread`,
-    results may stay on the device.
+    Arguments and results are arrays, or dictionaries and tuples of arrays. With `on_device`,
+    results stay on the device until something reads them.
     """
 
     def __init__(
-        self, function: Callable[..., Any], workload: Workload, unread: bool = False
+        self, function: Callable[..., Any], workload: Workload, on_device: bool = False
     ) -> None:
-        self._function, self._workload, self._unread = function, workload, unread
+        self._function, self._workload, self._on_device = function, workload, on_device
         self._traces: dict[Shapes, _Trace] = {}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -60,7 +60,7 @@ class Compiled:
 
         specs = [tf.TensorSpec(array.shape, array.dtype) for array in tf.nest.flatten(arguments)]
         function = tf.function(on_flat_arguments, jit_compile=xla, autograph=False)
-        with pitfalls.watching_a_trace(), weight_cache.own_trace():
+        with trace_checks.checked_trace(), weight_cache.own_trace():
             return function.get_concrete_function(*specs)
 
     def _first_call(self, concrete: Any, arrays: list[Any], xla: bool) -> Any:
@@ -68,7 +68,7 @@ class Compiled:
         operations = _operation_types(concrete.graph)
         if xla and (unserved := not_for_xla(operations)):
             raise _NotForXLA(f"it holds the operation {min(unserved)}.")
-        pitfalls.check_draws(operations, concrete.variables)
+        trace_checks.check_draws(operations, [variable.name for variable in concrete.variables])
         pack, variables = _packer(concrete.structured_outputs), _host_variables(concrete)
         if (
             variables
@@ -87,8 +87,8 @@ class Compiled:
                     raise
                 reason = next(iter(re.findall(r"[^:\n]*(?:XLA|OpKernel)[^\n]*", error.message)), "")
             else:
-                call = fastest_calls().caller(concrete, needs_options=not (xla and variables))
-                self._traces[shapes] = _Trace(_on_arrays(call, self._unread), pack, concrete)
+                call = calls.caller(concrete, needs_options=not (xla and variables))
+                self._traces[shapes] = _Trace(_on_arrays(call, self._on_device), pack, concrete)
                 return results
         raise _NotForXLA(reason.strip())  # It failed to compile, so no variable has changed.
 
@@ -97,10 +97,10 @@ class _NotForXLA(Exception):
     """The function needs TensorFlow's own kernels."""
 
 
-def _on_arrays(call: Call, unread: bool) -> Call:
+def _on_arrays(call: Call, on_device: bool) -> Call:
     def clear_and_call(arrays: list[Any]) -> list[Any]:
         weight_cache.clear()  # TensorFlow would copy a variable to write it while NumPy holds it.
-        return [Unread(x) if unread else x.numpy() for x in call(arrays)]
+        return [OnDevice(x) if on_device else x.numpy() for x in call(arrays)]
 
     return clear_and_call
 

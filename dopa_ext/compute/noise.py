@@ -7,12 +7,12 @@ seed of the enclosing `seeded` block and on their order in it, so they need no c
 import contextlib
 import contextvars
 import itertools
-import logging
 import random
 from collections.abc import Iterator
 from typing import Any
 
 from dopa_ext.compute.backend import tf
+from dopa_ext.core.errors import RunError
 
 # The seeds, and the graph that they belong to.
 _SEEDS: contextvars.ContextVar[tuple[Iterator[tf.Tensor], tf.Graph]] = contextvars.ContextVar(
@@ -57,20 +57,16 @@ def normal(shape: Any) -> tf.Tensor:
     return tf.random.stateless_normal(shape, next_seed())
 
 
-def is_seeded() -> bool:
-    return _SEEDS.get(None) is not None
-
-
 def next_seed() -> tf.Tensor:
-    if not is_seeded():
+    if _SEEDS.get(None) is None:
         raise RuntimeError(
             "dopa_ext.random draws inside a loss, a layer, or a function given to self.compile. "
             "Elsewhere, draw from a NumPy generator that is an attribute of the agent."
         )
     (seeds, outer), graph = _SEEDS.get(), tf.compat.v1.get_default_graph()
     if graph is not outer and "cond" not in getattr(graph, "name", ""):
-        logging.warning(
-            "A draw inside a tf.function or a loop of your own gives the same numbers at each of "
-            "its calls. Draw them all before it, and pass them in."
+        raise RunError(
+            "A draw inside a tf.function or a loop of your own would give the same numbers at each "
+            "of its calls. Draw them all before it, and pass them in."
         )
     return next(seeds)

@@ -1,4 +1,4 @@
-"""Settles the device, the threads and the precision for this process."""
+"""Chooses the device, the threads and the precision for this process."""
 
 import contextlib
 import logging

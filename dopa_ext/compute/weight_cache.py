@@ -8,8 +8,8 @@ import contextvars
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from dopa_ext.compute import calls
 from dopa_ext.compute.backend import tf
-from dopa_ext.compute.calls import Read, fastest_calls
 
 _WRITERS = ("assign", "scatter", "batch_scatter", "_strided_slice_assign")
 _VALUES: dict[object, list[Any]] = {}
@@ -27,8 +27,8 @@ def watch(variables: Iterable[tf.Variable]) -> None:
                 setattr(variable, name, _clearing(variable, getattr(variable, name)))
 
 
-def reader(variables: Sequence[tf.Variable]) -> Read:
-    read, key = fastest_calls().reader(variables), object()
+def reader(variables: Sequence[tf.Variable]) -> calls.Read:
+    read, key = calls.reader(variables), object()
 
     def cached() -> list[Any]:
         if (values := _VALUES.get(key)) is None:

@@ -9,7 +9,6 @@ from dopa_ext.agents.bases.protocol import ENVIRONMENT, Player
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Loaded, resolve
 from dopa_ext.configuration.gin_state import Configurable
-from dopa_ext.configuration.migrations import unused_by
 from dopa_ext.configuration.statements import (
     FROM_PYTHON,
     IMPLIED,
@@ -19,6 +18,7 @@ from dopa_ext.configuration.statements import (
     leaves,
 )
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.hyperparameters import values_of
 from dopa_ext.networks.architectures import Architecture
 
 
@@ -84,7 +84,7 @@ def episodes_in_force(count: int | None, bindings: Sequence[Binding]) -> int | N
 
 
 def _had_effect(binding: Binding, agent: Player) -> bool:
-    if _owner(binding).target in type(agent).__mro__ and binding.parameter in unused_by(agent):
+    if _owner(binding).target in type(agent).__mro__ and binding.parameter in agent.unused():
         return False
     bound = gin_state.bound()
     for (scope, selector), values in gin_state.called().items():
@@ -101,7 +101,7 @@ def _had_effect(binding: Binding, agent: Player) -> bool:
 def _switch(binding: Binding, agent: Player) -> str | None:
     """The agent's hyperparameter, or the scoped key, that turns this binding off."""
     owner = _owner(binding)
-    return unused_by(agent).get(binding.parameter if owner.target is type(agent) else owner.name)
+    return agent.unused().get(binding.parameter if owner.target is type(agent) else owner.name)
 
 
 def _causes(idle: Binding, bindings: Sequence[Binding], agent: Player) -> set[str]:
@@ -117,6 +117,7 @@ def _causes(idle: Binding, bindings: Sequence[Binding], agent: Player) -> set[st
         if (
             owner.selector in users
             or (other.target is type(agent) and binding.parameter == switch)
+            or f"{binding.scope}/{binding.parameter}" == switch
             or _short(binding) == switch
             or (
                 switch == ENVIRONMENT
@@ -142,9 +143,11 @@ def _reason(binding: Binding, agent: Player) -> str:
     if switch := _switch(binding, agent):
         if switch == ENVIRONMENT:
             return "this environment has no use for it"
+        if "/" in switch:
+            return "{1} is bound in the scope '{0}'".format(*switch.split("/"))
         if "." in switch:
             return f"{switch} is bound"
-        if agent.settled_hyperparameters().get(switch) != getattr(agent, switch):
+        if values_of(agent).get(switch) != getattr(agent, switch):
             return f"{type(agent).__name__}.{switch} is a schedule"
         return f"{type(agent).__name__}.{switch} is {getattr(agent, switch)!r}"
     if any(selector == binding.selector for _, selector in gin_state.called()):

@@ -1,19 +1,15 @@
-"""Reads the shipped configurables from their source, since importing them takes TensorFlow."""
+"""What a configurable's source says of its hyperparameters: default, range and meaning."""
 
-import ast
-import builtins
-import collections.abc
 import functools
-import typing
-from pathlib import Path
+import inspect
+import re
 from typing import Any, NamedTuple
 
-from dopa_ext.core import hyperparameters, limits, schedules
+from dopa_ext.agents.registry import AGENTS
+from dopa_ext.configuration import gin_state
+from dopa_ext.core.hyperparameters import describe
 
-_PACKAGE = Path(__file__).parent.parent
-_FOLDERS: tuple[str, ...] = ("agents", "compute", "core", "datasets", "envs", "experiment")
-_FOLDERS += ("networks", "optim", "replay")
-_IMPORTED = (hyperparameters, limits, schedules, collections.abc, typing, builtins)
+_source = functools.cache(inspect.getsource)  # Each call parses a whole module.
 
 
 class Parameter(NamedTuple):
@@ -28,91 +24,31 @@ class Declaration(NamedTuple):
     parameters: dict[str, Parameter]
 
 
-@functools.cache
 def declarations() -> dict[str, Declaration]:
-    """By gin name."""
-    source = _Source()
-    found = {}
-    for name, node in source.definitions.items():
-        decorators = [ast.unparse(each) for each in node.decorator_list]
-        if any(text.startswith(("gin.configurable", "register_agent")) for text in decorators):
-            names = [text.split("'")[1] for text in decorators if text.startswith("register_agent")]
-            summary = source.summaries[name] if names else ast.get_docstring(node) or ""
-            found[name] = Declaration(
-                " ".join(summary.partition("\n\n")[0].split()), names[::-1], source.parameters(name)
-            )
-    return found
+    """Those of the shipped configurables, by gin name."""
+    owners = (owner for name in gin_state.all_names() for owner in gin_state.matching(name))
+    return {o.name: _declaration(o) for o in owners if o.selector.startswith("dopa_ext.")}
 
 
-class _Source:
-    def __init__(self) -> None:
-        self.definitions: dict[str, ast.ClassDef | ast.FunctionDef] = {}
-        self.summaries: dict[str, str] = {}  # Of each definition's module.
-        self._lines: dict[str, list[str]] = {}
-        self._constants: dict[str, ast.expr] = {}
-        for path in (path for folder in _FOLDERS for path in (_PACKAGE / folder).rglob("[!.]*.py")):
-            text = path.read_text(encoding="utf-8")
-            module = ast.parse(text)
-            for node in module.body:
-                if isinstance(node, ast.ClassDef | ast.FunctionDef):
-                    self.definitions[node.name], self._lines[node.name] = node, text.splitlines()
-                    self.summaries[node.name] = ast.get_docstring(module) or ""
-                elif isinstance(node, ast.Assign):
-                    self._constants[ast.unparse(node.targets[0])] = node.value
-
-    def parameters(self, name: str) -> dict[str, Parameter]:
-        node = self.definitions[name]
-        if isinstance(node, ast.FunctionDef):
-            pairs = reversed(
-                list(zip(node.args.args[::-1], node.args.defaults[::-1], strict=False))
-            )
-            found = {a.arg: self._parameter(name, a.annotation, value) for a, value in pairs}
-            return {key: each for key, each in found.items() if each.meaning}
-        found = {}
-        for base in map(ast.unparse, node.bases):
-            found |= self.parameters(base) if base in self.definitions else {}
-        for line in node.body:
-            if isinstance(line, ast.AnnAssign) and line.value and _is_hyperparameter(line):
-                found[ast.unparse(line.target)] = self._parameter(name, line.annotation, line.value)
-            elif isinstance(line, ast.Assign) and (key := ast.unparse(line.targets[0])) in found:
-                found[key] = found[key]._replace(default=self._default(line.value))
-        return found
-
-    def _parameter(self, owner: str, annotation: Any, default: ast.expr) -> Parameter:
-        """Its meaning is the comment beside it, or else those above it."""
-        lines, row = self._lines[owner], annotation.lineno - 1
-        comments = [lines[(default.end_lineno or 0) - 1].partition("  # ")[2]]
-        while not comments[-1] and lines[row := row - 1].lstrip().startswith("# "):
-            comments.insert(0, lines[row].lstrip()[2:])
-        allowed = hyperparameters.describe(self._evaluate(annotation))
-        return Parameter(self._default(default), allowed, " ".join(comments).strip())
-
-    def _default(self, node: ast.expr) -> str:
-        if isinstance(node, ast.Name) and node.id in self.definitions:
-            return f"@{node.id}"
-        return repr(_as_lists(self._evaluate(node)))
-
-    def _evaluate(self, node: ast.expr) -> Any:
-        return eval(compile(ast.Expression(node), "a declaration", "eval"), {}, self)  # type: ignore[arg-type]
-
-    def __getitem__(self, name: str) -> Any:
-        """A name in a declaration: a type, an alias of one, or a module that has one."""
-        for module in _IMPORTED:
-            if hasattr(module, name):
-                return getattr(module, name)
-        if name in self._constants:
-            return self._evaluate(self._constants[name])
-        return object if name in self.definitions else self
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return object if (found := self[name]) is self else found
+def _declaration(owner: gin_state.Configurable) -> Declaration:
+    names = [name for name, cls in AGENTS.items() if cls is owner.target]
+    # An agent's module names its paper, and its class says what a subclass may override.
+    summary = (inspect.getmodule(owner.target) if names else owner.target).__doc__ or ""
+    parameters = {}
+    for name, parameter in owner.parameters().items():
+        if meaning := _meaning(owner.target, name):
+            default = gin_state.from_gin(parameter.default)
+            shown = repr(list(default) if isinstance(default, tuple) else default)
+            parameters[name] = Parameter(shown, describe(parameter.annotation), meaning)
+    return Declaration(" ".join(summary.partition("\n\n")[0].split()), names, parameters)
 
 
-def _is_hyperparameter(line: ast.AnnAssign) -> bool:
-    return not any(word in ast.unparse(line) for word in ("ClassVar", "kw_only=False"))
-
-
-def _as_lists(value: Any) -> Any:
-    return [*value] if isinstance(value, tuple) else value
+def _meaning(target: Any, name: str) -> str:
+    """The comment beside the nearest declaration of `name`, or else the one above it."""
+    pattern = rf"((?:^    # .*\n)*)^    {name}: (?:.*  # (.*))?"
+    for owner in getattr(target, "__mro__", [target]):
+        if name in inspect.get_annotations(owner) and (
+            found := re.search(pattern, _source(owner), re.MULTILINE)
+        ):
+            return found[2] or " ".join(found[1].replace("# ", "").split())
+    return ""

@@ -51,10 +51,3 @@ def comparable(values: dict[str, Any]) -> dict[str, Any]:
         return any((name, value) in ADDED_HYPERPARAMETERS.items() for name in names)
 
     return {key: value for key, value in values.items() if not is_implied(key, value)}
-
-
-def unused_by(agent: Any) -> dict[str, str | None]:
-    """`agent.unused()`, less the added names that a user's class declares for its own ends."""
-    users = [cls for cls in type(agent).__mro__ if not cls.__module__.startswith("dopa_ext.")]
-    own = {name for cls in users for name in vars(cls) if f"Agent.{name}" in ADDED_HYPERPARAMETERS}
-    return {name: cause for name, cause in agent.unused().items() if name not in own}

@@ -9,7 +9,6 @@ import numpy as np
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Loaded, resolve
-from dopa_ext.configuration.migrations import unused_by
 from dopa_ext.configuration.statements import (
     FROM_PYTHON,
     Binding,
@@ -53,7 +52,7 @@ class OperativeConfig:
                 if name not in own or _writable(gin_state.from_gin(value)):
                     own[name] = value
             if owner.target is type(agent):
-                unused = unused_by(agent)
+                unused = agent.unused()
                 own = {name: value for name, value in own.items() if name not in unused}
             for name, value in own.items():
                 # An optimizer's scope shows only on what is bound in it, so that an unscoped

@@ -1,6 +1,6 @@
 """Running means of named numbers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from dopa_ext.core.state import State
 
@@ -8,7 +8,9 @@ from dopa_ext.core.state import State
 class Averages:
     def __init__(self) -> None:
         self._totals: dict[str, list[float]] = {}  # name: [sum, count]
-        self.catch_up: Callable[[], None] = lambda: None  # Adds what is still on a device.
+
+    def catch_up(self) -> None:
+        """A subclass adds here the numbers that it has put off reading."""
 
     def add(self, values: Mapping[str, float]) -> None:
         for name, value in values.items():

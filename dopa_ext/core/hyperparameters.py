@@ -6,10 +6,11 @@ import inspect
 import math
 import numbers
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import (
     Annotated,
     Any,
+    ClassVar,
     Literal,
     NamedTuple,
     Union,
@@ -18,7 +19,7 @@ from typing import (
     get_origin,
 )
 
-from dopa_ext.core.errors import ConfigError, suggest
+from dopa_ext.core.errors import ConfigError, RunError, suggest
 
 
 class Range(NamedTuple):
@@ -35,6 +36,39 @@ Decay = Annotated[float, Range("a number from 0 to below 1", lambda x: 0 <= x < 
 
 MAY_BE_SCHEDULED = "or a schedule such as @Linear"  # Marks a type, and ends its description.
 
+
+class Idle(NamedTuple):
+    """Says in a hyperparameter's type when it has no effect. A binding of it is then refused."""
+
+    cause: str | None  # The hyperparameter that turns it off, if one does.
+    when: Callable[[Any], Any] = lambda owner: True
+
+
+def only_with(switch: str, value: Any = True) -> Idle:
+    """Marks a hyperparameter that has an effect only while `switch` has this value."""
+    return Idle(switch, lambda owner: getattr(owner, switch) != value)
+
+
+def only_without(switch: str) -> Idle:
+    """Marks a hyperparameter that has an effect only while `switch` is False or None."""
+    return Idle(switch, lambda owner: getattr(owner, switch))
+
+
+def needs(other: str) -> Idle:
+    """Marks a hyperparameter that has no effect while `other` is None."""
+    return Idle(other, lambda owner: getattr(owner, other) is None)
+
+
+class Selects(NamedTuple):
+    """Says in a hyperparameter's type that it decides whether these configurables are used."""
+
+    names: tuple[str, ...]
+
+
+class FrozenError(RunError, AttributeError):
+    """Code assigned to a number that is already a part of the networks or the compiled updates."""
+
+
 _DESCRIPTIONS: dict[Any, str] = {
     bool: "True or False",
     int: "a whole number",
@@ -50,6 +84,9 @@ _DESCRIPTIONS: dict[Any, str] = {
 class Hyperparameters:
     """Makes each subclass a keyword-only dataclass whose fields are checked."""
 
+    gin_name: ClassVar[str | None] = None  # For messages, where it is not the class's own name.
+    _frozen: frozenset[str] = frozenset()
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         _declare_changed_defaults(cls)
@@ -58,14 +95,49 @@ class Hyperparameters:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
-            name = f"{type(self).__name__}.{field.name}"
+            name = f"{self.gin_name or type(self).__name__}.{field.name}"
             setattr(self, field.name, checked(name, getattr(self, field.name), field.type))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._frozen:
+            raise FrozenError(
+                f"{self.gin_name or type(self).__name__}.{name} is fixed once the agent is built, "
+                "since the networks and the compiled updates would go on with the old value. Bind "
+                "it in gin, to a schedule such as @Linear if it takes one. Keep a number that your "
+                "own code changes in a tf.Variable."
+            )
+        object.__setattr__(self, name, value)
+
+
+def freeze(owner: Hyperparameters, names: Iterable[str] | None = None) -> None:
+    """Makes an assignment to these attributes, or else to any hyperparameter, an error."""
+    owner._frozen = owner._frozen.union(values_of(owner) if names is None else names)
+
+
+def thaw(owner: Hyperparameters) -> None:
+    owner._frozen = owner._frozen.difference(values_of(owner))
+
+
+def markers(annotation: Any, kind: type) -> list[Any]:
+    """The markers of one kind in an `Annotated` type."""
+    return [each for each in getattr(annotation, "__metadata__", ()) if isinstance(each, kind)]
+
+
+def idle_names(owner: Hyperparameters) -> dict[str, str | None]:
+    """What the declarations say is idle now, each with the hyperparameter that causes it."""
+    idle: dict[str, str | None] = {}
+    for field in dataclasses.fields(owner):  # type: ignore[arg-type]
+        for marker in markers(field.type, Idle):
+            if marker.when(owner):
+                idle[field.name] = marker.cause
+        idle |= {name: field.name for each in markers(field.type, Selects) for name in each.names}
+    return idle
 
 
 def values_of(instance: Any) -> dict[str, Any]:
-    """Its hyperparameters by name, without what its maker passes."""
+    """Its hyperparameters as they were bound, by name, without what its maker passes."""
     fields = (field for field in dataclasses.fields(instance) if field.kw_only)
-    return {field.name: getattr(instance, field.name) for field in fields}
+    return {field.name: vars(instance)[field.name] for field in fields}
 
 
 def _declare_changed_defaults(cls: type) -> None:
@@ -73,7 +145,7 @@ def _declare_changed_defaults(cls: type) -> None:
     annotations = dict(inspect.get_annotations(cls))
     for base in cls.__mro__[1:]:
         for field in dataclasses.fields(base) if dataclasses.is_dataclass(base) else ():
-            value = inspect.getattr_static(cls, field.name, field.default)
+            value = getattr(cls, field.name, field.default)
             if field.name not in annotations and value is not field.default:
                 annotations[field.name] = field.type
                 setattr(cls, field.name, value)

@@ -30,14 +30,18 @@ def linear(start: float, end: float, elapsed: float, duration: float | None) -> 
     return end if elapsed >= duration else start + (end - start) * elapsed / duration
 
 
+def length_of(duration: Duration, run_steps: Callable[[], int]) -> int | None:
+    return run_steps() if duration == "run" else duration
+
+
 class Curve(Hyperparameters):
     """A shipped schedule: a function of the agent's step."""
 
     def __call__(self, step: int) -> float:
         raise NotImplementedError
 
-    def settle(self, run_steps: Callable[[], int]) -> None:
-        """Called once, before any step."""
+    def prepare(self, run_steps: Callable[[], int]) -> None:
+        """The agent calls this once, before any step. `run_steps` gives the 'run' its length."""
 
 
 class Ramp(Curve):
@@ -46,7 +50,7 @@ class Ramp(Curve):
     steps: Count | Literal["run"] = "run"  # How long it changes. 'run' is until the run's end.
     delay: Natural = 0  # Steps before it begins to change.
 
-    def settle(self, run_steps: Callable[[], int]) -> None:
+    def prepare(self, run_steps: Callable[[], int]) -> None:
         if self.start is None or self.end is None:
             name = f"{type(self).__name__}.{'start' if self.start is None else 'end'}"
             raise ConfigError(f"A schedule needs {name}. Bind it, in the schedule's scope if any.")

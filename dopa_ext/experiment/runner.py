@@ -122,7 +122,7 @@ class Runner(Hyperparameters):
         # Gin has not seen the values that were chosen here, or passed from Python.
         settled = {
             type(self): values_of(self),
-            type(self.agent): self.agent.settled_hyperparameters(),
+            type(self.agent): values_of(self.agent),
         }
         self.config = OperativeConfig.collect(loading.loaded(), self.agent, settled)
         if self._source_config:

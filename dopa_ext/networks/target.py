@@ -1,4 +1,7 @@
-"""A slow copy of a network, to bootstrap from."""
+"""A slow copy of a network to bootstrap from, and the rules by which it follows."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 from dopa_ext.compute import weight_cache
 from dopa_ext.compute.backend import keras, tf
@@ -31,3 +34,45 @@ class TargetNetwork:
         """Polyak averaging: moves the share `tau` of the way to the online network."""
         for slow, fast in self._pairs:
             slow.assign_add(tau * (fast - slow)) if slow.dtype.is_floating else slow.assign(fast)
+
+
+class TargetRule:
+    """Says when target networks move. A replay agent calls it at three points of its step."""
+
+    def inside_update(self, targets: Sequence[TargetNetwork]) -> None:
+        """Is compiled into each update in which an actor learns."""
+
+    def after_update(self, targets: Sequence[TargetNetwork], updates: int) -> None:
+        """Runs after every update."""
+
+    def after_step(self, targets: Sequence[TargetNetwork], steps: int) -> None:
+        """Runs after every step once the warm-up is over, and after that step's updates."""
+
+
+class PeriodicCopy(TargetRule):
+    """Copies the online weights every `period` steps or updates (Mnih et al., 2015)."""
+
+    def __init__(self, period: int, unit: Literal["steps", "updates"]) -> None:
+        self._period, self._unit = period, unit
+
+    def after_update(self, targets: Sequence[TargetNetwork], updates: int) -> None:
+        self._copy_if_due(targets, updates, "updates")
+
+    def after_step(self, targets: Sequence[TargetNetwork], steps: int) -> None:
+        self._copy_if_due(targets, steps, "steps")
+
+    def _copy_if_due(self, targets: Sequence[TargetNetwork], count: int, unit: str) -> None:
+        if count % self._period == 0 and unit == self._unit:
+            for target in targets:
+                target.copy()
+
+
+class Polyak(TargetRule):
+    """Moves the targets a share tau of the way after each actor's step (Lillicrap et al., 2016)."""
+
+    def __init__(self, tau: Callable[[], float]) -> None:
+        self._tau = tau  # It is a function, since tau may follow a schedule.
+
+    def inside_update(self, targets: Sequence[TargetNetwork]) -> None:
+        for target in targets:
+            target.average(self._tau())

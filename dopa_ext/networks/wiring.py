@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dopa_ext.compute.backend import keras, tf
-from dopa_ext.networks.recording import Call, layer_names
+from dopa_ext.compute.interception import Call
+from dopa_ext.networks.affine import layer_names
 
 _ACTIVATIONS = {"Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Tanh", "Sigmoid", "Softplus"}
 _SUMS, _PRODUCTS = {"Add", "AddV2", "AddN", "BiasAdd", "Sub"}, {"Mul", "RealDiv"}
@@ -89,19 +90,19 @@ class Graph:
         So it is the end of a swish or a PReLU, and not one of their parts.
         """
         entries, width = {other.inputs.op for other in self._calls}, call.outputs.shape[-1]
-        unread, nonlinear = self._readers_of(call.outputs.op), set()
+        unvisited, nonlinear = self._readers_of(call.outputs.op), set()
         for op in self._operations:
-            if op not in unread:
+            if op not in unvisited:
                 continue
-            unread.remove(op)
+            unvisited.remove(op)
             if op.type in _NONLINEAR or any(x.op in nonlinear for x in op.inputs):
                 nonlinear.add(op)
             fits = op in nonlinear and op.outputs and op.outputs[0].shape[-1:] == [width]
-            if fits and (not unread or op in entries):
+            if fits and (not unvisited or op in entries):
                 return op.outputs[0]
             if op in entries:
                 break
-            unread |= self._readers_of(op)
+            unvisited |= self._readers_of(op)
         return call.outputs
 
     def _readers_of(self, op: tf.Operation) -> set[tf.Operation]:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import gin
 
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.interception import Call
 from dopa_ext.core.errors import RunError
 from dopa_ext.core.hyperparameters import Count, Decay, NonNegative, Positive
 from dopa_ext.core.schedules import Scheduled
-from dopa_ext.networks.recording import Call, layer_names
+from dopa_ext.networks.affine import layer_names
 from dopa_ext.optim.kronecker import Block
 from dopa_ext.optim.learner import Learner
 from dopa_ext.optim.optimizers import Optimizer
@@ -49,10 +50,9 @@ class KFACLearner(Learner):
         calls: Sequence[Call],
         rule: KFAC,
         max_grad_norm: float | None = None,
-        decay_steps: int | None = None,
     ) -> None:
         """`calls` are those of one forward pass."""
-        super().__init__(layers, rule, max_grad_norm, decay_steps)
+        super().__init__(layers, rule, max_grad_norm)
         self._names = {id(variable): name for name, variable in self.variables.items()}
         called = [call.layer for call in calls]
         self.blocks = [
@@ -127,9 +127,7 @@ class KFACLearner(Learner):
         """Changes the rate by `factor` where `kl` misses `target` by over `tolerance` times."""
         change = tf.where(kl > tolerance * target, 1 / factor, 1.0)
         change = tf.where(kl < target / tolerance, factor, change)
-        rate = self.optimizer.learning_rate
-        rate = tf.maximum(self.rate, _RATE_LIMITS[0]) if callable(rate) else rate or 1
-        low, high = (limit / rate for limit in _RATE_LIMITS)
+        low, high = (limit / tf.maximum(self.rate, _RATE_LIMITS[0]) for limit in _RATE_LIMITS)
         self.rate_factor.assign(tf.clip_by_value(self.rate_factor * change, low, high))
 
     def state_variables(self) -> dict[str, tf.Variable]:

@@ -1,13 +1,13 @@
 """A network's weights, and the optimizer that trains them."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from dopa_ext.compute import weight_cache
+from dopa_ext.compute import context, weight_cache
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.core.errors import RunError
 from dopa_ext.core.state import State
-from dopa_ext.networks.network import PENALTIES, added_by_the_loss
+from dopa_ext.networks.network import added_by_the_loss
 from dopa_ext.networks.weights import Variables, named_weights
 from dopa_ext.optim.optimizers import Step
 
@@ -20,14 +20,13 @@ class Learner:
         layers: Sequence[keras.Layer],
         optimizer: Any,
         max_grad_norm: float | None = None,
-        decay_steps: int | None = None,
     ) -> None:
         weights = {name: w for name, w in named_weights(*layers).items() if w.trainable}
         self.layers, self._weights = layers, list(weights.values())
         self.variables = {name: weight.value for name, weight in weights.items()}
         self.optimizer, self.max_grad_norm = optimizer, max_grad_norm
-        self._decay_steps, self._warned = decay_steps, False
-        rate = optimizer.learning_rate  # Its agent sets a scheduled one.
+        self.schedule: Callable[[], Any] | None = None  # It gives the rate of the next step.
+        rate = optimizer.learning_rate
         self.rate = tf.Variable(0.0 if callable(rate) else rate, trainable=False)
         # TensorFlow keeps int32 variables off the GPU, which XLA cannot work with.
         self.count = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -50,13 +49,12 @@ class Learner:
 
     def gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor]:
         """With respect to this learner's variables alone, clipped by their global norm."""
-        variables, penalties = list(self.variables.values()), PENALTIES.get(None)
-        activity = list(penalties.activity.values()) if penalties else []
+        variables, now = list(self.variables.values()), context.current()
+        activity = list(now.penalties.activity.values()) if now else []
         found = tape.gradient(tf.nest.flatten([loss, activity]), variables)
-        if all(gradient is None for gradient in found) and not self._warned:
-            self._warned = True
-            logging.warning(
-                "A loss has no gradient for any weight of its learner, so it teaches nothing. "
+        if all(gradient is None for gradient in found):
+            raise RunError(
+                "A loss has no gradient for any weight of its learner, so it would teach nothing. "
                 "Compute all of it, the mean too, from the online network and under the tape."
             )
         gradients = [
@@ -70,6 +68,8 @@ class Learner:
 
     def apply(self, gradients: list[tf.Tensor]) -> None:
         weight_cache.before_writing(self.variables.values())
+        if self.schedule is not None:
+            self.rate.assign(self.schedule())
         self.descend(gradients)
         for weight in self._weights:
             if weight.constraint is not None:
@@ -80,15 +80,6 @@ class Learner:
         step = Step(self.rate.read_value(), tf.cast(self.count.assign_add(1), tf.float32))
         for (name, variable), gradient in zip(self.variables.items(), gradients, strict=True):
             self.optimizer.apply(variable, gradient, self.slots[name], step)
-
-    def anneal(self, steps: tf.Tensor | int, lag: int = 0, rate: tf.Tensor | None = None) -> None:
-        """Sets the rate to a schedule's `rate`, or else to that of `steps - lag` agent steps."""
-        if rate is not None:
-            self.rate.assign(rate)
-        elif self._decay_steps is not None:
-            elapsed = self.count if self.optimizer.decay_unit == "updates" else steps - lag
-            left = 1 - tf.clip_by_value(tf.cast(elapsed, tf.float64) / self._decay_steps, 0, 1)
-            self.rate.assign(tf.cast(self.optimizer.learning_rate * left, tf.float32))
 
     def forget(self, variable: tf.Variable, where: tf.Tensor) -> None:
         """Restarts the slots of these entries. The step count is shared, and stays."""

@@ -1,14 +1,15 @@
 """First-order optimizers. Libraries disagree on their details, so each detail is a binding."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import gin
 
 from dopa_ext.compute.backend import tf
-from dopa_ext.core.hyperparameters import Decay, Hyperparameters, NonNegative, Positive
-from dopa_ext.core.schedules import Duration, Scheduled
+from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.hyperparameters import Decay, Hyperparameters, NonNegative, Positive, freeze
+from dopa_ext.core.schedules import Duration, Linear, Scheduled
 
 Slots = Mapping[str, tf.Variable]
 
@@ -24,6 +25,29 @@ class Optimizer(Hyperparameters):
     learning_rate: Scheduled[NonNegative] = 1e-3  # The size of a step.
     decay_steps: Duration = None  # Over this many, or the 'run', the rate falls linearly to 0.
     decay_unit: Literal["steps", "updates"] = "steps"  # What `decay_steps` counts.
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        freeze(self)
+        name = type(self).__name__
+        if self.decay_steps == "run" and self.decay_unit != "steps":
+            raise ConfigError("decay_steps = 'run' counts steps. Bind decay_unit = 'steps'.")
+        if self.decay_steps is not None and callable(self.learning_rate):
+            raise ConfigError(
+                f"{name}.learning_rate is a schedule, and decay_steps would lower it too. Bind "
+                f"{name}.decay_steps = None."
+            )
+
+    def rate_by_step(self) -> Callable[..., Any] | None:
+        """The rate as a schedule of the agent's steps, of which `decay_steps` is a short form."""
+        if self.decay_steps is not None and self.decay_unit == "steps":
+            return Linear(start=self.learning_rate, steps=self.decay_steps)
+        return self.learning_rate if callable(self.learning_rate) else None
+
+    def rate_after(self, updates: tf.Tensor) -> tf.Tensor:
+        """The rate under `decay_unit = 'updates'`, which counts this optimizer's own steps."""
+        left = tf.maximum(1 - tf.cast(updates, tf.float64) / self.decay_steps, 0)
+        return tf.cast(self.learning_rate * left, tf.float32)
 
     def initial_slots(self) -> dict[str, float]:
         """The name and starting value of each number that it keeps for a weight."""
@@ -125,11 +149,11 @@ def defaults_of(optimizer: Any) -> dict[str, Any]:
     return {field.name: field.default for field in dataclasses.fields(optimizer)}
 
 
-def bound_in_scope(scope: str, optimizer: Any) -> dict[str, str]:
-    """The optimizer's parameters that are bound in this very scope, each with its gin key."""
+def bound_in_scope(scope: str, optimizer: Any) -> set[str]:
+    """The optimizer's parameters that are bound in this very scope."""
     try:
         selector = f"{scope}/{optimizer.__module__}.{optimizer.__name__}"
         names = gin.get_bindings(selector, resolve_references=False, inherit_scopes=False)
     except (AttributeError, ValueError):  # It came from Python, and gin does not know it.
-        return {}
-    return {name: f"{scope}/{optimizer.__name__}.{name}" for name in names}
+        return set()
+    return set(names)

@@ -29,6 +29,7 @@ class Batch(NamedTuple):
     discount: Any  # gamma^m, or 0 where the episode terminated.
     next_observation: dict[str, Any]  # m steps later.
     weight: Any  # The importance weight: 1 under uniform sampling.
+    positions: Any  # Where the transitions lie in the replay, for the sampler's priorities.
 
 
 @gin.configurable
@@ -144,6 +145,7 @@ class ReplayBuffer(Hyperparameters):
             discount=discount,
             next_observation={name: stack[count:] for name, stack in stacks.items()},
             weight=np.ones(count, np.float32),
+            positions=positions,
         )
 
     def _create_hindsight(self, create: Callable[..., Any]) -> Hindsight:

@@ -16,6 +16,7 @@ class Futures(NamedTuple):
     discount: Any
     next_observation: dict[str, Any]
     weight: Any
+    positions: Any
     future_observation: dict[str, Any]  # [K, batch, ...]: 1 to K steps later.
     future_action: Any  # [K, batch]: the action before each of them.
     real: Any  # [K, batch]: false where the episode has no such observation.

@@ -20,6 +20,7 @@ class Sequences(NamedTuple):
     discount: Any  # [L, batch]
     steps: Any  # [L, batch]: how much later the observation to bootstrap from is.
     weight: Any  # [batch]
+    positions: Any  # [batch]: the step that was drawn for each window.
 
 
 def lookback(burn_in: int, length: int) -> int:
@@ -75,4 +76,5 @@ def windows(
         discount=discount * real,
         steps=(last - trained) // stride + 1,
         weight=np.ones(len(positions), np.float32),
+        positions=positions,
     )

@@ -76,7 +76,7 @@ def test_periods_count_steps_whatever_the_number_of_environments(envs):
     with (
         mock.patch.object(agent, "update", lambda _: events.append(("learn", agent.steps))),
         mock.patch.object(
-            agent.target_network, "copy", lambda: events.append(("sync", agent.steps))
+            agent.target_networks[0], "copy", lambda: events.append(("sync", agent.steps))
         ),
     ):
         play(runner, 48 // envs)
@@ -88,7 +88,7 @@ def test_replay_ratios_above_one_start_without_a_backlog():
     ratio = ["DQNAgent.update_period = 1", "DQNAgent.updates_per_period = 3"]
     by_updates = ["DQNAgent.target_update_unit = 'updates'", "DQNAgent.target_update_period = 5"]
     runner = build(*tiny(), *ratio, *by_updates)
-    with mock.patch.object(runner.agent.target_network, "copy") as sync:
+    with mock.patch.object(runner.agent.target_networks[0], "copy") as sync:
         play(runner, 60)
     assert (runner.agent.learner.count.numpy(), sync.call_count) == (30, 6)
 

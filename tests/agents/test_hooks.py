@@ -202,7 +202,7 @@ def test_a_default_changes_without_an_annotation(name):
     assert "from 0 to 1" in refusal(*bindings, "Shorter.gamma = 2")
 
 
-def test_a_default_from_a_mixin_or_a_list_counts_and_beats_a_shipped_files_defaults():
+def test_a_default_from_a_mixin_or_a_list_counts_where_no_file_binds_it():
     @dopa_ext.register_agent("own")
     class Mixed(Discounting, dopa_ext.DQNAgent):
         dueling = True

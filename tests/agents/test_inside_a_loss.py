@@ -8,6 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import dopa_ext
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.core.hyperparameters import values_of
 from tests import support
 from tests.support import SHIPPED, build, each_agent, metrics, play, quick, train
 
@@ -59,15 +60,21 @@ def test_counts_and_reports_work_under_xla():
 
 
 @each_agent()
-def test_print_shows_and_tf_random_is_named(name, capfd, caplog):
+def test_print_shows(name, capfd):
     def change(self, losses):
         tf.print("printed at", self.steps)
-        return losses * tf.random.uniform(losses.shape)
+        return losses
 
-    runner = build(*with_loss(name, change))
-    play(runner, 4)
+    play(build(*with_loss(name, change)), 4)
     assert "printed at 4" in capfd.readouterr().err
-    assert "Draw with dopa_ext.random" in caplog.text
+
+
+@each_agent()
+@without_xla
+def test_tf_random_is_refused(name):
+    runner = build(*with_loss(name, lambda self, x: x * tf.random.uniform(x.shape)))
+    with pytest.raises(dopa_ext.RunError, match=r"Draw with dopa_ext\.random"):
+        play(runner, 4)
 
 
 @each_agent()
@@ -105,12 +112,8 @@ def test_eager_updates_equal_compiled_ones_and_may_begin_on_resume(tmp_path):
         assert eager[name] == pytest.approx(values, abs=1e-5)
 
 
-def annealed(self, losses):
-    return losses * self.weight
-
-
 def annealing(self, transition):
-    self.weight *= 0.5
+    self.halved *= 0.5
     if self.steps > 5:  # Until here, it is the class's.
         self.plain = 2.0
     dopa_ext.DQNAgent.observe(self, transition)
@@ -126,19 +129,58 @@ def annealing(self, transition):
             lambda self, x: tf.cond(self.steps > 0, lambda: tf.random.normal([]), lambda: 0.0) * x,
             "tf.random",
         ),
-        (lambda self, x: self.late(x[:, None])[:, 0], "no checkpoint has it"),
+        (lambda self, x: self.late(x[:, None])[:, 0], "no checkpoint would have it"),
         (lambda self, x: tf.stop_gradient(x), "has no gradient"),
-        (annealed, "self.weight has changed"),
-        (lambda self, x: x * self.plain, "self.plain has changed"),
+        (lambda self, x: x * self.halved, "halved is fixed.*schedule.*tf.Variable"),
+        (lambda self, x: x * self.plain, "plain is fixed"),
         (lambda self, x: x * self.rng.normal(), "draws from self.rng"),
         (lambda self, x: x * tf.map_fn(lambda _: dopa_ext.random.normal([]), x), "same numbers"),
     ],
 )
 @without_xla
-def test_what_tracing_would_get_wrong_in_silence_is_named(change, words, caplog):
-    own = {"__annotations__": {"weight": float}, "weight": 1.0, "plain": 1.0, "observe": annealing}
-    play(build(*with_loss("dqn", change, late=keras.layers.Dense(1), **own)), 12)
-    assert sum(words in message for message in caplog.messages) == 1
+def test_what_tracing_would_get_wrong_in_silence_is_refused(change, words):
+    own = {"halved": 1.0, "plain": 1.0, "observe": annealing, "late": keras.layers.Dense(1)}
+    runner = build(*with_loss("dqn", change, **own))
+    with pytest.raises(dopa_ext.RunError, match=words):
+        play(runner, 12)
+
+
+@without_xla
+def test_a_number_that_no_compiled_function_reads_may_change():
+    runner = build(*with_loss("dqn", lambda self, x: x, halved=1.0, observe=annealing))
+    play(runner, 12)
+    assert (runner.agent.halved, runner.agent.plain, runner.agent.updates) == (0.5**12, 2, 3)
+    assert "__getattribute__" not in vars(type(runner.agent))
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_no_hyperparameter_can_be_assigned_after_the_build(name):
+    agent = build(*quick(name)).agent
+    for owner in (agent, *(learner.optimizer for learner in agent.learners)):
+        for key, value in values_of(owner).items():
+            with pytest.raises(dopa_ext.RunError, match=r"schedule.*tf\.Variable"):
+                setattr(owner, key, value)
+    assert agent.gamma == 0.5
+
+
+def test_build_training_may_still_set_a_hyperparameter():
+    class Late(dopa_ext.DQNAgent):
+        def build_training(self, example):
+            self.update_horizon = 3
+            super().build_training(example)
+
+    runner = build(*quick("own", Late))
+    assert runner.agent.replay.horizon == runner.config.values["Late.update_horizon"] == 3
+
+
+@without_xla
+def test_an_update_that_drops_the_losses_is_refused_where_priorities_need_them():
+    def update(self, batch):
+        dopa_ext.ReplayAgent.update(self, batch)
+
+    play(build(*with_loss("dqn", lambda self, x: x, update=update)), 4)
+    with pytest.raises(dopa_ext.RunError, match=r"Return what super\(\)\.update"):
+        play(build(*with_loss("rainbow", lambda self, x: x, update=update)), 4)
 
 
 @pytest.mark.parametrize(
@@ -224,8 +266,10 @@ def test_a_loaded_policy_knows_the_counts(tmp_path, without_xla):
         ("A2CAgent", "initial_std"),
     ],
 )
-def test_a_subclass_keeps_a_name_that_its_base_has_gained_since(base, name):
-    subclass = type("Own", (getattr(dopa_ext, base),), {name: 2.0})
+def test_a_name_that_a_subclass_declares_anew_is_its_own_and_never_idle(base, name):
+    subclass = type(
+        "Own", (getattr(dopa_ext, base),), {name: 2.0, "__annotations__": {name: float}}
+    )
     runner = build(*quick("own", subclass), f"Own.{name} = 3")
     assert getattr(runner.agent, name) == 3
     assert f"Own.{name} = 3" in runner.config.text()

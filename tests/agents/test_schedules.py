@@ -10,6 +10,7 @@ import pytest
 
 import dopa_ext
 from dopa_ext import RunError
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core import schedules
 from dopa_ext.core.hyperparameters import MAY_BE_SCHEDULED
 from tests.support import (
@@ -40,7 +41,7 @@ pytestmark = pytest.mark.usefixtures("without_xla")
     ],
 )
 def test_the_curves(curve, values):
-    curve.settle(lambda: 30)
+    curve.prepare(lambda: 30)
     assert [curve(step) for step in (0, 10, 15, 20, 30, 99)] == pytest.approx(values)
 
 
@@ -145,3 +146,30 @@ def test_a_users_own_name_linear_still_means_theirs(tmp_path):
     (tmp_path / "a.gin").write_text("import mine\nDQNAgent.network = @Linear\nLinear.units = 4")
     result = run("train", "--dry_run", "--gin_files", tmp_path / "a.gin")
     assert json.loads(result.stdout)["parameters"] == (4 + 1) * 4 + (4 + 1) * 2
+
+
+@pytest.mark.parametrize("how", ["compile", "eager", "tf.function"])
+def test_a_falling_rate_holds_for_an_update_of_ones_own(how):
+    class Plain(dopa_ext.DQNAgent):
+        def build_training(self, example):
+            super().build_training(example)
+            self.extra = self.new_network("extra", lambda: keras.layers.Dense(1))
+            self.extra_learner = self.new_learner("extra", self.extra)
+
+        def descend(self, inputs):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(self.extra(inputs))
+            self.extra_learner.minimize(tape, loss)
+
+    rule = ["Agent.optimizer = @SGD", "SGD.learning_rate = 1", "SGD.decay_steps = 8"]
+    agent = build(*(b for b in quick("own", Plain) if "Adam" not in b), *rule).agent
+    own = tf.function(autograph=False)
+    wrap = {"compile": agent.compile, "eager": lambda f: f, "tf.function": own}[how]
+    descend, inputs = wrap(agent.descend), {"vector": np.zeros((1, 2), np.float32)}
+    if how == "tf.function":
+        with pytest.raises(RunError, match=r"self\.compile"):
+            descend(inputs)
+        return
+    for agent.steps in (2, 6):
+        descend(inputs)
+    assert agent.extra.weights[1].numpy().tolist() == [-(0.75 + 0.25)]

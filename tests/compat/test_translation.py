@@ -262,7 +262,7 @@ def test_defaults_that_differ_between_dopamines_agents(written):
     assert quantile.replay_scheme == "prioritized"
     names = ["create_agent.agent_name = 'implicit_quantile'", "RainbowAgent.gamma = 0.5"]
     iqn = build(*names, "RainbowAgent.replay_scheme = 'prioritized'", files=written(CARTPOLE)).agent
-    assert (iqn.gamma, iqn.num_tau_samples, iqn.priorities) == (0.5, 32, None)
+    assert (iqn.gamma, iqn.num_tau_samples, iqn.replay_scheme) == (0.5, 32, "uniform")
 
 
 @pytest.mark.parametrize(

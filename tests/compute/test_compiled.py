@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from dopa_ext.compute import calls, numpy_graph
+from dopa_ext.compute import numpy_graph
 from dopa_ext.compute.backend import tf
 from dopa_ext.compute.compiled import Compiled
 from dopa_ext.compute.dispatch import Workload
@@ -101,21 +101,6 @@ def test_training_acts_on_weights_that_were_assigned_by_hand(how):
     for action in (0, 1, 0, 1):
         write(tf.one_hot(action, 2))
         assert play(runner, 1)[0].action == action
-
-
-def test_without_tensorflows_private_names_it_gives_the_same_results():
-    def results():
-        calls.fastest_calls.cache_clear()
-        runner = build(*tiny())
-        play(runner, 80)
-        return type(calls.fastest_calls()), runner.agent.weights.get_state()
-
-    direct, fast = results()
-    with mock.patch.object(calls.DirectCalls, "__init__", side_effect=AttributeError):
-        public, slow = results()
-    calls.fastest_calls.cache_clear()
-    assert (direct, public) == (calls.DirectCalls, calls.PublicCalls)
-    np.testing.assert_equal(slow, fast)
 
 
 def test_what_xla_cannot_compile_runs_without_it_and_writes_once():

@@ -13,10 +13,9 @@ from tensorflow.python.framework.ops import EagerTensor
 
 import dopa_ext
 from dopa_ext import RunError
-from dopa_ext.compute import numpy_graph
+from dopa_ext.compute import calls, numpy_graph
 from dopa_ext.compute.backend import tf
-from dopa_ext.compute.calls import fastest_calls
-from dopa_ext.compute.unread import Unread
+from dopa_ext.compute.on_device import OnDevice
 from dopa_ext.networks.layers import Conv
 from dopa_ext.replay.prefetch import Stacker
 from dopa_ext.runs.checkpoints import Checkpoints
@@ -82,7 +81,7 @@ def test_guessing_stops_where_it_is_always_wrong(without_xla):
 @contextlib.contextmanager
 def transfers():
     """Arrays that go to the device and come from it. An eager operation on one counts too."""
-    counts, calls, read = Counter(), fastest_calls(), EagerTensor.numpy
+    counts, read = Counter(), EagerTensor.numpy
 
     def counted(kind, function):
         def call(*arguments, **keywords):
@@ -93,7 +92,7 @@ def transfers():
 
     variable = type(tf.Variable(0.0))
     with (
-        mock.patch.object(calls, "_tensor", counted("up", calls._tensor)),
+        mock.patch.object(calls, "EagerTensor", counted("up", EagerTensor)),
         mock.patch.object(EagerTensor, "numpy", counted("down", read)),
         mock.patch.object(variable, "assign", counted("assign", variable.assign)),
     ):
@@ -201,7 +200,7 @@ def test_an_unread_nan_is_reported_with_its_step_and_never_saved(agent, seconds,
 
 
 def test_an_unread_result_acts_as_its_array():
-    unread = Unread(tf.constant([1.0, 3.0]))
+    unread = OnDevice(tf.constant([1.0, 3.0]))
     assert (unread.mean(), np.mean(unread), unread[1], len(unread)) == (2, 2, 3, 2)
     assert (1 + unread * 2).tolist() == np.maximum(unread, [3, 7]).tolist() == [3, 7]
 

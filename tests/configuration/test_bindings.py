@@ -48,7 +48,10 @@ def test_a_binding_reaches_its_class_and_that_classs_descendants_alone(cls):
     own = "create_agent.agent_name = 'own'"
     for name in ("Mine", cls.__name__, "ValueAgent", "Agent"):
         assert build(own, f"{name}.gamma = 0.25").agent.gamma == 0.25
-    for agent, name in ((own, "Mine"), ("create_agent.agent_name = 'iqn'", "ImplicitQuantileAgent")):
+    for agent, name in (
+        (own, "Mine"),
+        ("create_agent.agent_name = 'iqn'", "ImplicitQuantileAgent"),
+    ):
         words = f"Write {name}.gamma (ValueAgent.gamma reaches both)"
         assert words in refusal(agent, "QuantileAgent.gamma = 0.25")
 

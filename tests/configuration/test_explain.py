@@ -1,5 +1,3 @@
-import subprocess
-import sys
 
 import pytest
 
@@ -10,7 +8,7 @@ from dopa_ext.configuration.catalogue import explain, overview
 from dopa_ext.configuration.declarations import declarations
 from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.hyperparameters import describe
-from tests.support import ROOT, SHIPPED
+from tests.support import ROOT, SHIPPED, run_here
 
 
 def test_what_is_read_from_the_source_is_what_gin_binds():
@@ -19,7 +17,6 @@ def test_what_is_read_from_the_source_is_what_gin_binds():
         for name in gin_state.all_names()
         for owner in gin_state.matching(name)
         if owner.target.__module__.startswith("dopa_ext.")
-        and "compat" not in owner.target.__module__
     }
     assert shipped.keys() == declarations().keys()
     for name, owner in shipped.items():
@@ -56,8 +53,8 @@ def test_a_wrong_name_gets_a_hint(name, words):
         explain(name)
 
 
-def test_it_answers_without_tensorflow():
-    line = [sys.executable, "-X", "importtime", "-m", "dopa_ext.explain", "actor/Adam.beta1"]
-    result = subprocess.run(line, capture_output=True, text=True, cwd=ROOT)
-    assert result.stdout.startswith("Adam.beta1 = 0.9")
-    assert "tensorflow" not in result.stderr
+def test_the_command_gives_the_default_the_meaning_and_the_range():
+    assert run_here("explain", "actor/Adam.beta1").stdout == (
+        "Adam.beta1 = 0.9\n    The decay of the gradients' running mean.\n"
+        "    Allowed: a number from 0 to below 1.\n"
+    )

@@ -188,10 +188,31 @@ def test_a_configurable_layer_class_is_a_network_and_may_draw(name):
     assert (2, 5) in [values.shape for values in runner.agent.weights.get_state().values()]
 
 
-def test_a_variable_that_keras_does_not_track_is_named(caplog):
+def test_a_variable_that_keras_does_not_track_is_refused():
     scale = tf.Variable(1.0, name="my_scale")
-    build(*on("ppo", lambda: L.Lambda(lambda x: x * scale)))
-    assert "'my_scale:0', which is not among its weights" in caplog.text
+    message = refusal(*on("ppo", lambda: L.Lambda(lambda x: x * scale)))
+    assert "'my_scale:0', which is not among its weights" in message
+
+
+def test_a_users_layer_stays_as_it_was_and_is_reached_through_the_model():
+    class Own(dopa_ext.DQNAgent):
+        def create_network(self, builder):
+            MADE.append(Holder(L.Identity()))
+            return MADE[-1]
+
+        def action_values(self, observation):
+            return tf.tile(self.model(observation), [1, 2])
+
+        def loss(self, batch):
+            return self.model(batch.observation)[:, 0]
+
+    MADE.clear()
+    runner = build(*(binding for binding in quick("own", Own) if "MLP" not in binding))
+    play(runner, 4)
+    layer, model = MADE[0], runner.agent.model
+    model.level = 3
+    assert (type(layer), layer.level, model.dense) == (Holder, 3, layer.dense)
+    assert "next" not in vars(layer.dropout.seed_generator)
 
 
 def test_a_noisy_agents_own_loss_gets_noise_and_evaluation_none():
@@ -318,7 +339,7 @@ def test_an_agent_may_learn_outside_compile(wrap, by_hand, tmp_path):
 
         def build_training(self, example):
             self.learner = self.new_learner("learner", self.model)
-            self.updates, self.best = tf.Variable(0), tf.Variable(-np.inf)
+            self.count, self.best = tf.Variable(0), tf.Variable(-np.inf)
             self.fit, self.values = wrap(self.learn), self.compile(self.model.head)
 
         def learn(self, observation):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dopa_ext.compute.backend import keras, tf
-from dopa_ext.networks.recording import recording
+from dopa_ext.compute.interception import recording
 from dopa_ext.optim.kfac import KFAC, KFACLearner
 from dopa_ext.optim.kronecker import _damped_inverse
 from tests.support import build, fix_outputs, play, tiny

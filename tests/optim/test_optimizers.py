@@ -55,11 +55,13 @@ def test_clipping_uses_one_norm_over_all_variables():
     assert [a.numpy(), b.numpy()] == pytest.approx([-0.6, -0.8])
 
 
-def test_the_rate_falls_linearly_to_zero():
-    learner = Learner([], SGD(learning_rate=2), decay_steps=100)
-    for steps, rate in [(0, 2), (25, 1.5), (100, 0), (200, 0)]:
-        learner.anneal(steps)
-        assert learner.rate.numpy() == rate
+def test_the_rate_falls_linearly_to_zero_by_steps_or_by_updates():
+    by_step = SGD(learning_rate=2, decay_steps=100).rate_by_step()
+    by_step.prepare(lambda: 1)
+    by_update = SGD(learning_rate=2, decay_steps=100, decay_unit="updates")
+    assert by_update.rate_by_step() is None
+    for count, rate in [(0, 2), (25, 1.5), (100, 0), (200, 0)]:
+        assert by_step(count) == by_update.rate_after(count) == rate
 
 
 @pytest.mark.parametrize("epsilon_hat", [False, True])

@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 from dopa_ext.compute.backend import tf
-from dopa_ext.networks.network import EXPLORING
+from dopa_ext.compute.context import EXPLORING
 from dopa_ext.networks.wiring import Link
 from dopa_ext.optim.recycling import LayerReset, NeuronRecycler, dormancy_scores
 from dopa_ext.optim.scheduled_recycling import NeuronRecyclerScheduled

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dopa_ext.replay.priorities import Priorities
+from dopa_ext.replay.samplers import Priorities
 from dopa_ext.replay.sum_tree import SumTree
 from tests.replay.test_buffer import GOES_ON, Script, endings
 
@@ -18,12 +18,12 @@ def filled(count, capacity=5, **settings):
     priorities = Priorities(script.replay, **settings)
     for _ in range(count):
         script.add(GOES_ON)
-    priorities.draw(RNG(0), 1, 0.5)
+    priorities.draw(RNG(0), 1, step=0)
     return script, priorities
 
 
 def frequencies(priorities, size):
-    return np.bincount(priorities.draw(RNG(0), 7000, 0.5)[0], minlength=size) / 7000
+    return np.bincount(priorities.draw(RNG(0), 7000, step=0)[0], minlength=size) / 7000
 
 
 def test_a_lone_item_is_drawn():
@@ -39,7 +39,7 @@ def test_frequencies_follow_the_priorities():
 def test_dopamines_priorities_and_weights():
     _, priorities = filled(3)
     priorities.update(np.arange(3), np.array([1.0, 4, 16]))
-    positions, weights = priorities.draw(RNG(0), 7, 0.5)
+    positions, weights = priorities.draw(RNG(0), 7, step=0)
     assert positions.tolist() == [0, 1, 1, 2, 2, 2, 2]  # One from each seventh.
     assert weights[[0, 1, 3]] == pytest.approx([1, 0.7071, 0.5], abs=1e-4)
 
@@ -62,7 +62,7 @@ def test_exactly_the_complete_items_are_drawn_also_after_a_reload(horizon, rows)
     for *ends, learns in rows:
         script.add(*ends)
         if learns and len(script.replay):
-            priorities.update(priorities.draw(rng, 2, 0.5)[0], rng.uniform(0.5, 2, 2))
+            priorities.update(priorities.draw(rng, 2, step=0)[0], rng.uniform(0.5, 2, 2))
     state = priorities.get_state()
     unbroken = copy.copy(script)
     script.reload()
@@ -71,9 +71,9 @@ def test_exactly_the_complete_items_are_drawn_also_after_a_reload(horizon, rows)
     with mock.patch.object(script.replay.storage, "add", wraps=script.replay.storage.add) as add:
         script.add(GOES_ON, GOES_ON)  # This overwrites the oldest before the next draw.
     unbroken.replay.storage.add(*add.call_args.args)
-    drawn = priorities.draw(RNG(1), 200, 0.5)
+    drawn = priorities.draw(RNG(1), 200, step=0)
     assert set(drawn[0]) == {n for n in range(len(script.steps))[-9:] if script.expected(n)}
-    np.testing.assert_equal(restored.draw(RNG(1), 200, 0.5), drawn)
+    np.testing.assert_equal(restored.draw(RNG(1), 200, step=0), drawn)
 
 
 @pytest.mark.parametrize("size", [1, 32, 33, 1025])

@@ -3,17 +3,17 @@
 Actions here lie in [-1, 1], so every noise scale is a share of each dimension's own half range.
 """
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import gin
 import numpy as np
 
 from dopa_ext.agents.bases.action_spaces import check_bounded_actions
 from dopa_ext.agents.bases.exploration import DRIFT, ActionNoise, random_actions
-from dopa_ext.agents.bases.replay_agent import ReplayAgent
+from dopa_ext.agents.bases.replay_agent import IN_PLAY, ReplayAgent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.dispatch import Workload
-from dopa_ext.core.hyperparameters import Count, NonNegative, Proportion
+from dopa_ext.core.hyperparameters import Count, Idle, NonNegative, Proportion, only_with
 from dopa_ext.core.schedules import Scheduled
 from dopa_ext.core.specs import Arrays
 from dopa_ext.losses.shapes import batch_mean, one_for_each_sample
@@ -21,9 +21,11 @@ from dopa_ext.losses.td import td_loss
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.control import Actor, Critics
 from dopa_ext.networks.network import Observation
-from dopa_ext.networks.target import TargetNetwork
+from dopa_ext.networks.target import Polyak, TargetNetwork, TargetRule
 from dopa_ext.optim.learner import Learner
 from dopa_ext.replay.buffer import Batch
+
+Tau = Annotated[Scheduled[Proportion], Idle(None, lambda agent: not agent.has_target_critics)]
 
 
 @gin.configurable
@@ -36,7 +38,7 @@ class ActorCriticAgent(ReplayAgent):
     initializer = "fan_in"
     update_period = 1
     actor_update_period: Count = 2  # Updates between two of the actor's. The targets move after it.
-    tau: Scheduled[Proportion] = 0.005  # The online weights' share in each move of the targets.
+    tau: Tau = 0.005  # The online weights' share in each move of the targets.
 
     num_critics = 1
     has_target_critics: ClassVar[bool] = True
@@ -72,9 +74,14 @@ class ActorCriticAgent(ReplayAgent):
         for learner in (self.actor_learner, *self.beside_the_actor):
             learner.minimize(tape, loss)
         self.report({"actor_loss": loss})
-        for target in self.target_networks:
-            target.average(self.tau)
+        self.target_rule.inside_update(self.target_networks)
         return losses
+
+    def update(self, batch: Batch) -> np.ndarray:
+        self.updates += 1
+        alone = self.updates % self.actor_update_period
+        learn = self.compiled_learn if alone else self._compiled_learn_with_actor
+        return learn(batch, counter=self.updates)
 
     def build(self) -> None:
         check_bounded_actions(self)
@@ -83,7 +90,6 @@ class ActorCriticAgent(ReplayAgent):
     def build_learners(self) -> None:
         actions = tf.zeros([1, self.actions.dimensions])
         self.critics = self.build_network(self.create_critics, actions)
-        self.target_networks: list[TargetNetwork] = []  # These move by `tau`.
         self.beside_the_actor: list[Learner] = []  # These descend `actor_loss` too.
         if self.has_target_critics:
             self.target_critics = self.build_network(self.create_critics, actions, target=True)
@@ -91,10 +97,10 @@ class ActorCriticAgent(ReplayAgent):
         actor, critic = (self.new_rule(scope, self.optimizer) for scope in ("actor", "critic"))
         self.actor_learner = self.add_learner("actor_learner", [self.model], actor)
         self.critic_learner = self.add_learner("critic_learner", [self.critics], critic)
-        alone, both = self.compiled_learn, self.compile_update(self.learn_with_actor)
-        self.compiled_learn = lambda batch, counter: (
-            alone if self.updates % self.actor_update_period else both
-        )(batch, counter=counter)
+        self._compiled_learn_with_actor = self.compile_update(self.learn_with_actor)
+
+    def create_target_rule(self) -> TargetRule:
+        return Polyak(lambda: self.tau)
 
     def create_critics(self, builder: Builder) -> keras.Layer:
         return Critics(builder, self.num_critics)
@@ -108,19 +114,18 @@ class ActorCriticAgent(ReplayAgent):
     def probe(self, inputs: Observation, actions: tf.Tensor) -> Any:
         return self.model(inputs), self.critics(inputs, actions)
 
-    def unused(self) -> dict[str, str | None]:
-        return {**super().unused(), **({} if self.has_target_critics else {"tau": None})}
-
 
 @gin.configurable
 class DeterministicPolicyAgent(ActorCriticAgent):
     """An actor that gives one action and explores by noise. `target` is its slow copy."""
 
-    exploration: Literal["gaussian", "ornstein_uhlenbeck"] = "gaussian"  # The kind of noise.
-    exploration_noise: Scheduled[NonNegative] = 0.1  # The exploring noise's deviation.
-    noise_reversion: Proportion = 0.15  # Ornstein-Uhlenbeck: x <- (1 - this) x + noise.
-
-    for_exploring = ("exploration", "exploration_noise", "noise_reversion")
+    # The kind of noise.
+    exploration: Annotated[Literal["gaussian", "ornstein_uhlenbeck"], IN_PLAY] = "gaussian"
+    exploration_noise: Annotated[Scheduled[NonNegative], IN_PLAY] = 0.1  # The noise's deviation.
+    # Ornstein-Uhlenbeck noise follows x <- (1 - this) x + Gaussian noise.
+    noise_reversion: Annotated[
+        Proportion, only_with("exploration", "ornstein_uhlenbeck"), IN_PLAY
+    ] = 0.15
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
         if not training:
@@ -147,7 +152,3 @@ class DeterministicPolicyAgent(ActorCriticAgent):
         super().build_learners()
         self.target = self.build_network(self.create_network, target=True)
         self.target_networks.append(TargetNetwork(self.model, self.target))
-
-    def unused(self) -> dict[str, str | None]:
-        idle = {"noise_reversion": "exploration"} if self.exploration == "gaussian" else {}
-        return {**idle, **super().unused()}

@@ -1,7 +1,6 @@
 """What every agent is: hyperparameters, an acting network, compiled functions and learners."""
 
 import contextlib
-import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,23 +10,28 @@ import numpy as np
 
 from dopa_ext.agents.bases.functions import Function, Functions
 from dopa_ext.agents.bases.protocol import Player
-from dopa_ext.agents.bases.saving import unsaved_parts
-from dopa_ext.agents.bases.scheduled import Schedules
-from dopa_ext.compute import weight_cache
+from dopa_ext.agents.bases.saving import check_tracked, unsaved_parts
+from dopa_ext.agents.bases.scheduled import ScheduledAttribute, Schedules, schedulable
+from dopa_ext.compute import context, weight_cache
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.context import EVALUATING, Mode
 from dopa_ext.compute.dispatch import Workload
 from dopa_ext.compute.noise import seeded_building
-from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.frames import push_frames, stacked_parts
 from dopa_ext.core.gin_names import restore_signatures
-from dopa_ext.core.hyperparameters import Positive, Proportion
+from dopa_ext.core.hyperparameters import (
+    Positive,
+    Proportion,
+    freeze,
+    thaw,
+)
 from dopa_ext.core.limits import StackSize
-from dopa_ext.core.schedules import Duration
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.specs import LEGAL, MEMORY, Arrays, PartSpec, zeros
 from dopa_ext.networks.architectures import fitting_architecture
 from dopa_ext.networks.builder import Builder, InitializerName
-from dopa_ext.networks.network import EVALUATING, Mode, Observation, adopt
+from dopa_ext.networks.network import Network, Observation, Wrapper
 from dopa_ext.networks.torso import Torso
 from dopa_ext.networks.weights import Variables, named_variables
 from dopa_ext.optim.learner import Learner
@@ -48,24 +52,52 @@ class Agent(Player):
     optimizer: Callable[[], Optimizer] = Adam  # The update rule.
     max_grad_norm: Positive | None = None  # Clips each optimizer's gradients to this global norm.
 
-    updates = 0
+    _steps = _updates = 0
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for field in schedulable(cls):
+            setattr(cls, field.name, ScheduledAttribute(field.name, field.default))
+
+    def __post_init__(self) -> None:
+        self._schedules = Schedules(self.setup.run_steps)
+        super().__post_init__()
+
+    @property
+    def steps(self) -> Any:
+        """The steps taken in all environments: an int, or in a compiled function a tensor."""
+        inside = context.current()
+        return self._steps if inside is None else inside.counts.steps
+
+    @steps.setter
+    def steps(self, count: int) -> None:
+        self._steps = count
+
+    @property
+    def updates(self) -> Any:
+        """The updates made: an int, or in a compiled function a tensor."""
+        inside = context.current()
+        return self._updates if inside is None else inside.counts.updates
+
+    @updates.setter
+    def updates(self, count: int) -> None:
+        self._updates = count
 
     # Building.
 
     def build(self) -> None:
         super().build()
         restore_signatures()
-        self._schedules = Schedules(self)
+        self._schedules.add_bound(self)
         self.actions = self.setup.spec.action
         self.inputs = stacked_parts(self.setup.spec.observation, self.stack_size)
-        self.architecture = self.network or fitting_architecture(self.inputs)
+        self.network = self.network or fitting_architecture(self.inputs)
         self.learners: list[Learner] = []
-        self._functions = self.parts["functions"] = Functions(self, self._schedules)
-        self.averages.catch_up = self._functions.catch_up
         self.model = self.build_network(self.create_network)
         self.weights = Variables(named_variables(self.model))
-        self._functions.workload = self.workload()
         weight_cache.watch(self.weights.variables.values())
+        self._functions = Functions(self, self._schedules, self.workload())
+        self.parts["functions"] = self._functions
         self.compiled_greedy = self.compile(self.greedy)
 
     def create_network(self, builder: Builder) -> keras.Layer:
@@ -73,9 +105,10 @@ class Agent(Player):
         raise NotImplementedError
 
     def prepare_training(self, example: Arrays) -> None:
+        thaw(self)  # `build_training` is the second half of the build.
         with seeded_building(derive_seed(self.setup.seed, "training")):
             self.build_training(example)
-        self._functions.counts_updates &= isinstance(self.updates, int | np.integer)
+        freeze(self)
         self.parts.update(unsaved_parts(self, self.learners))
 
     def build_training(self, example: Arrays) -> None:
@@ -95,29 +128,21 @@ class Agent(Player):
         self, create: Callable[[Builder], keras.Layer], *more: tf.Tensor, target: bool = False
     ) -> keras.Layer:
         """Creates its weights by a call on an observation and `more`. A target never trains."""
-        functions, builder = self._functions, self.builder()
-
-        def default_mode() -> Mode:
-            return functions.mode._replace(training=False) if target else functions.mode
-
+        builder = self.builder()
         state = tf.nest.map_structure(tf.constant, self.initial_state(1))
         with seeded_building(builder.seed):
-            network = adopt(create(builder), default_mode)
+            layer = create(builder)
+            network = layer if isinstance(layer, Network) else Wrapper(layer)
+            network.is_target = target
             with tf.GradientTape() as tape:
                 network({**builder.example(), **state}, *more)
-            adopt(network, default_mode)  # Again, for layers that made others as they were built.
-        known = {id(weight.value) for weight in network.weights}
-        if lost := [v.name for v in tape.watched_variables() if id(v) not in known]:
-            logging.warning(
-                f"The network uses the variable '{lost[0]}', which is not among its weights, so it "
-                "is neither trained nor saved. Make it with add_weight, in a layer that the "
-                "network holds as an attribute."
-            )
+        check_tracked(network, tape.watched_variables())
         return network
 
     def builder(self) -> Builder:
         seed = derive_seed(self.setup.seed, "weights")
-        return Builder(self.inputs, self.architecture, self.initializer, seed, self.setup.precision)
+        assert self.network is not None
+        return Builder(self.inputs, self.network, self.initializer, seed, self.setup.precision)
 
     def new_learner(self, name: str, network: keras.Layer) -> Learner:
         """An optimizer for `network`, which gin can bind apart as in `name/Adam.learning_rate`."""
@@ -126,10 +151,7 @@ class Agent(Player):
     def new_rule(self, scope: str, optimizer: Callable[..., Optimizer], **settings: Any) -> Any:
         self.optimizer_scopes.add(scope)
         with gin.config_scope(scope) if scope.isidentifier() else contextlib.nullcontext():
-            rule = optimizer(**settings)
-        if isinstance(rule, Optimizer) and rule.decay_steps == "run" and rule.decay_unit != "steps":
-            raise ConfigError("decay_steps = 'run' counts steps. Bind decay_unit = 'steps'.")
-        return rule
+            return optimizer(**settings)
 
     def add_learner(self, name: str, layers: list[keras.Layer], rule: Any) -> Learner:
         if not isinstance(rule, FirstOrder):
@@ -137,7 +159,7 @@ class Agent(Player):
                 f"{type(self).__name__} cannot train with {type(rule).__name__}. "
                 "Bind optimizer = @Adam, @RMSProp or @SGD."
             )
-        learner = Learner(layers, rule, self.max_grad_norm, self.duration(rule.decay_steps))
+        learner = Learner(layers, rule, self.max_grad_norm)
         if not learner.variables:
             raise ConfigError(
                 f"The network of the learner '{name}' has no weights to train. Make it with "
@@ -147,30 +169,27 @@ class Agent(Player):
         return learner
 
     def _keep_learner(self, name: str, learner: Learner) -> None:
-        self.parts[name] = self._functions.learners[f"{name} rate"] = learner
+        """Checkpoints the learner, and gives it its rate's schedule."""
+        self.parts[name] = learner
         self.learners.append(learner)
-        rule = learner.optimizer
-        if callable(rule.learning_rate):
-            binding = f"{type(rule).__name__}.learning_rate"
-            if rule.decay_steps is not None:
-                raise ConfigError(
-                    f"{binding} is a schedule, and decay_steps would lower it too. Bind "
-                    f"{type(rule).__name__}.decay_steps = None."
-                )
-            learner.rate.assign(self._schedules.add(f"{name} rate", binding, rule.learning_rate))
+        rule, key = learner.optimizer, f"{name}_rate"
+        if (schedule := rule.rate_by_step()) is not None:
+            self._schedules.add(key, f"{type(rule).__name__}.learning_rate", schedule)
+            learner.rate.assign(self._schedules.value(key, 0))
+            learner.schedule = lambda: self._scheduled_rate(key)
+        elif rule.decay_steps is not None:
+            learner.schedule = lambda: rule.rate_after(learner.count)
 
-    def settled_hyperparameters(self) -> dict[str, Any]:
-        return {
-            **super().settled_hyperparameters(),
-            "network": self.architecture,
-            **self._schedules.fields,
-        }
+    def _scheduled_rate(self, key: str) -> Any:
+        if tf.inside_function() and context.current() is None:
+            raise RunError(
+                "A tf.function of your own would keep the scheduled learning rate of its first "
+                "call. Compile the update with self.compile instead."
+            )
+        return self._schedules.now(key, self)
 
     def parameter_count(self) -> int:
         return sum(math.prod(weight.shape) for weight in self.model.trainable_weights)
-
-    def duration(self, steps: Duration) -> int | None:
-        return self.setup.run_steps() if steps == "run" else steps
 
     # Compiling.
 
@@ -188,15 +207,21 @@ class Agent(Player):
 
     def report(self, scalars: Mapping[str, Any]) -> None:
         """Each number's mean reaches metrics.jsonl and TensorBoard. It works inside a loss."""
-        if self._functions.reports is None:
-            self._functions.catch_up()  # So that each sum keeps its order.
+        if (inside := context.current()) is None:
             super().report(scalars)
-        else:
-            self._functions.collect(scalars)
+            return
+        for name, value in scalars.items():
+            tensor = tf.cast(value, tf.float32)
+            if tensor.shape.num_elements() != 1:
+                raise ValueError(
+                    f"self.report takes one number for '{name}', and got the shape {tensor.shape}. "
+                    "Report its tf.reduce_mean."
+                )
+            inside.reports.setdefault(name, []).append(tf.reshape(tensor, []))
 
     def standalone(self) -> contextlib.AbstractContextManager[Any]:
         """For calling `greedy` in a graph that will run without this agent."""
-        counts = tf.nest.map_structure(tf.constant, self._functions.counts(0))
+        counts = tf.nest.map_structure(tf.constant, self._functions.counts(EVALUATING, 0))
         return self._functions.inside(counts, EVALUATING, "draws")
 
     # Acting.
@@ -218,8 +243,6 @@ class Agent(Player):
         self, observation: Arrays, state: Arrays, rng: np.random.Generator, training: bool
     ) -> tuple[np.ndarray, Arrays, Arrays]:
         inputs = self.network_input(observation, state)
-        if self._schedules:
-            self._schedules.at(self.steps)
         self._functions.evaluating = not training
         outputs = self.choose(inputs, rng, training)
         self._functions.evaluating = False
@@ -244,9 +267,7 @@ class Agent(Player):
         raise TypeError(f"{type(self).__name__} learns no distribution of returns.")
 
     def diagnose(self) -> dict[str, Any]:
-        now = self._schedules.at(self.steps)
-        return {name.replace(" ", "_"): value for name, value in now.items()}
+        return {name: self._schedules.value(name, self.steps) for name in self._schedules.entries}
 
     def get_counts(self) -> dict[str, int]:
-        updates = {"updates": self.updates} if self._functions.counts_updates else {}
-        return {**super().get_counts(), **updates}
+        return {**super().get_counts(), "updates": self._updates}

@@ -8,14 +8,16 @@ import numpy as np
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.bases.functions import Function
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.context import EXPLORING
 from dopa_ext.compute.dispatch import eagerly
+from dopa_ext.compute.interception import recording
 from dopa_ext.core.averages import Averages
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.seeding import derive_seed, random_stream
 from dopa_ext.core.specs import Arrays, zeros
+from dopa_ext.networks.affine import affine_layers
 from dopa_ext.networks.layers import parts_of
-from dopa_ext.networks.network import EXPLORING, Observation
-from dopa_ext.networks.recording import affine_layers, recording
+from dopa_ext.networks.network import Observation
 from dopa_ext.networks.wiring import Graph
 from dopa_ext.optim.recycling import DormancyMonitor, Recycler, Scores, deviations, dormancy_scores
 

@@ -4,36 +4,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dopa_ext.agents.bases.scheduled import is_scheduled
+from dopa_ext.core.hyperparameters import Idle
 from dopa_ext.core.schedules import linear
 from dopa_ext.core.specs import LEGAL, ActionSpec, Arrays
 
 DRIFT = "noise"  # The Ornstein-Uhlenbeck process's part of the acting state.
+# A schedule as `epsilon_train` takes the place of the whole fall from `epsilon_start`.
+PART_OF_THE_FALL = Idle("epsilon_train", lambda agent: is_scheduled(agent, "epsilon_train"))
 
 
-class EpsilonGreedy(NamedTuple):
-    """Holds `start` for `delay` steps, and then falls linearly to `end` over `period`."""
-
-    start: float
-    end: float
-    delay: int
-    period: int
-
-    def epsilon(self, steps: int) -> float:
-        return linear(self.start, self.end, steps - self.delay, self.period)
-
-
-def training_epsilon(agent: Any, exploration: EpsilonGreedy) -> float:
-    """A schedule as `epsilon_train` takes the place of the whole fall."""
-    if "epsilon_train" in agent._schedules.fields:
-        return agent._schedules.at(agent.steps)["epsilon_train"]
-    return exploration.epsilon(agent.steps)
-
-
-def idle_epsilons(agent: Any) -> dict[str, str | None]:
-    names = ["epsilon_start", "epsilon_decay_period"]
-    return dict.fromkeys(
-        names if "epsilon_train" in agent._schedules.fields else [], "epsilon_train"
-    )
+def training_epsilon(agent: Any, delay: int) -> float:
+    """Holds `epsilon_start` for `delay` steps, and then falls linearly to `epsilon_train`."""
+    if is_scheduled(agent, "epsilon_train"):
+        return agent.epsilon_train
+    elapsed = agent.steps - delay
+    return linear(agent.epsilon_start, agent.epsilon_train, elapsed, agent.epsilon_decay_period)
 
 
 class ActionNoise(NamedTuple):

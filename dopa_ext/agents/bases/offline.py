@@ -1,15 +1,19 @@
 """The base of the agents that are made for a fixed data set."""
 
 import dataclasses
+from typing import Annotated
 
 import gin
 
 from dopa_ext.agents.bases.protocol import ENVIRONMENT
 from dopa_ext.agents.bases.replay_agent import ReplayAgent
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.hyperparameters import Idle
 from dopa_ext.core.specs import Arrays
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Standardizer, parts_of
+
+_WITH_VECTORS = Idle(ENVIRONMENT, lambda agent: "vector" not in agent.inputs)
 
 
 @gin.configurable
@@ -17,7 +21,7 @@ class OfflineAgent(ReplayAgent):
     """It needs `Runner.dataset`. List it first, beside the base that has the networks."""
 
     # Every network sees each feature less its mean in the data, over its deviation plus 0.001.
-    standardize_observations: bool = True
+    standardize_observations: Annotated[bool, _WITH_VECTORS] = True
 
     def builder(self) -> Builder:
         wanted = self.standardize_observations and "vector" in self.inputs
@@ -41,7 +45,3 @@ class OfflineAgent(ReplayAgent):
         for layer in parts_of(vars(self), Standardizer):
             if not layer.fitted:
                 layer.fit(self.replay.storage.vectors())
-
-    def unused(self) -> dict[str, str | None]:
-        idle = {} if "vector" in self.inputs else {"standardize_observations": ENVIRONMENT}
-        return {**super().unused(), **idle}

@@ -5,6 +5,7 @@ from typing import Any
 import gin
 
 from dopa_ext.compute.backend import tf
+from dopa_ext.compute.context import without_training
 from dopa_ext.core.hyperparameters import Hyperparameters, NonNegative
 from dopa_ext.losses.offline import coadaptation, conservative_loss
 from dopa_ext.losses.td import only_legal
@@ -12,7 +13,7 @@ from dopa_ext.replay.buffer import Batch
 
 
 def conservative_term(agent: Any, batch: Batch) -> tf.Tensor:
-    with agent.without_statistics():
+    with without_training():
         values = only_legal(agent.action_values(batch.observation), batch.observation)
     losses = conservative_loss(values, batch.action)
     agent.report({"conservative_loss": tf.reduce_mean(losses)})

@@ -8,8 +8,8 @@ import gin
 import numpy as np
 
 from dopa_ext.agents.bases.base import Agent
-from dopa_ext.agents.bases.functions import Function
 from dopa_ext.compute.backend import tf
+from dopa_ext.compute.context import EXPLORING, LEARNING
 from dopa_ext.core.hyperparameters import Count, Proportion
 from dopa_ext.core.machine import usable_memory
 from dopa_ext.core.seeding import random_stream
@@ -17,7 +17,7 @@ from dopa_ext.core.specs import MEMORY, Arrays, Transition
 from dopa_ext.core.state import State
 from dopa_ext.losses.returns import explained_variance, lambda_returns
 from dopa_ext.losses.shapes import batch_mean
-from dopa_ext.networks.network import EXPLORING, LEARNING, Observation
+from dopa_ext.networks.network import Observation
 from dopa_ext.replay.rollouts import NEXT_MEMORY, Minibatches, RolloutBatch, RolloutBuffer
 
 
@@ -31,13 +31,18 @@ class OnPolicyAgent(Agent):
     gae_lambda: Proportion = 0.95  # Of the lambda-return: 0 is one step, 1 the whole rollout.
 
     def observe(self, transition: Transition) -> None:
+        """Takes one whole step: it stores the transition, and learns from a full rollout."""
         self.steps += len(transition.reward)
         self.store(transition)
-        if len(self._rollout.rows) >= self._length:
-            self._value_next_observation()
-            rollout = self._rollout.drain()
-            self._update_on(self.batches(rollout))
-            self._update_statistics(rollout)
+        if len(self._rollout.rows) < self._length:
+            return
+        self._value_next_observation()
+        rollout = self._rollout.drain()
+        batches = self.batches(rollout)  # This computes the returns and the advantages.
+        if not self._updated_in_few_calls(batches):
+            for batch in batches:
+                self.update(batch)
+        self._update_statistics(rollout)
 
     def store(self, transition: Transition) -> None:
         """Adds one step of every environment to the rollout."""
@@ -51,7 +56,7 @@ class OnPolicyAgent(Agent):
         raise NotImplementedError
 
     def update(self, batch: RolloutBatch) -> None:
-        """One call of `learn`, with what surrounds it in Python."""
+        """Counts one update, and calls the compiled `learn`."""
         self.updates += 1
         self.compiled_learn(batch, counter=self.updates)
 
@@ -128,21 +133,19 @@ class OnPolicyAgent(Agent):
         self._value_next_observation()  # `truncate` needs it, if the resume loses an episode.
         return super().get_state()
 
-    def _update_on(self, batches: Iterable[RolloutBatch]) -> None:
-        """In few calls, unless a subclass's code runs between two updates."""
+    def _updated_in_few_calls(self, batches: Iterable[RolloutBatch]) -> bool:
+        """Runs the loop over minibatches in XLA, unless a subclass's code is a part of it."""
         is_plain = getattr(self.update, "__func__", None) is OnPolicyAgent.update
-        loops = isinstance(self.compiled_learn, Function) and self._functions.workload.loops()
-        if not (isinstance(batches, Minibatches) and is_plain and loops):
-            for batch in batches:
-                self.update(batch)
-            return
+        if not (isinstance(batches, Minibatches) and is_plain and self._functions.workload.loops()):
+            return False
         for group in batches.groups():
             self.updates += 1
             self.compiled_learn.repeat(group, counter=self.updates)
             self.updates += len(group) - 1
+        return True
 
     def _update_statistics(self, rollout: Arrays) -> None:
-        """Of the inputs. Only after the updates, so that learning sees them as acting did."""
+        """Moves the normalisers after the updates, so that learning sees inputs as acting did."""
 
     def _value_next_observation(self) -> None:
         step, self._unvalued = self._unvalued, None

@@ -1,7 +1,7 @@
 """The base of the on-policy agents with a stochastic policy. The action space picks its kind."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import gin
 import numpy as np
@@ -11,9 +11,10 @@ from dopa_ext.agents.bases.exploration import count_of
 from dopa_ext.agents.bases.on_policy import OnPolicyAgent
 from dopa_ext.agents.bases.protocol import ENVIRONMENT
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.context import EXPLORING
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import NonNegative, Positive
-from dopa_ext.core.schedules import Duration, Scheduled
+from dopa_ext.core.hyperparameters import Idle, NonNegative, Positive
+from dopa_ext.core.schedules import Duration, Scheduled, length_of, linear
 from dopa_ext.core.specs import ENDED, MEMORY, Arrays
 from dopa_ext.core.state import State
 from dopa_ext.losses.policy import standardized
@@ -27,12 +28,17 @@ from dopa_ext.networks.distributions import (
     sample_with,
     standard_draws,
 )
-from dopa_ext.networks.network import EXPLORING, Observation
+from dopa_ext.networks.network import Observation
 from dopa_ext.networks.normalizer import Normalizer
 from dopa_ext.networks.recurrent import RecurrentCore
 from dopa_ext.replay.rollouts import NEXT_MEMORY, RolloutBatch, as_batch
 
 _KL_STRIDE_ON_IMAGES = 11  # Measuring on all rows would cost a quarter of the training time.
+_WITH_A_GAUSSIAN = Idle(ENVIRONMENT, lambda agent: agent.actions.discrete)
+_WITH_A_NORMALIZER = Idle(
+    "normalize_observations",
+    lambda agent: not (agent.normalize_observations or agent.normalize_rewards),
+)
 
 
 @gin.configurable
@@ -49,11 +55,13 @@ class PolicyGradientAgent(OnPolicyAgent):
     entropy_coefficient: Scheduled[NonNegative] = 0.01  # Weighs the policy's entropy.
     entropy_decay_steps: Duration = None  # Over this many steps, that weight falls linearly to 0.
     policy_gain: Positive = 0.01  # Scales the policy head's first weights, so all states act alike.
-    initial_std: Positive = 1.0  # A Gaussian policy's first deviation; its bounds are -1 and 1.
+    # A Gaussian policy's first deviation, where the actions' bounds are -1 and 1.
+    initial_std: Annotated[Positive, _WITH_A_GAUSSIAN] = 1.0
     normalize_advantages: bool = False  # Standardises them in each batch.
     normalize_observations: bool = False  # Standardises vectors by their running statistics.
     normalize_rewards: bool = False  # Divides them by the deviation of the discounted return.
-    normalization_clip: Positive = 10.0  # Bounds normalised observations and rewards.
+    # Bounds normalised observations and rewards.
+    normalization_clip: Annotated[Positive, _WITH_A_NORMALIZER] = 10.0
     sample_in_evaluation: bool = False  # Evaluation draws its actions, and does not take the mode.
 
     evaluation_parameters = ("sample_in_evaluation",)
@@ -78,7 +86,8 @@ class PolicyGradientAgent(OnPolicyAgent):
         entropy = policy.entropy()
         parts = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         self.report({name: tf.reduce_mean(part) for name, part in parts.items()})
-        return policy_loss + self.value_coefficient * value_loss - self._entropy_weight() * entropy
+        bonus = self.entropy_coefficient * entropy
+        return policy_loss + self.value_coefficient * value_loss - bonus
 
     def learn(self, batch: RolloutBatch) -> None:
         super().learn(batch)
@@ -106,12 +115,6 @@ class PolicyGradientAgent(OnPolicyAgent):
     def _update_statistics(self, rollout: Arrays) -> None:
         if self.normalize_observations:
             self.model.normalizers["vector"].update(rollout["vector"])
-
-    def _entropy_weight(self) -> tf.Tensor | float:
-        if self._entropy_steps is None:
-            return self.entropy_coefficient
-        left = tf.maximum(1 - self.steps / self._entropy_steps, 0)
-        return self.entropy_coefficient * tf.cast(left, tf.float32)
 
     def _scaled_rewards(self, rollout: Arrays) -> np.ndarray:
         returns, limit = rollout["reward"].astype(np.float64), self.normalization_clip
@@ -179,14 +182,20 @@ class PolicyGradientAgent(OnPolicyAgent):
     def build_training(self, example: Arrays) -> None:
         super().build_training(example)
         self._clipping = ClippingWatch(self.actions)
-        self._entropy_steps = self.duration(self.entropy_decay_steps)
+        if length := length_of(self.entropy_decay_steps, self.setup.run_steps):
+            self._schedule_entropy(length)
         self._discounted_return: np.ndarray = np.zeros(self.setup.num_envs)
 
-    def unused(self) -> dict[str, str | None]:
-        idle: dict[str, str | None] = {"initial_std": ENVIRONMENT} if self.actions.discrete else {}
-        if not (self.normalize_observations or self.normalize_rewards):
-            idle["normalization_clip"] = "normalize_observations"
-        return {**super().unused(), **idle}
+    def _schedule_entropy(self, length: int) -> None:
+        """Turns `entropy_decay_steps` into a schedule of `entropy_coefficient`."""
+        name, lag = "entropy_coefficient", self._functions.lag
+        entry, number = self._schedules.entries.get(name), self.entropy_coefficient
+
+        def falling(step: int) -> float:
+            """The fall counts to a rollout's last step, where schedules count to its first."""
+            return linear(entry.function(step) if entry else number, 0, step + lag, length)
+
+        self._schedules.add(name, f"{type(self).__name__}.{name}", falling)
 
     def get_state(self) -> State:
         return {**super().get_state(), "discounted_return": self._discounted_return.copy()}

@@ -1,16 +1,14 @@
 """All that the Runner asks of an agent. It knows nothing of networks."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from dopa_ext.core.averages import Averages
-from dopa_ext.core.errors import RunError
-from dopa_ext.core.hyperparameters import Hyperparameters, values_of
+from dopa_ext.agents.bases.reports import Reports
+from dopa_ext.core.hyperparameters import Hyperparameters, idle_names
 from dopa_ext.core.specs import Arrays, EnvSpec, Transition
 from dopa_ext.core.state import State, gather_state, scatter_state
 from dopa_ext.envs.goals import Goals
@@ -49,7 +47,7 @@ class Player(Hyperparameters):
     def build(self) -> None:
         """Makes what acting needs. `create_agent` calls it."""
         self.steps = 0
-        self.averages = Averages()  # Whatever is added here is reported as a metric.
+        self.averages = Reports()
         self.parts: dict[str, Any] = {}  # Whatever is put here is checkpointed.
         self.weights = Variables({})  # A checkpoint keeps these in its policy file.
         self.optimizer_scopes: set[str] = set()  # The gin scopes that it made optimizers in.
@@ -57,17 +55,13 @@ class Player(Hyperparameters):
     def prepare_training(self, example: Arrays) -> None:
         """Makes what only learning needs. A Runner calls it, with one real observation."""
 
-    def settled_hyperparameters(self) -> dict[str, Any]:
-        """Each hyperparameter's value, as building has settled it."""
-        return values_of(self)
-
     def parameter_count(self) -> int:
         """Of the acting network's trainable weights."""
         return 0
 
     def unused(self) -> dict[str, str | None]:
         """Hyperparameters and configurables without effect, each with the one that causes it."""
-        return {}
+        return idle_names(self)
 
     def first_update_due(self) -> tuple[str, int] | None:
         """The hyperparameter that delays the first update, and the steps that this needs."""
@@ -99,14 +93,7 @@ class Player(Hyperparameters):
 
     def report(self, scalars: Mapping[str, Any]) -> None:
         """Each number's mean reaches metrics.jsonl and TensorBoard."""
-        for name, value in scalars.items():
-            if not math.isfinite(value):
-                raise RunError(
-                    f"The {name.replace('_', ' ')} is {'NaN' if math.isnan(value) else 'infinite'} "
-                    f"at step {self.steps}. Lower the learning rate, set max_grad_norm, or scale "
-                    "the rewards and observations down."
-                )
-        self.averages.add(scalars)
+        self.averages.record(scalars, self.steps)
 
     def diagnose(self) -> dict[str, Any]:
         """At each iteration's end: numbers for the metrics, and arrays for histograms."""
@@ -117,7 +104,8 @@ class Player(Hyperparameters):
         return {"steps": self.steps}
 
     def set_counts(self, state: State) -> None:
-        vars(self).update({name: state[name] for name in self.get_counts() if name in state})
+        for name in self.get_counts().keys() & state.keys():
+            setattr(self, name, state[name])
 
     def get_state(self) -> State:
         """Everything but `weights`."""

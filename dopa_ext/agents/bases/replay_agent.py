@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Annotated, Any
 
 import gin
 import numpy as np
@@ -13,18 +13,22 @@ from dopa_ext.agents.bases.dormancy import Dormancy
 from dopa_ext.agents.bases.functions import Function
 from dopa_ext.agents.bases.protocol import DATASET
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.context import EXPLORING, LEARNING
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import Count, Natural
+from dopa_ext.core.hyperparameters import Count, Idle, Natural
 from dopa_ext.core.limits import Span
 from dopa_ext.core.seeding import random_stream
 from dopa_ext.core.specs import Arrays, Transition, zeros
 from dopa_ext.datasets.dataset import Dataset
 from dopa_ext.networks.augmentation import augmented
-from dopa_ext.networks.network import EXPLORING, LEARNING, Observation
+from dopa_ext.networks.network import Observation
+from dopa_ext.networks.target import TargetNetwork, TargetRule
 from dopa_ext.replay.buffer import Batch, ReplayBuffer
+from dopa_ext.replay.samplers import Sampler
 from dopa_ext.replay.storage import Layout
 
-_WITH_A_DATASET = {"min_replay_history": 0, "update_period": 1, "updates_per_period": 1}
+# Marks a hyperparameter that matters only to an agent that plays.
+IN_PLAY = Idle(DATASET, lambda agent: agent.setup.dataset_steps is not None)
 
 
 @gin.configurable
@@ -34,18 +38,33 @@ class ReplayAgent(Agent):
     A subclass supplies `create_network`, `build_learners`, `choose`, `greedy` and `learn`.
     """
 
-    update_horizon: Span = 1  # The n of the n-step return.
-    min_replay_history: Natural = 20_000  # Steps before the first update.
-    update_period: Count = 4  # Steps between two rounds of updates.
-    updates_per_period: Count = 1  # Updates in each round.
+    update_horizon: Span = 1  # The number of rewards that a target sums before it bootstraps.
+    min_replay_history: Annotated[Natural, IN_PLAY] = 20_000  # Steps before the first update.
+    update_period: Annotated[Count, IN_PLAY] = 4  # Steps between two rounds of updates.
+    updates_per_period: Annotated[Count, IN_PLAY] = 1  # Updates in each round.
     recycler: Callable[[], Any] | None = None  # @NeuronRecycler, @LayerReset or @DormancyMonitor.
 
-    for_exploring: ClassVar[tuple[str, ...]] = ()  # Hyperparameters that a data set leaves idle.
-
-    def observe(self, transition: Transition) -> None:
-        self.store(transition)
+    def observe(self, transition: Transition | None) -> None:
+        """Takes one whole step: it stores the transition, and makes the updates that are due."""
+        if transition is not None:
+            self.store(transition)
         for _ in range(self.setup.num_envs):  # One by one, so target copies fall between updates.
-            self.advance()
+            self.steps = steps = self.steps + 1
+            if steps <= self.min_replay_history:
+                continue
+            if steps % self.update_period == 0 and len(self.replay):
+                for _ in range(self.updates_per_period):
+                    batch = self.sample()
+                    losses = self.update(batch)
+                    self.sampler.update(batch.positions, losses)  # This sets the priorities.
+                    if self.dormancy is not None:
+                        self.dormancy.after_update()  # This measures units, and recycles them.
+                    self.target_rule.after_update(self.target_networks, self.updates)
+            self.target_rule.after_step(self.target_networks, steps)
+
+    def advance(self) -> None:
+        """Takes one step on a data set, where there is nothing for a subclass to observe."""
+        ReplayAgent.observe(self, None)
 
     def store(self, transition: Transition) -> None:
         """Adds one step of every environment to the replay."""
@@ -60,35 +79,25 @@ class ReplayAgent(Agent):
     def after_loading(self) -> None:
         """The replay holds the whole data set. On a resume, the checkpoint is restored after it."""
 
-    def advance(self) -> None:
-        """Counts one step, and makes the updates that are due. It needs no new transition."""
-        self.steps += 1
-        due = self.steps > self.min_replay_history and self.steps % self.update_period == 0
-        if due and len(self.replay):
-            for left in reversed(range(self.updates_per_period)):
-                batch = self.sample()
-                if self.setup.spare_core:
-                    self.replay.prefetch(self.rng, 0 if left else self._stored_until_due())
-                self.update(batch)
-
     def sample(self) -> Batch:
-        return self.batch_at(self.replay.draw_uniform(self.rng, self.replay.batch_size), self.rng)
+        positions, weights = self.sampler.draw(self.rng, self.replay.batch_size, self.steps)
+        batch = self.batch_at(positions, self.rng)._replace(weight=weights)
+        if self.setup.spare_core:
+            self.replay.prefetch(self.rng, self._stored_until_next_draw())
+        return batch
 
     def update(self, batch: Batch) -> np.ndarray:
-        """One call of `learn`, with what surrounds it in Python. Gives each sample's loss."""
+        """Counts one update, and calls the compiled `learn`. Gives each sample's loss."""
         self.updates += 1
-        losses = self.compiled_learn(batch, counter=self.updates)
-        if self.dormancy is not None:
-            self.dormancy.after_update()
-        return losses
+        return self.compiled_learn(batch, counter=self.updates)
 
     def learn(self, batch: Batch) -> tf.Tensor:
         """The compiled part of an update. Gives each sample's loss, [batch]."""
         raise NotImplementedError
 
-    def _stored_until_due(self) -> int:
-        """Before the next round. All environments store a step before any of them is counted."""
-        if self.setup.dataset_steps is not None:
+    def _stored_until_next_draw(self) -> int:
+        """All environments store their step before any of those steps is counted."""
+        if self.setup.dataset_steps is not None or (self.updates + 1) % self.updates_per_period:
             return 0
         size, then = self.setup.num_envs, self.steps + self.update_period
         return size * (math.ceil(then / size) - math.ceil(self.steps / size))
@@ -97,7 +106,7 @@ class ReplayAgent(Agent):
 
     def build(self) -> None:
         if self.setup.dataset_steps is not None:
-            vars(self).update(_WITH_A_DATASET)
+            self.min_replay_history, self.update_period, self.updates_per_period = 0, 1, 1
         super().build()
         self.noisy_greedy = self.compile(self.greedy, EXPLORING, "acting")
 
@@ -108,10 +117,13 @@ class ReplayAgent(Agent):
             self.parts["replay"] = self.replay.storage
         self.rng = random_stream(self.setup.seed, "replay")
         self.compiled_learn: Callable[..., Any] = self.compile_update(self.learn)
+        self.sampler = self.create_sampler()
+        self.target_rule = self.create_target_rule()
+        self.target_networks: list[TargetNetwork] = []
         self.build_learners()
         self.dormancy = None
-        if (recycler := self.create_recycler()) is not None:
-            networks = self.recycled_networks()
+        if self.recycler is not None:
+            recycler, networks = self.recycler(), self.recycled_networks()
             self.dormancy = Dormancy(self, recycler, networks, self.probe, self.probe_sample)
 
     def compile_update(self, learn: Callable[[Batch], tf.Tensor]) -> Function:
@@ -129,6 +141,13 @@ class ReplayAgent(Agent):
     def build_learners(self) -> None:
         self.learner = self.new_learner("learner", self.model)
 
+    def create_sampler(self) -> Sampler:
+        return Sampler(self.replay)
+
+    def create_target_rule(self) -> TargetRule:
+        """Gives the rule that moves `target_networks`."""
+        return TargetRule()
+
     def replay_layout(self) -> Layout:
         return Layout(self.setup.spec, self.setup.num_envs, self.stack_size, {})
 
@@ -136,9 +155,6 @@ class ReplayAgent(Agent):
         return self.replay.batch(positions, rng)
 
     # Recycling.
-
-    def create_recycler(self) -> Any:
-        return None if self.recycler is None else self.recycler()
 
     def recycled_networks(self) -> list[keras.Layer]:
         return [self.model]
@@ -151,10 +167,6 @@ class ReplayAgent(Agent):
         """Uniformly drawn inputs and actions."""
         batch = self.batch_at(self.replay.draw_uniform(rng, count), rng)
         return batch.observation, batch.action
-
-    def unused(self) -> dict[str, str | None]:
-        idle = () if self.setup.dataset_steps is None else (*_WITH_A_DATASET, *self.for_exploring)
-        return {**super().unused(), **dict.fromkeys(idle, DATASET)}
 
     def first_update_due(self) -> tuple[str, int]:
         period = self.update_period

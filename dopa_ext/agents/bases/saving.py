@@ -1,6 +1,5 @@
 """Finds the state that an agent holds, so that it resumes without a line about checkpoints."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.core.errors import ConfigError
 from dopa_ext.networks.layers import parts_of
 from dopa_ext.networks.weights import Variables, named_variables
 from dopa_ext.optim.learner import Learner
@@ -32,11 +32,21 @@ def unsaved_parts(agent: Player, learners: Sequence[Learner]) -> dict[str, Any]:
     if generators := parts_of(vars(agent), keras.random.SeedGenerator):
         found["keras_seeds"] = Variables(_variables([each.state for each in generators]))
     if any(not optimizer.built for optimizer in parts_of(vars(agent), keras.Optimizer)):
-        logging.warning(
-            "The agent holds a Keras optimizer that is not built, so no checkpoint has its state. "
-            "Call its build(variables) in build_training, or use self.new_learner."
+        raise ConfigError(
+            "The agent holds a Keras optimizer that is not built, so no checkpoint would have its "
+            "state. Call its build(variables) in build_training, or use self.new_learner."
         )
     return found
+
+
+def check_tracked(network: keras.Layer, used: Sequence[tf.Variable]) -> None:
+    known = {id(weight.value) for weight in network.weights}
+    if lost := [variable.name for variable in used if id(variable) not in known]:
+        raise ConfigError(
+            f"The network uses the variable '{lost[0]}', which is not among its weights, so it "
+            "would be neither trained nor saved. Make it with add_weight, in a layer that the "
+            "network holds as an attribute."
+        )
 
 
 def _variables(value: Any) -> dict[str, tf.Variable]:

@@ -5,10 +5,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
-from dopa_ext.agents.bases.protocol import Player
+from dopa_ext.compute import context
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.hyperparameters import MAY_BE_SCHEDULED, NonNegative, Positive, checked
-from dopa_ext.core.schedules import Curve, Scheduled
+from dopa_ext.core.schedules import Curve
+
+_FAR_STEP = 2**62
 
 
 class _Entry(NamedTuple):
@@ -18,32 +20,29 @@ class _Entry(NamedTuple):
 
 
 class Schedules:
-    """A scheduled hyperparameter is a float of the agent, and in a compiled function a tensor.
+    """Computes their values in Python, since a user's schedule may be any function."""
 
-    The host computes it, since a user's schedule may be any Python.
-    """
+    def __init__(self, run_steps: Callable[[], int]) -> None:
+        self._run_steps = run_steps
+        self.entries: dict[str, _Entry] = {}
 
-    def __init__(self, agent: Player) -> None:
-        self._agent = agent
-        self._entries: dict[str, _Entry] = {}
-        self.fields: dict[str, Any] = {}  # The agent's scheduled ones, as they were bound.
-        for field in dataclasses.fields(agent):
-            if MAY_BE_SCHEDULED in get_args(field.type) and callable(getattr(agent, field.name)):
-                given = self.fields[field.name] = getattr(agent, field.name)
+    def add_bound(self, agent: Any) -> None:
+        """Adds each of the agent's hyperparameters that is bound to a schedule."""
+        for field in schedulable(type(agent)):
+            if is_scheduled(agent, field.name):
                 # What must be above 0 may still end there.
-                allowed = NonNegative if field.type == Scheduled[Positive] else field.type
-                self.add(field.name, f"{type(agent).__name__}.{field.name}", given, allowed)
+                allowed = (
+                    NonNegative if get_args(Positive)[1] in get_args(field.type) else field.type
+                )
+                binding = f"{type(agent).__name__}.{field.name}"
+                self.add(field.name, binding, vars(agent)[field.name], allowed)
 
-    def __bool__(self) -> bool:
-        return bool(self._entries)
-
-    def add(self, name: str, binding: str, given: Any, allowed: Any = NonNegative) -> float:
-        """Gives its first value."""
+    def add(self, name: str, binding: str, given: Any, allowed: Any = NonNegative) -> None:
         function: Any = given() if inspect.isclass(given) else given
         steps = [0]
-        if isinstance(function, Curve):
-            function.settle(self._agent.setup.run_steps)
-            steps += [2**62, *(int(step) for step, _ in getattr(function, "points", ()))]
+        if isinstance(function, Curve):  # It lies between its corners, so those are checked now.
+            function.prepare(self._run_steps)
+            steps += [_FAR_STEP, *(int(step) for step, _ in getattr(function, "points", ()))]
         try:
             inspect.signature(function).bind(0)
         except TypeError:
@@ -51,27 +50,56 @@ class Schedules:
                 f"{binding} is no schedule. Bind a number, @Linear, @Cosine, @Exponential, "
                 "@Piecewise, or a function that takes the step and gives a number."
             ) from None
-        self._entries[name] = _Entry(binding, function, allowed)
+        entry = self.entries[name] = _Entry(binding, function, allowed)
         try:
-            first, *_ = [self._value(name, step) for step in steps]
+            for step in steps:
+                _checked_value(entry, step)
         except RunError as error:
             raise ConfigError(error.message) from None
-        if name in self.fields:
-            setattr(self._agent, name, first)
-        return first
 
-    def at(self, step: int) -> dict[str, float]:
-        """All values, by name. The agent's attributes take theirs."""
-        values = {name: self._value(name, max(0, step)) for name in self._entries}
-        vars(self._agent).update({name: values[name] for name in self.fields})
-        return values
+    def value(self, name: str, step: int) -> float:
+        entry, step = self.entries[name], max(0, step)
+        if isinstance(entry.function, Curve):
+            return entry.function(step)
+        return _checked_value(entry, step)
 
-    def _value(self, name: str, step: int) -> float:
-        binding, function, allowed = self._entries[name]
-        value = function(step)
-        try:
-            number = value.item() if hasattr(value, "item") else value
-            return checked(binding, checked(binding, number, float), allowed)
-        except ConfigError as error:
-            when = "its end" if step == 2**62 else f"step {step:,}"
-            raise RunError(f"At {when}, the schedule's {error.message}") from None
+    def now(self, name: str, agent: Any) -> Any:
+        """Gives a float32 tensor inside a compiled function, and elsewhere a float."""
+        if inside := context.current():
+            return inside.counts.scheduled[name]
+        return self.value(name, agent.steps)
+
+
+class ScheduledAttribute:
+    """The property behind a hyperparameter that may be scheduled. It gives the value now."""
+
+    def __init__(self, name: str, default: Any) -> None:
+        self._name, self._default = name, default
+
+    def __get__(self, agent: Any, owner: type) -> Any:
+        if agent is None:
+            return self._default
+        if self._name in agent._schedules.entries:
+            return agent._schedules.now(self._name, agent)
+        return vars(agent)[self._name]
+
+    def __set__(self, agent: Any, value: Any) -> None:
+        vars(agent)[self._name] = value
+
+
+def schedulable(cls: Any) -> list[dataclasses.Field]:
+    return [field for field in dataclasses.fields(cls) if MAY_BE_SCHEDULED in get_args(field.type)]
+
+
+def is_scheduled(agent: Any, name: str) -> bool:
+    return callable(vars(agent)[name])
+
+
+def _checked_value(entry: _Entry, step: int) -> float:
+    value = entry.function(step)
+    try:
+        number = value.item() if hasattr(value, "item") else value
+        return checked(entry.binding, checked(entry.binding, number, float), entry.allowed)
+    except ConfigError as error:
+        when = "its end" if step == _FAR_STEP else f"step {step:,}"
+        raise RunError(f"At {when}, the schedule's {error.message}") from None

@@ -2,24 +2,26 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import gin
 import numpy as np
 
 from dopa_ext.agents.bases.actor_critic import ActorCriticAgent
 from dopa_ext.agents.bases.exploration import count_of, random_actions
+from dopa_ext.agents.bases.scheduled import is_scheduled
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.context import EXPLORING
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import NonNegative, Positive
+from dopa_ext.core.hyperparameters import NonNegative, Positive, only_with
 from dopa_ext.core.limits import Ensemble
 from dopa_ext.core.schedules import Scheduled
 from dopa_ext.core.specs import Arrays
 from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.control import Critics, GaussianActor, Temperature
 from dopa_ext.networks.distributions import SquashedGaussian, standard_draws
-from dopa_ext.networks.network import EXPLORING, Observation
+from dopa_ext.networks.network import Observation
 
 
 @gin.configurable
@@ -35,7 +37,9 @@ class StochasticPolicyAgent(ActorCriticAgent):
     learn_temperature: bool = True  # Moves the temperature so that the entropy meets its target.
     temperature: Scheduled[NonNegative] = 1.0  # Alpha: its first value, or its fixed one.
     # In the environment's units, for d dimensions. None is -d with the bounds scaled to [-1, 1].
-    target_entropy: float | Literal["-d", "-d/2"] | None = None
+    target_entropy: Annotated[
+        float | Literal["-d", "-d/2"] | None, only_with("learn_temperature")
+    ] = None
     reward_scale_factor: Positive = 1.0  # Multiplies the rewards in the critics' targets.
     clip_log_std: bool = True  # Keeps the logarithm of the policy's deviation within [-20, 2].
     sample_in_evaluation: bool = False  # Evaluation draws its actions, and does not take the mean.
@@ -104,7 +108,7 @@ class StochasticPolicyAgent(ActorCriticAgent):
         if not self.learn_temperature:
             return
         name = type(self).__name__
-        if self.temperature == 0 or "temperature" in self._schedules.fields:
+        if self.temperature == 0 or is_scheduled(self, "temperature"):
             raise ConfigError(
                 f"A learnt {name}.temperature starts from a number above 0. Bind one, or "
                 f"{name}.learn_temperature = False."
@@ -120,7 +124,3 @@ class StochasticPolicyAgent(ActorCriticAgent):
             )
         self.learnt_temperature = Temperature(self.temperature)
         self.beside_the_actor.append(self.new_learner("temperature", self.learnt_temperature))
-
-    def unused(self) -> dict[str, str | None]:
-        idle = {} if self.learn_temperature else {"target_entropy": "learn_temperature"}
-        return {**super().unused(), **idle}

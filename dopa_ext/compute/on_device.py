@@ -8,8 +8,8 @@ import numpy as np
 from dopa_ext.compute.backend import tf
 
 
-class Unread(np.lib.mixins.NDArrayOperatorsMixin):
-    """Behaves as the array that it becomes on first use."""
+class OnDevice(np.lib.mixins.NDArrayOperatorsMixin):
+    """A tensor that is copied to the host on first use, and then behaves as that array."""
 
     def __init__(self, tensor: tf.Tensor) -> None:
         self.tensor = tensor
@@ -18,7 +18,7 @@ class Unread(np.lib.mixins.NDArrayOperatorsMixin):
         return np.asarray(self.tensor.numpy(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
-        arrays = [np.asarray(x) if isinstance(x, Unread) else x for x in inputs]
+        arrays = [np.asarray(x) if isinstance(x, OnDevice) else x for x in inputs]
         return getattr(ufunc, method)(*arrays, **keywords)
 
     def __getattr__(self, name: str) -> Any:
@@ -38,7 +38,7 @@ class Unread(np.lib.mixins.NDArrayOperatorsMixin):
 
 def read_together(tables: Sequence[Any]) -> list[np.ndarray]:
     """Float32 arrays, read or not, in one transfer."""
-    tensors = [table.tensor if isinstance(table, Unread) else table for table in tables]
+    tensors = [table.tensor if isinstance(table, OnDevice) else table for table in tables]
     flat = tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0).numpy()
     parts = np.split(flat, np.cumsum([np.prod(tensor.shape) for tensor in tensors[:-1]], dtype=int))
     return [part.reshape(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]

@@ -1,22 +1,42 @@
-"""Prioritized replay (Schaul et al., 2016), proportional variant."""
+"""Which transitions of the replay an update learns from."""
 
 import dataclasses
+from collections.abc import Callable
 
 import gin
 import numpy as np
 
+from dopa_ext.core.errors import RunError
 from dopa_ext.core.hyperparameters import Hyperparameters, NonNegative, Positive, Proportion
-from dopa_ext.core.schedules import Duration
+from dopa_ext.core.schedules import Duration, length_of, linear
 from dopa_ext.core.state import State
 from dopa_ext.replay.buffer import ReplayBuffer
 from dopa_ext.replay.sum_tree import SumTree
 
 
-@gin.configurable
-class Priorities(Hyperparameters):
-    """A transition's priority is `loss ** exponent`. The defaults are Dopamine's."""
+class Sampler(Hyperparameters):
+    """Draws every stored transition with the same probability."""
 
     replay: ReplayBuffer = dataclasses.field(kw_only=False)
+
+    def draw(
+        self, rng: np.random.Generator, count: int, step: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Gives `count` positions in the replay, and the importance weight of each."""
+        return self.replay.draw_uniform(rng, count), np.ones(count, np.float32)
+
+    def update(self, positions: np.ndarray, losses: np.ndarray) -> None:
+        """Takes the loss that an update found at each of the positions."""
+
+
+@gin.configurable
+class Priorities(Sampler):
+    """Proportional prioritized replay (Schaul et al., 2016), with Dopamine's defaults.
+
+    A transition's priority is `loss ** exponent`.
+    """
+
+    run_steps: Callable[[], int] = dataclasses.field(default=lambda: 1, kw_only=False)
     exponent: NonNegative = 0.5  # The paper's alpha, on the loss. 0 samples uniformly.
     importance_exponent: Proportion = 0.5  # The paper's beta. 1 undoes the sampling's bias.
     anneal_steps: Duration = None  # Over this many steps, or the 'run', beta rises to 1.
@@ -25,21 +45,27 @@ class Priorities(Hyperparameters):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._tree = SumTree(self.replay.storage.size)
-        self._largest = 1.0
+        self._largest, self._anneal_steps = 1.0, length_of(self.anneal_steps, self.run_steps)
         self._start = self._end = 0  # The stored positions when the tree last caught up.
         self._waiting = 0  # How far back from that end some steps were still incomplete.
 
     def draw(
-        self, rng: np.random.Generator, count: int, importance_exponent: float
+        self, rng: np.random.Generator, count: int, step: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """One position from each of `count` equal slices of the total, and its weight."""
+        """Takes one position from each of `count` equal slices of the total priority."""
         self._catch_up()
         slots = self._tree.find((np.arange(count) + rng.random(count)) / count * self._tree.total)
-        weights = self._tree.values[slots] ** -importance_exponent
+        beta = linear(self.importance_exponent, 1, step, self._anneal_steps)
+        weights = self._tree.values[slots] ** -beta
         positions = self._start + (slots - self._start) % self.replay.storage.size
         return positions, (weights / weights.max()).astype(np.float32)
 
     def update(self, positions: np.ndarray, losses: np.ndarray) -> None:
+        if losses is None:
+            raise RunError(
+                "Prioritized replay needs each sample's loss, and the agent's `update` gave None. "
+                "Return what super().update(batch) gives."
+            )
         priorities = (np.maximum(losses, 0, dtype=np.float64) + self.least_loss) ** self.exponent
         self._tree.set(positions % self.replay.storage.size, priorities)
         self._largest = max(self._largest, float(priorities.max()))

@@ -1,0 +1,68 @@
+"""What the code inside a compiled function knows of the call that it is a part of.
+
+A function is traced once and called many times, so whatever differs between its calls must be a
+tensor. `Counts` is the argument that carries those values, and `Context` shows them to the loss.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from dopa_ext.compute.backend import tf
+
+
+class Mode(NamedTuple):
+    """The two keyword arguments of a network's call. Layers know of no other switch."""
+
+    training: bool = False  # Keras's: dropout is on, and batch norm uses and moves its statistics.
+    noisy: bool = False  # Noisy layers draw their weights, and IQN its taus.
+
+
+EVALUATING, EXPLORING, LEARNING = Mode(False, False), Mode(False, True), Mode(True, True)
+
+
+class Counts(NamedTuple):
+    """The first argument of every compiled function: NumPy scalars outside, and tensors inside."""
+
+    steps: Any
+    updates: Any
+    draw: Any  # Calls with the same number draw the same noise.
+    scheduled: Mapping[str, Any]  # The value of each scheduled hyperparameter and rate.
+
+
+@dataclasses.dataclass
+class Penalties:
+    """What Keras's regularizers add to one update. The Learner reads it."""
+
+    activity: dict[int, list[tf.Tensor]] = dataclasses.field(default_factory=dict)  # By network.
+    taken_over: set[int] = dataclasses.field(default_factory=set)  # The weights' ids.
+
+
+class Context(NamedTuple):
+    counts: Counts
+    mode: Mode  # A network that is called without `training` or `noisy` takes them from here.
+    reports: dict[str, list[tf.Tensor]]  # What the function has given to `Agent.report`.
+    penalties: Penalties
+
+
+_CURRENT: contextvars.ContextVar[Context | None] = contextvars.ContextVar("context", default=None)
+
+current = _CURRENT.get  # It gives None outside a compiled function.
+
+
+@contextlib.contextmanager
+def entered(context: Context) -> Iterator[Context]:
+    token = _CURRENT.set(context)
+    try:
+        yield context
+    finally:
+        _CURRENT.reset(token)
+
+
+def without_training() -> contextlib.AbstractContextManager[Any]:
+    """Makes `training=False` the default of the networks that the block calls."""
+    if (context := current()) is None:
+        return contextlib.nullcontext()
+    return entered(context._replace(mode=context.mode._replace(training=False)))
