@@ -39,7 +39,7 @@ setup(
         "absl-py>=2.5,<3",
         "ale-py>=0.12.1,<0.13",
         "cloudpickle>=3.1,<4",
-        "gin-config==0.5.0",  # gin_state.py and gin_names.py read its private state.
+        "gin-config==0.5.0",  # gin_state.py reads its private state.
         "gymnasium>=1.4,<2",
         "keras>=3.16,<4",
         "matplotlib>=3.11,<4",

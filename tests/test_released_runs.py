@@ -9,6 +9,7 @@ from dopa_ext.analysis.runs import group_runs, read_runs
 from dopa_ext.configuration.binding import resolve
 from dopa_ext.configuration.statements import FROM_PYTHON
 from dopa_ext.policies.evaluation import evaluate
+from dopa_ext.runs.run_folder import read_config
 from tests.support import ROOT, build, metrics, train
 
 RUNS = sorted(ROOT.glob("tests/released_runs/*/*"))
@@ -28,7 +29,10 @@ def test_it_evaluates_reports_and_resumes(saved, tmp_path, caplog, without_xla):
     write_report([folder], tmp_path)
     assert f",{last['eval_return']}," in (tmp_path / "scores.csv").read_text()
     longer = f"Runner.num_iterations = {len(before) + 1}"
-    train(folder, longer, files=[folder / "operative_config.gin"])
+    if annealed := read_config(folder)["Runner.schedule_steps"]:  # It would go on at a rate of 0.
+        build(files=[folder / "operative_config.gin"], base_dir=folder).dry_run()
+        longer += f"\nRunner.schedule_steps = {10 * annealed}"
+    train(folder, longer, files=[folder / "operative_config.gin"], allow_changed_config=annealed)
     *old, new = metrics(folder)
     assert (old, new["steps"]) == (before, last["steps"] + before[0]["steps"])
     assert new["updates"] > last["updates"]

@@ -1,5 +1,6 @@
 """Agents by name."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import TypeVar
@@ -9,7 +10,6 @@ import gin
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.bases.protocol import Player, Setup
 from dopa_ext.core.errors import ConfigError, suggest
-from dopa_ext.core.gin_names import gives_way, replacing_namesakes
 from dopa_ext.core.hyperparameters import freeze
 
 AgentClass = TypeVar("AgentClass", bound=type[Agent])
@@ -24,21 +24,27 @@ def register_agent(name: str) -> Callable[[AgentClass], AgentClass]:
     def register(cls: AgentClass) -> AgentClass:
         if not (isinstance(cls, type) and issubclass(cls, Agent)):
             raise TypeError(f"register_agent('{name}') needs a subclass of dopa_ext.Agent.")
-        # A notebook's cell defines its class anew each time that it runs.
         if (old := AGENTS.get(name, cls)).__module__ != cls.__module__:
-            taken = f"The agent name '{name}' is taken by {old.__module__}.{old.__name__}."
-            if old.__module__.startswith("dopa_ext.") and not gives_way(old):
-                raise ConfigError(f"{taken} Choose another.")
-            logging.warning(f"{taken} It now means {cls.__module__}.{cls.__name__}.")
-        try:
-            gin.get_configurable(cls)
-        except ValueError:
-            with replacing_namesakes():
-                gin.configurable(cls)
+            logging.warning(
+                f"The agent name '{name}' now means {cls.__module__}.{cls.__name__}, in place of "
+                f"{old.__module__}.{old.__name__}."
+            )
+        _make_configurable(cls)
         AGENTS[name] = cls
         return cls
 
     return register
+
+
+def _make_configurable(cls: type[Agent]) -> None:
+    with contextlib.suppress(ValueError):
+        gin.get_configurable(cls)
+        return
+    try:
+        gin.configurable(cls)
+    except ValueError:  # A notebook's cell defines its class anew each time that it runs.
+        with gin.config.interactive_mode():
+            gin.configurable(cls)
 
 
 def agent_class(name: str) -> type[Agent]:

@@ -11,18 +11,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dopa_ext.configuration.migrations import comparable
 from dopa_ext.configuration.statements import Reference, map_leaves
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import user_path
+from dopa_ext.experiment.settings import MEASURES, REPEAT, keys_with
+from dopa_ext.runs.migrations import comparable
 from dopa_ext.runs.run_folder import CONFIG, read_config, read_rows
 
 _AGENT = "create_agent.agent_name"
-# Runs that differ only in these are repeats of one setting.
+# Runs that differ only in these are repeats of one setting, or the same setting on another task.
 _INCIDENTAL = re.compile(
-    r"Runner\.(seed|num_threads|device|num_workers|checkpoint_seconds|summary_period|hooks|eager"
-    r"|num_iterations|training_steps|evaluation_(steps|episodes|period)|info_keys|keep_every)"
-    r"|StopAtReturn\..*|create_\w+_environment\.(game|environment)_name"
+    "|".join(
+        [
+            *keys_with(REPEAT),
+            r"StopAtReturn\..*",
+            r"create_\w+_environment\.(game|environment)_name",
+        ]
+    )
 )
 _SCHEDULE = "Runner.schedule_steps"
 _SIGNS_OF_A_RUN = {CONFIG, "metrics.jsonl", "run.json"}
@@ -74,9 +79,7 @@ class Run:
 
     def repeats(self, other: "Run") -> bool:
         """Says whether two runs of one setting and seed are the same training, as a copy is."""
-        measuring: tuple[str, ...] = ("Runner.training_steps", "Runner.evaluation_steps", _SCHEDULE)
-        measuring += ("Runner.evaluation_episodes", "Runner.evaluation_period")
-        if any(self.values.get(key) != other.values.get(key) for key in measuring):
+        if any(self.values.get(key) != other.values.get(key) for key in keys_with(MEASURES)):
             return True
         pairs = zip(self.rows, other.rows, strict=False)
         return all(a[key] == b[key] for a, b in pairs for key in ("train_return", "eval_return"))

@@ -55,13 +55,13 @@ def translate(statements: Sequence[Binding | Import]) -> list[Binding | Import]:
     if dialect is not None:
         agents.translate(source, dialect)
     for binding in source.untaken():
-        _settle(binding, source, dialect)
+        _check_untranslated(binding, source, dialect)
     if source.dropped:
         logging.info(f"These have no effect here: {', '.join(dict.fromkeys(source.dropped))}.")
     return [*kept, *source.result()]
 
 
-def _settle(binding: Binding, source: Source, dialect: dialects.Dialect | None) -> None:
+def _check_untranslated(binding: Binding, source: Source, dialect: dialects.Dialect | None) -> None:
     """Drops, refuses or passes on a binding that no rule took."""
     name, key = binding.selector.rpartition(".")[2], binding.key
     known = gin_state.matching(name)

@@ -13,13 +13,13 @@ import contextlib
 import contextvars
 import math
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from dopa_ext.compute.backend import tf
+from dopa_ext.core.machine import Xla
 from dopa_ext.core.specs import PartSpec
 
 Shapes = tuple[tuple[int, ...], ...]
-Xla = bool | Literal["auto"]
 
 _MAX_PIXELS_FOR_XLA = 32 * 32  # On a CPU, oneDNN beats XLA on larger convolutions.
 _MAX_PRODUCTS_FOR_XLA = 10**7  # And on an actor and critics with this many in a forward pass.

@@ -9,12 +9,11 @@ from typing import Any, Literal, NamedTuple
 import cv2
 
 from dopa_ext.compute.backend import native_log_hidden, tf
-from dopa_ext.compute.dispatch import Xla, eagerly, with_xla
+from dopa_ext.compute.dispatch import eagerly, with_xla
 from dopa_ext.core import machine
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.machine import Device, Precision, Xla
 
-Device = Literal["auto", "cpu", "gpu"]
-Precision = Literal["auto", "float32", "bfloat16"]
 _FIRST_GPU_WITH_BFLOAT16 = (8, 0)
 _HOW_TO_GET_A_GPU = (
     'In the clone: pip install ".[gpu]". If that is done, check nvidia-smi and '

@@ -3,17 +3,16 @@
 import logging
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from dopa_ext.agents.bases.protocol import ENVIRONMENT, Player
 from dopa_ext.configuration import gin_state
-from dopa_ext.configuration.binding import Loaded, resolve
+from dopa_ext.configuration.binding import Configuration, resolve
 from dopa_ext.configuration.gin_state import Configurable
 from dopa_ext.configuration.statements import (
+    ARGUMENT,
     FROM_PYTHON,
     IMPLIED,
     Binding,
-    Place,
     Reference,
     leaves,
 )
@@ -22,44 +21,31 @@ from dopa_ext.core.hyperparameters import values_of
 from dopa_ext.networks.architectures import Architecture
 
 
-def python_arguments(instance: Any) -> list[Binding]:
-    """The fields that the maker of a configurable dataclass passed itself, beating gin."""
-    owner = gin_state.configurable_of(type(instance))
-    if owner is None:
-        return []
-    key, passed = ("", owner.selector), []
-    bound, from_gin = gin_state.bound().get(key, {}), gin_state.called().get(key, {})
-    for name, parameter in owner.parameters().items():
-        value = getattr(instance, name)
-        if name not in from_gin and (name in bound or value is not parameter.default):
-            shown = gin_state.from_gin(value)
-            passed.append(Binding(*key, name, shown, Place("an argument in Python")))
-    return passed
-
-
 def audit(
-    loaded: Loaded,
-    agent: Player,
-    only: Sequence[Binding] | None = None,
-    arguments: Sequence[Binding] = (),
+    configuration: Configuration, agent: Player, only: Sequence[Binding] | None = None
 ) -> None:
     """Refuses bindings that had no effect. One that a later source made idle is a notice."""
-    places = {binding.key: binding for binding in loaded.bindings}
-    in_order = [*loaded.bindings, *arguments]
+    in_order, unused = list(configuration.bindings), agent.unused()
+    places = {b.key: b for b in in_order if b.place != ARGUMENT}
     refusals = []
     for (scope, selector), values in gin_state.bound().items():
         for parameter, value in values.items():
             binding = Binding(scope, selector, parameter, value, FROM_PYTHON)
             binding = places.get(binding.key, binding)
-            if (only is not None and binding not in only) or _had_effect(binding, agent):
+            if only is not None and binding not in only:
+                continue
+            turned_off = _owner(binding).target in type(agent).__mro__ and parameter in unused
+            if not turned_off and _was_passed(binding):
                 continue
             if binding.place.translated:
                 if binding.place != IMPLIED:
                     logging.info(f"{_short(binding)} is idle: {_reason(binding, agent)}.")
                 continue
             causes = _causes(binding, in_order, agent)
-            if cause := _later_cause(binding, causes, in_order):
-                logging.warning(f"{_short(binding)} is idle, because of {_shown(cause)}.")
+            if later := _later_causes(binding, causes, in_order):
+                # Whoever brings their own environment means to replace the file's.
+                if all(cause.parameter != "create_environment_fn" for cause in later):
+                    logging.warning(f"{_short(binding)} is idle, because of {_shown(later[-1])}.")
             else:
                 reason = _reason(binding, agent)
                 refusals.append(f"{binding.place}: {_short(binding)} has no effect: {reason}.")
@@ -67,9 +53,9 @@ def audit(
         raise ConfigError("\n".join(refusals) + "\nRemove it, or select what it configures.")
 
 
-def episodes_in_force(count: int | None, bindings: Sequence[Binding]) -> int | None:
+def episodes_in_force(count: int | None, configuration: Configuration) -> int | None:
     """A later `evaluation_steps`, such as the usual 0, beats a file's `evaluation_episodes`."""
-    places = {b.parameter: (i, b.place) for i, b in enumerate(bindings)}
+    places = {b.parameter: (i, b.place) for i, b in enumerate(configuration.bindings)}
     steps, episodes = (places.get(f"evaluation_{unit}") for unit in ("steps", "episodes"))
     if not (steps and episodes) or count is None:
         return count
@@ -83,9 +69,7 @@ def episodes_in_force(count: int | None, bindings: Sequence[Binding]) -> int | N
     return count
 
 
-def _had_effect(binding: Binding, agent: Player) -> bool:
-    if _owner(binding).target in type(agent).__mro__ and binding.parameter in agent.unused():
-        return False
+def _was_passed(binding: Binding) -> bool:
     bound = gin_state.bound()
     for (scope, selector), values in gin_state.called().items():
         if selector == binding.selector and binding.parameter in values:
@@ -132,10 +116,9 @@ def _causes(idle: Binding, bindings: Sequence[Binding], agent: Player) -> set[st
     return causes
 
 
-def _later_cause(idle: Binding, causes: set[str], bindings: list[Binding]) -> Binding | None:
+def _later_causes(idle: Binding, causes: set[str], bindings: list[Binding]) -> list[Binding]:
     later = bindings[bindings.index(idle) + 1 :] if idle in bindings else []
-    found = [b for b in later if b.key in causes and b.place.source != idle.place.source]
-    return found[-1] if found else None
+    return [b for b in later if b.key in causes and b.place.source != idle.place.source]
 
 
 def _reason(binding: Binding, agent: Player) -> str:

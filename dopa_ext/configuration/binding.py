@@ -3,17 +3,20 @@
 import collections.abc
 import dataclasses
 import importlib
+import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.registry import DEFAULT_AGENT, agent_class
 from dopa_ext.configuration import gin_state
-from dopa_ext.configuration.gin_state import Configurable
+from dopa_ext.configuration.gin_state import EXTERNAL, Configurable, register_path
 from dopa_ext.configuration.statements import (
+    ARGUMENT,
+    FROM_PYTHON,
     Binding,
     Import,
     Macro,
@@ -23,7 +26,6 @@ from dopa_ext.configuration.statements import (
     map_leaves,
 )
 from dopa_ext.core.errors import ConfigError, suggest
-from dopa_ext.core.gin_names import EXTERNAL, register_path
 from dopa_ext.core.hyperparameters import MAY_BE_SCHEDULED, checked
 
 # Dopamine's users write `atari_lib.create_atari_environment`.
@@ -45,16 +47,26 @@ _MAX_MACRO_LEAVES = 100_000
 _UNKNOWN_NAME = "`import` its module first. Unless it is @gin.configurable, write module.Name."
 
 
-@dataclasses.dataclass
-class Loaded:
-    """What `bind_all` saw. Gin keeps neither the order nor the places."""
+@dataclasses.dataclass(frozen=True)
+class Configuration:
+    """This is what the user wrote. Gin keeps the values, but neither their order nor places."""
 
-    imports: list[str] = dataclasses.field(default_factory=list)
-    bindings: list[Binding] = dataclasses.field(default_factory=list)  # With whole selectors.
-    folders: dict[str, str] = dataclasses.field(default_factory=dict)  # By module.
+    imports: tuple[str, ...] = ()
+    bindings: tuple[Binding, ...] = ()  # They have whole selectors.
+    folders: Mapping[str, str] = dataclasses.field(default_factory=dict)  # By module.
+
+    def with_arguments(self, target: Any, arguments: Mapping[str, Any]) -> "Configuration":
+        """Adds the arguments that Python passes to a configurable, which beat every binding."""
+        owner = gin_state.configurable_of(target)
+        assert owner is not None
+        passed = [
+            Binding("", owner.selector, name, gin_state.from_gin(value), ARGUMENT)
+            for name, value in arguments.items()
+        ]
+        return dataclasses.replace(self, bindings=(*self.bindings, *passed))
 
 
-def bind_all(statements: Sequence[Binding | Import]) -> Loaded:
+def bind_all(statements: Sequence[Binding | Import]) -> Configuration:
     """Replaces gin's configuration. Of several bindings of one setting, the last wins."""
     imports = [statement for statement in statements if isinstance(statement, Import)]
     folders = {s.module: folder for s in imports if (folder := import_module(s))}
@@ -74,7 +86,11 @@ def bind_all(statements: Sequence[Binding | Import]) -> Loaded:
     paths = [name.rpartition("/")[2] for name in named]
     packages = [path.partition(".")[0] for path in paths if path in EXTERNAL]
     modules = [*(statement.module for statement in imports), *packages]
-    return Loaded(list(dict.fromkeys(modules)), bindings, folders)
+    used = [*(b.selector for b in final), *(resolve(path, FROM_PYTHON).selector for path in paths)]
+    for selector in filter(gin_state.hides_ours, dict.fromkeys(used)):
+        logging.warning(f"{selector} is used in place of dopa_ext's configurable of that name.")
+    gin_state.restore_signatures()
+    return Configuration(tuple(dict.fromkeys(modules)), tuple(bindings), folders)
 
 
 def import_module(statement: Import) -> str | None:

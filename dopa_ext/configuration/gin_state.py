@@ -3,16 +3,18 @@
 import contextlib
 import dataclasses
 import inspect
+import pkgutil
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import gin
 from gin import config as _gin
 
-from dopa_ext.configuration.statements import Macro, Reference, leaves, map_leaves
-from dopa_ext.core.gin_names import EXTERNAL, registry_entry
+from dopa_ext.configuration.statements import Macro, Reference, map_leaves
 from dopa_ext.core.hyperparameters import Hyperparameters
 
+EXTERNAL: set[str] = set()  # The dotted paths that `register_path` gave to gin.
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _TABLES = (_gin._CONFIG, _gin._OPERATIVE_CONFIG, _gin._SINGLETONS)
 
@@ -64,15 +66,49 @@ def _takes_any_keyword(signature: inspect.Signature) -> bool:
     return any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
 
 
+def _matching_selectors(partial: str) -> list[str]:
+    """A user's configurable wins over ours of the same name, and a third party's needs its path."""
+    found = type(_gin._REGISTRY).matching_selectors(_gin._REGISTRY, partial)
+    found = [selector for selector in found if selector == partial or selector not in EXTERNAL]
+    return [selector for selector in found if not selector.startswith("dopa_ext.")] or found
+
+
+# It stands in gin's own place, so that `gin.bind_parameter` follows the same rule.
+_gin._REGISTRY.matching_selectors = _matching_selectors
+
+
 def matching(selector: str) -> list[Configurable]:
-    found = _gin._REGISTRY.get_all_matches(selector)
-    found = [c for c in found if c.selector == selector or c.selector not in EXTERNAL]
-    return [Configurable(c.selector, c.wrapped) for c in found]
+    return [Configurable(c.selector, c.wrapped) for c in _gin._REGISTRY.get_all_matches(selector)]
+
+
+def hides_ours(selector: str) -> bool:
+    """Says whether this is a user's configurable that has the name of one of ours."""
+    found = type(_gin._REGISTRY).matching_selectors(_gin._REGISTRY, selector.rpartition(".")[2])
+    ours = [each for each in found if each.startswith("dopa_ext.")]
+    return bool(ours) and selector not in (*ours, *EXTERNAL)
 
 
 def configurable_of(target: Any) -> Configurable | None:
-    entry = registry_entry(target)
-    return entry and Configurable(entry.selector, entry.wrapped)
+    entries = (e for _, e in _gin._REGISTRY.items() if target is e.wrapped or target is e.wrapper)
+    return next((Configurable(entry.selector, entry.wrapped) for entry in entries), None)
+
+
+def register_path(path: str) -> str | None:
+    """Gives the selector of the function or class at `path`, in a package that is imported."""
+    module, _, name = path.rpartition(".")
+    if path.partition(".")[0] not in sys.modules or not module:
+        return None
+    try:
+        target = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError):
+        return None
+    if not callable(target):
+        return None
+    if known := configurable_of(target):
+        return known.selector
+    gin.register(name, module=module)(target)
+    EXTERNAL.add(path)
+    return path
 
 
 def all_names() -> list[str]:
@@ -108,23 +144,20 @@ def clear() -> None:
         table.clear()
 
 
-def forget_calls(keep: Any) -> None:
-    """Forgets what an earlier run in this process used.
+def begin_run() -> None:
+    """Forgets what an earlier run in this process used or shared."""
+    _gin._OPERATIVE_CONFIG.clear()
+    _gin._SINGLETONS.clear()
+    restore_signatures()
 
-    The calls that made the arguments of `keep` stay, and those that made a singleton.
-    """
-    kept = {s for s, entry in _gin._REGISTRY.items() if entry.wrapped is keep} | {"gin.singleton"}
-    waiting = list(kept)
-    while waiting:
-        owner = waiting.pop()
-        for leaf in leaves([values for key, values in _gin._CONFIG.items() if key[1] == owner]):
-            is_reference = isinstance(leaf, _gin.ConfigurableReference)
-            was_called = is_reference and (leaf.evaluate or owner == "gin.singleton")
-            if was_called and leaf.configurable.selector not in kept:
-                kept.add(leaf.configurable.selector)
-                waiting.append(leaf.configurable.selector)
-    for key in [key for key in _gin._OPERATIVE_CONFIG if key[1] not in kept]:
-        del _gin._OPERATIVE_CONFIG[key]
+
+def restore_signatures() -> None:
+    """Gin's wrapper hides a class's arguments, and Keras fails on such a layer."""
+    for _, entry in _gin._REGISTRY.items():
+        is_class = inspect.isclass(entry.wrapped)
+        constructor: Any = vars(entry.wrapped).get("__init__") if is_class else None
+        if hasattr(constructor, "__wrapped__") and not hasattr(constructor, "__signature__"):
+            constructor.__signature__ = inspect.signature(constructor)
 
 
 def from_gin(value: Any) -> Any:

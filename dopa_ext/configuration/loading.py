@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from dopa_ext.configuration.binding import Loaded, bind_all
+from dopa_ext.configuration.binding import Configuration, bind_all
 from dopa_ext.configuration.statements import Binding, Import
 
-_loaded = Loaded()
+_loaded = Configuration()
 
 
 def load(statements: Sequence[Binding | Import]) -> None:
@@ -13,5 +13,5 @@ def load(statements: Sequence[Binding | Import]) -> None:
     _loaded = bind_all(statements)
 
 
-def loaded() -> Loaded:
+def loaded() -> Configuration:
     return _loaded

@@ -8,18 +8,15 @@ import numpy as np
 
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.configuration import gin_state
-from dopa_ext.configuration.binding import Loaded, resolve
+from dopa_ext.configuration.binding import Configuration, resolve
 from dopa_ext.configuration.statements import (
     FROM_PYTHON,
     Binding,
-    Macro,
     Reference,
-    leaves,
+    is_writable,
     map_leaves,
 )
 from dopa_ext.configuration.syntax import FOUND_IN, parse
-
-_WRITABLE = (bool, int, float, str, bytes, type(None), Reference, Macro)
 
 
 @dataclasses.dataclass
@@ -30,9 +27,9 @@ class OperativeConfig:
 
     @staticmethod
     def collect(
-        loaded: Loaded, agent: Player, live: Mapping[Any, Mapping[str, Any]]
+        configuration: Configuration, agent: Player, live: Mapping[Any, Mapping[str, Any]]
     ) -> "OperativeConfig":
-        """Call after all is built. `live` has the values that some classes settled on."""
+        """Call after all is built. `live` has the values that some classes ended with."""
         values: dict[str, Any] = {}
         bound = gin_state.bound()
         for (scope, selector), left_to_gin in gin_state.called().items():
@@ -49,7 +46,7 @@ class OperativeConfig:
                     own.setdefault(name, parameter.default)
             for name, value in live.get(owner.target, {}).items():
                 # A bound reference says more than the object that it gave.
-                if name not in own or _writable(gin_state.from_gin(value)):
+                if name not in own or is_writable(gin_state.from_gin(value)):
                     own[name] = value
             if owner.target is type(agent):
                 unused = agent.unused()
@@ -62,7 +59,9 @@ class OperativeConfig:
                 shared = inner in agent.optimizer_scopes and name not in in_scope
                 key = Binding(outer if shared else scope, owner.name, name, None, FROM_PYTHON).key
                 values[key] = map_leaves(_plain, gin_state.from_gin(value))
-        return OperativeConfig(loaded.imports, dict(sorted(values.items())), loaded.folders)
+        return OperativeConfig(
+            list(configuration.imports), dict(sorted(values.items())), dict(configuration.folders)
+        )
 
     @staticmethod
     def from_text(text: str) -> "OperativeConfig":
@@ -80,7 +79,7 @@ class OperativeConfig:
         for key, value in self.values.items():
             if owner != (owner := key.rpartition(".")[0]):
                 lines.append("")
-            if _writable(value):
+            if is_writable(value):
                 lines.append(f"{key} = {value!r}")
             else:
                 lines.append(f"# {key} was a Python object that gin cannot name.")
@@ -138,7 +137,3 @@ def _default(key: str) -> Any:
 
 def _plain(leaf: Any) -> Any:
     return leaf.item() if isinstance(leaf, np.generic) else leaf
-
-
-def _writable(value: Any) -> bool:
-    return all(type(leaf) in _WRITABLE for leaf in leaves(value))

@@ -21,6 +21,7 @@ class Place(NamedTuple):
 
 IMPLIED = Place("Dopamine's defaults", translated=True)
 FROM_PYTHON = Place("gin.bind_parameter")
+ARGUMENT = Place("an argument in Python")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,3 +93,9 @@ def leaves(value: Any) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, value)
     return found
+
+
+def is_writable(value: Any) -> bool:
+    """Says whether the value's `repr` is gin's text for it."""
+    kinds = (bool, int, float, str, bytes, type(None), Reference, Macro)
+    return all(type(leaf) in kinds for leaf in leaves(value))

@@ -6,6 +6,11 @@ import platform
 import resource
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
+
+Device = Literal["auto", "cpu", "gpu"]
+Precision = Literal["auto", "float32", "bfloat16"]
+Xla = bool | Literal["auto"]
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _PROCESSOR, _DEVICES = Path("/proc/cpuinfo"), Path("/dev")

@@ -1,25 +1,21 @@
 """Worker processes, each of which holds a Batch of environments and answers calls of it."""
 
 import contextlib
-import importlib
 import itertools
 import logging
 import multiprocessing
 import os
-import pkgutil
 import signal
 import subprocess
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import cloudpickle
-import gin
 
 from dopa_ext.core.errors import ConfigError, ContractError, ReportedError, RunError
-from dopa_ext.core.gin_names import register_path
 from dopa_ext.core.signals import ALWAYS, UNLESS_TAKEN
 from dopa_ext.envs.batch import Batch
 from dopa_ext.envs.contract import Warn
@@ -36,21 +32,7 @@ class WorkerPlan(NamedTuple):
     """The plan holds what a new process needs to make the same environments."""
 
     processes: int
-    modules: Sequence[str]
-    third_party_paths: Sequence[str]  # Those that the configuration names.
-    config: str  # Gin's text.
-    recipe: EnvironmentRecipe  # A string in place of a function is a gin reference.
-
-    def follow(self) -> EnvironmentRecipe:
-        shipped = pkgutil.iter_modules([os.path.dirname(__file__)], "dopa_ext.envs.")
-        for module in [*(each.name for each in shipped), *self.modules]:
-            importlib.import_module(module)
-        for path in self.third_party_paths:
-            register_path(path)
-        gin.parse_config(self.config, skip_unknown=True)  # The agent is unknown there.
-        given: list[Any] = [self.recipe.create, *self.recipe.wrappers]
-        create, *wrappers = (gin.get_configurable(f) if isinstance(f, str) else f for f in given)
-        return self.recipe._replace(create=create, wrappers=wrappers)
+    prepare: Callable[[], EnvironmentRecipe]  # The new process calls it.
 
 
 class Worker:
@@ -134,7 +116,7 @@ def _serve(pipe: Connection, plan: bytes, seeds: Sequence[int], process_group: i
             answer: Any
             try:
                 if batch is None:
-                    recipe = cloudpickle.loads(plan).follow()
+                    recipe = cloudpickle.loads(plan).prepare()
                     envs += map(recipe.make, seeds)
                     batch = Batch(recipe, envs, seeds, warnings.setdefault)
                 answer = getattr(batch, method)(*arguments)

@@ -2,28 +2,22 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 from dopa_ext.configuration.operative import OperativeConfig
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.envs.reading import Reading
 from dopa_ext.experiment.hooks import Hook
+from dopa_ext.experiment.settings import FREE, KEPT, RunSettings, keys_with, names_with
 from dopa_ext.runs.run_folder import RunFolder
 
-# Settled at a run's first start, and reused at every later one.
-_OPEN_VALUES = {"seed": None, "schedule_steps": None, "num_threads": "auto", "precision": "auto"}
-# These change no maths, so they may differ between two starts.
-_FREE_TO_CHANGE = {"num_iterations", "checkpoint_seconds", "hooks", "num_workers", "eager"}
-_FREE_TO_CHANGE |= {"keep_every", "device"}  # A new device gets the warning of a new processor.
-_FREE_TO_CHANGE |= {"dataset"}  # It may move. A checkpoint knows it by its content.
 
-
-def reuse_settled_values(runner: Any, folder: RunFolder | None) -> None:
-    if saved := folder and folder.checkpoints.saved_config():
-        values = OperativeConfig.from_text(saved).values
-        for name, open_value in _OPEN_VALUES.items():
-            if getattr(runner, name) == open_value:
-                setattr(runner, name, values.get(f"Runner.{name}", open_value))
+def with_kept_values(settings: RunSettings, folder: RunFolder | None) -> RunSettings:
+    """Fills what the bindings leave open with what the run's first start chose."""
+    if not (saved := folder and folder.checkpoints.saved_config()):
+        return settings
+    values = OperativeConfig.from_text(saved).values
+    left_open = [name for name in names_with(KEPT) if getattr(settings, name) in (None, "auto")]
+    return settings.replace(**{name: values[f"Runner.{name}"] for name in left_open})
 
 
 def with_saved_layout(reading: Reading, folder: RunFolder | None) -> Reading:
@@ -42,7 +36,7 @@ def check_changes(
     """Whether any hyperparameter differs from the saved run's."""
     saved = folder.checkpoints.saved_config()
     changes = config.changes_since(OperativeConfig.from_text(saved)) if saved else {}
-    free = {f"Runner.{name}" for name in _FREE_TO_CHANGE}
+    free = keys_with(FREE)
     of_hooks = {type(hook).__name__ for hook in hooks}
     lines = "".join(
         f"\n  {line}"

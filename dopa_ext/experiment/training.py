@@ -3,21 +3,14 @@
 import contextlib
 import logging
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
 
-from dopa_ext.agents.bases.protocol import Player
-from dopa_ext.compute.runtime import Runtime
-from dopa_ext.configuration.operative import OperativeConfig
 from dopa_ext.core.errors import ConfigError, Interrupted, RunError
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.signals import UNSAVED
 from dopa_ext.core.state import State
-from dopa_ext.datasets.dataset import Dataset
-from dopa_ext.envs.global_random import OwnGlobals
 from dopa_ext.envs.outcomes import Episode
 from dopa_ext.envs.spaces import Adapters
-from dopa_ext.experiment.hooks import Hook
+from dopa_ext.experiment.builder import Parts
 from dopa_ext.experiment.progress import Progress
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.stopping import StopRequest
@@ -28,37 +21,14 @@ from dopa_ext.runs.run_folder import RunFolder
 _SECONDS_BETWEEN_GLANCES = 0.2  # How often the progress shows, and a timed save is considered.
 
 
-class Plan(NamedTuple):
-    """A plan holds what a Runner has built and chosen, under the names that it has there."""
-
-    agent: Player
-    training: Rollout
-    evaluation: Rollout | None
-    recorded: Dataset | None
-    evaluation_globals: OwnGlobals
-    live_hooks: list[Hook]
-    config: OperativeConfig
-    runtime: Runtime
-    run_seed: int
-    num_iterations: int
-    iteration_steps: int
-    evaluation_steps: int
-    evaluation_episodes: int | None
-    evaluation_period: int
-    info_keys: Sequence[str]
-    keep_every: int | None
-    clip_rewards: bool
-    checkpoint_seconds: float
-    summary_period: int
-
-
 class Training:
     """This is one start of a run, in a folder that this process has locked."""
 
-    def __init__(self, plan: Plan, folder: RunFolder) -> None:
-        self._plan, self._agent, self._folder = plan, plan.agent, folder
-        self._history = History(plan.info_keys)
-        self._summaries = Summaries(plan.agent, self._history, plan.info_keys)
+    def __init__(self, parts: Parts, folder: RunFolder) -> None:
+        self._parts, self._agent, self._folder = parts, parts.agent, folder
+        self._settings = parts.settings
+        self._history = History(self._settings.info_keys)
+        self._summaries = Summaries(parts.agent, self._history, self._settings.info_keys)
         self._evaluating, self._glanced_at = False, time.perf_counter()
 
     @property
@@ -67,7 +37,7 @@ class Training:
 
     def restore(self, skip_damaged_replay: bool) -> None:
         policy, state = self._folder.checkpoints.load(skip_damaged_replay)
-        env = self._plan.training.env
+        env = self._parts.training.env
         Adapters.from_description(policy["spaces"]).check_same(env.adapters)
         if state["dataset"] != self._digest():
             raise ConfigError(
@@ -78,9 +48,9 @@ class Training:
         self._agent.weights.set_state(policy["weights"])
         self._agent.set_state(state["agent"])
         self._history.set_state(state["history"])
-        self._plan.training.set_state(state["training"])
-        if evaluation := self._plan.evaluation:
-            with self._plan.evaluation_globals:
+        self._parts.training.set_state(state["training"])
+        if evaluation := self._parts.evaluation:
+            with self._parts.evaluation_globals:
                 evaluation.env.persistent.freeze(env.persistent.statistics())
                 if state["evaluation"]:
                     evaluation.set_state(state["evaluation"])
@@ -90,40 +60,45 @@ class Training:
         self._summaries.set_state(state)
 
     def run(self) -> None:
-        plan, history, folder = self._plan, self._history, self._folder
+        parts, history, folder = self._parts, self._history, self._folder
         resumed = folder.checkpoints.exist()
         self._saved_at = self._logged_at = time.monotonic()
         self._saved_steps = self._agent.steps
         with contextlib.ExitStack() as stack:
             self._stop = stack.enter_context(StopRequest(self._waiting_for))
-            folder.describe(plan.config.text(), plan.training.env.name, plan.runtime.gpus)
+            folder.describe(parts.config.text(), parts.training.env.name, parts.runtime.gpus)
             folder.rewind(history)
             if resumed and self.finished():
                 logging.info(f"This run is finished, at step {self._agent.steps:,}.")
                 return
-            for line in plan.training.env.adapters.explain():
+            for line in parts.training.env.adapters.explain():
                 logging.info(line)
             if resumed:
                 logging.info(f"Resuming at step {self._agent.steps:,}.")
-            if not resumed or folder.checkpoints.saved_config() != plan.config.text():
+            if not resumed or folder.checkpoints.saved_config() != parts.config.text():
                 self._save()  # So that every start after this one knows the seed and the config.
             stack.callback(self._summaries.close)
-            self._summaries.open(folder.path, plan.config)
-            left = (plan.num_iterations - len(history.rows)) * plan.iteration_steps
+            self._summaries.open(folder.path, parts.config)
+            left = (
+                self._settings.num_iterations - len(history.rows)
+            ) * self._settings.iteration_steps
             start = self._agent.steps
             self._progress = Progress(start, start + left - history.train.steps)
             stack.callback(self._progress.close)
             self._iterate()
 
     def _iterate(self) -> None:
-        plan, history = self._plan, self._history
+        parts, history = self._parts, self._history
         try:
             while not self.finished():
-                self._play(plan.training, history.train, plan.iteration_steps)
+                self._play(parts.training, history.train, self._settings.iteration_steps)
                 done = len(history.rows) + 1
-                due = done % plan.evaluation_period == 0 or done == plan.num_iterations
-                if plan.evaluation and (due or self._evaluating):
-                    self._evaluate(plan.evaluation)
+                due = (
+                    done % self._settings.evaluation_period == 0
+                    or done == self._settings.num_iterations
+                )
+                if parts.evaluation and (due or self._evaluating):
+                    self._evaluate(parts.evaluation)
                 self._finish_iteration()
         except BaseException as ending:
             with contextlib.suppress(RunError):  # The first failure is the one to report.
@@ -136,7 +111,7 @@ class Training:
         self._folder.write_dopamine_log(history)
 
     def _digest(self) -> str | None:
-        return self._plan.recorded.digest if self._plan.recorded else None
+        return self._parts.dataset.digest if self._parts.dataset else None
 
     def _say_what_is_saved(self) -> None:
         saved, steps = self._saved_steps, self._agent.steps
@@ -148,28 +123,33 @@ class Training:
             )
 
     def _waiting_for(self) -> str | None:
-        training, evaluation = self._plan.training, self._plan.evaluation
+        training, evaluation = self._parts.training, self._parts.evaluation
         return training.env.waiting_for or (evaluation.env.waiting_for if evaluation else None)
 
     def finished(self) -> bool:
         rows = self._history.rows
-        return len(rows) >= self._plan.num_iterations or any(
-            hook.should_stop(rows) for hook in self._plan.live_hooks
+        return len(rows) >= self._settings.num_iterations or any(
+            hook.should_stop(rows) for hook in self._parts.hooks
         )
 
     def _evaluate(self, rollout: Rollout) -> None:
-        plan, history = self._plan, self._history
-        with plan.evaluation_globals:
+        parts, history = self._parts, self._history
+        with parts.evaluation_globals:
             if not self._evaluating:
-                rollout.env.persistent.freeze(plan.training.env.persistent.statistics())
-                rollout.restart(derive_seed(plan.run_seed, "eval", len(history.rows)))
+                rollout.env.persistent.freeze(parts.training.env.persistent.statistics())
+                rollout.restart(derive_seed(parts.seed, "eval", len(history.rows)))
                 self._evaluating = True
-            self._play(rollout, history.eval, plan.evaluation_steps, plan.evaluation_episodes)
+            self._play(
+                rollout,
+                history.eval,
+                self._settings.evaluation_steps,
+                self._settings.evaluation_episodes,
+            )
         self._evaluating = False
 
     def _play(self, rollout: Rollout, phase: Phase, budget: int, count: int | None = None) -> None:
         """Training stops at its budget. Evaluation finishes an episode, or plays `count`."""
-        plan, agent, size = self._plan, self._agent, rollout.env.size
+        agent, size = self._agent, rollout.env.size
         activity = f"iteration {len(self._history.rows)}" + ("" if rollout.training else " eval")
         last = time.perf_counter()
         can_pause = not agent.whole_episodes
@@ -189,7 +169,7 @@ class Training:
             phase.steps += size
             if episodes:
                 phase.add(episodes)
-            if rollout.training and agent.steps % plan.summary_period < size:
+            if rollout.training and agent.steps % self._settings.summary_period < size:
                 self._summaries.add_point()
             if count is None:
                 done = phase.steps >= budget and (stops_at_budget or bool(episodes))
@@ -200,13 +180,13 @@ class Training:
         self._progress.update(agent.steps, activity)
 
     def _step(self, rollout: Rollout) -> list[Episode]:
-        if rollout.training and self._plan.recorded:
+        if rollout.training and self._parts.dataset:
             self._agent.advance()  # type: ignore[attr-defined]
             return []
         transition, episodes = rollout.step()
         if not rollout.training:
             self._agent.watch(transition)
-        elif self._plan.clip_rewards:
+        elif self._settings.clip_rewards:
             self._agent.observe(transition._replace(reward=transition.reward.clip(-1, 1)))
         else:
             self._agent.observe(transition)
@@ -218,42 +198,41 @@ class Training:
         row = self._history.finish_iteration(self._agent.steps, numbers_in(diagnosis))
         self._summaries.add_iteration(row, diagnosis)
         self._folder.add_metrics(self._history)
-        if self._plan.keep_every and row["iteration"] % self._plan.keep_every == 0:
+        if self._settings.keep_every and row["iteration"] % self._settings.keep_every == 0:
             self._folder.kept_policies.keep(row["iteration"], self._policy())
-        self._save(is_best=self._history.newest_is_best(self._plan.evaluation is not None))
+        self._save(is_best=self._history.newest_is_best(self._parts.evaluation is not None))
         self._progress.iteration(row)
-        for hook in self._plan.live_hooks:
+        for hook in self._parts.hooks:
             hook.on_iteration(dict(row))
 
     def _save_if_due(self) -> None:
-        last_step = self._plan.num_iterations * self._plan.iteration_steps
-        if problem := self._agent.foresee_memory_problem(last_step):
+        if problem := self._agent.foresee_memory_problem(self._settings.last_step):
             self._save()
             raise RunError(
                 f"{problem} The run is saved at step {self._saved_steps:,}, and goes on with "
                 "--allow_changed_config."
             )
-        if time.monotonic() - self._saved_at >= self._plan.checkpoint_seconds:
+        if time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds:
             self._save()
 
     def _policy(self) -> State:
-        plan = self._plan
+        parts = self._parts
         return {
-            "config": plan.config.text(),
-            "spaces": plan.training.env.adapters.describe(),
-            "statistics": plan.training.env.persistent.statistics(),
+            "config": parts.config.text(),
+            "spaces": parts.training.env.adapters.describe(),
+            "statistics": parts.training.env.persistent.statistics(),
             **self._agent.get_counts(),
             "weights": self._agent.weights.get_state(),
         }
 
     def _save(self, is_best: bool = False) -> None:
-        plan, policy = self._plan, self._policy()
-        playing = plan.evaluation if self._evaluating else None
-        resting = None if playing else plan.evaluation
+        parts, policy = self._parts, self._policy()
+        playing = parts.evaluation if self._evaluating else None
+        resting = None if playing else parts.evaluation
         state = {
             "agent": self._agent.get_state(),
             "history": self._history.get_state(),
-            "training": plan.training.get_state(),
+            "training": parts.training.get_state(),
             "evaluation": playing and playing.get_state(),
             "evaluation_persistent": resting.env.persistent.get_state() if resting else {},
             "dataset": self._digest(),
@@ -261,6 +240,6 @@ class Training:
         }
         self._folder.checkpoints.save(policy, state, is_best)
         self._saved_at, self._saved_steps = time.monotonic(), self._agent.steps
-        if self._saved_at - self._logged_at >= plan.checkpoint_seconds:
+        if self._saved_at - self._logged_at >= self._settings.checkpoint_seconds:
             self._folder.write_dopamine_log(self._history)
             self._logged_at = self._saved_at

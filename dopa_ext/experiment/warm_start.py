@@ -1,6 +1,5 @@
 """Starts a new run from another run's networks."""
 
-import logging
 from pathlib import Path
 
 from dopa_ext.agents.bases.protocol import Player
@@ -61,11 +60,14 @@ def warm_start(agent: Player, env: Environments, source: Path) -> str:
     return policy["config"]
 
 
-def warn_of_other_meaning(config: OperativeConfig, source: str) -> None:
+def check_same_meaning(config: OperativeConfig, source: str) -> None:
     """Weights of the right shapes may still compute something else."""
     for key, line in config.changes_since(OperativeConfig.from_text(source)).items():
         if key.rpartition(".")[2] in _SHAPE_NO_WEIGHT:
-            logging.warning(f"The networks of Runner.init_from were trained otherwise. {line}")
+            raise ConfigError(
+                f"The networks of Runner.init_from were trained otherwise, and would compute "
+                f"something else here. {line}. Bind the value that they were trained with."
+            )
 
 
 def _is_network(agent: Player, part_name: str) -> bool:

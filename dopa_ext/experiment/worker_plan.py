@@ -1,43 +1,74 @@
-"""Carries this process's gin configuration to the environments' worker processes."""
+"""Carries this process's gin configuration to the environments' worker processes.
 
+A worker imports this module, so it needs no TensorFlow.
+"""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Sequence
 from typing import Any
 
-from dopa_ext.configuration import gin_state, loading
-from dopa_ext.configuration.operative import OperativeConfig
-from dopa_ext.configuration.statements import Reference, leaves
-from dopa_ext.core.gin_names import EXTERNAL
+import gin
+
+import dopa_ext.envs
+from dopa_ext.configuration import gin_state
+from dopa_ext.configuration.statements import Reference, is_writable, leaves
 from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.workers import WorkerPlan
+from dopa_ext.experiment.settings import RunSettings
 
 
-def plan_workers(count: int, recipe: EnvironmentRecipe, runner: type) -> WorkerPlan:
-    """The functions that came to `runner` from gin travel by name, and the others by pickle."""
-    owner = gin_state.configurable_of(runner)
-    bound = gin_state.called().get(("", owner.selector if owner else ""), {})
-    values, modules = {}, list(loading.loaded().imports)
-    for (scope, selector), parameters in gin_state.bound().items():
-        for name, value in parameters.items():
-            values[f"{scope}/{selector}.{name}".removeprefix("/")] = gin_state.from_gin(value)
-    named = [leaf.name for leaf in leaves(list(values.values())) if isinstance(leaf, Reference)]
-    paths = {name.rpartition("/")[2] for name in [*(k.rpartition(".")[0] for k in values), *named]}
-    for selector in sorted(paths):
-        for owner in gin_state.matching(selector):
-            # Ours would bring in TensorFlow, and the spawn itself imports the main module.
-            if (module := owner.target.__module__).partition(".")[0] not in (
-                "dopa_ext",
-                "__main__",
-            ):
-                modules.append(module)
+def plan_workers(
+    count: int, recipe: EnvironmentRecipe, imports: Sequence[str]
+) -> WorkerPlan | None:
+    """The functions that came from gin travel by name, and the others by pickle."""
+    if not count:
+        return None
+    runner = gin_state.configurable_of(RunSettings)
+    assert runner is not None
+    from_gin = gin_state.called()["", runner.selector]
+    values = {
+        f"{scope}/{selector}.{name}".removeprefix("/"): gin_state.from_gin(value)
+        for (scope, selector), parameters in gin_state.bound().items()
+        for name, value in parameters.items()
+        if selector != runner.selector
+    }
 
     def by_name(function: Any, given: Any) -> Any:
         given = gin_state.from_gin(given or function)
-        return given.name if isinstance(given, Reference) and not given.called else function
+        return given if isinstance(given, Reference) and not given.called else function
 
-    wrappers = bound.get("wrappers") or recipe.wrappers
-    portable = recipe._replace(
-        create=by_name(recipe.create, bound.get("create_environment_fn")),
+    wrappers = from_gin.get("wrappers") or recipe.wrappers
+    recipe = recipe._replace(
+        create=by_name(recipe.create, from_gin.get("create_environment_fn")),
         wrappers=[by_name(*pair) for pair in zip(recipe.wrappers, wrappers, strict=True)],
     )
+    used = leaves([*values.values(), recipe.create, recipe.wrappers])
+    names = [key.rpartition(".")[0] for key in values]
+    names += [leaf.name for leaf in used if isinstance(leaf, Reference)]
+    paths = sorted({name.rpartition("/")[2] for name in names})
+    homes = [owner.target.__module__ for path in paths for owner in gin_state.matching(path)]
+    # Ours would bring in TensorFlow, and the spawn itself imports the main module.
+    modules = [*imports, *(m for m in homes if m.partition(".")[0] not in ("dopa_ext", "__main__"))]
+    external = [path for path in paths if path in gin_state.EXTERNAL]
+    config = "".join(f"{key} = {value!r}\n" for key, value in values.items() if is_writable(value))
     return WorkerPlan(
-        count, modules, sorted(paths & EXTERNAL), OperativeConfig([], values).text(), portable
+        count, functools.partial(_recipe_in_worker, recipe, modules, external, config)
     )
+
+
+def _recipe_in_worker(
+    recipe: EnvironmentRecipe, modules: Sequence[str], external: Sequence[str], config: str
+) -> EnvironmentRecipe:
+    shipped = pkgutil.iter_modules(dopa_ext.envs.__path__, "dopa_ext.envs.")
+    for module in [*(each.name for each in shipped), *modules]:
+        importlib.import_module(module)
+    for path in external:
+        gin_state.register_path(path)
+    gin.parse_config(config, skip_unknown=True)  # The agent is unknown here.
+    create, *wrappers = (
+        gin.get_configurable(each.name) if isinstance(each, Reference) else each
+        for each in (recipe.create, *recipe.wrappers)
+    )
+    return recipe._replace(create=create, wrappers=wrappers)

@@ -14,7 +14,7 @@ from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.bases.functions import Function
 from dopa_ext.compute import runtime
 from dopa_ext.configuration.audit import audit
-from dopa_ext.configuration.binding import Loaded, resolve
+from dopa_ext.configuration.binding import Configuration, resolve
 from dopa_ext.configuration.files import read_statements
 from dopa_ext.configuration.statements import Binding
 from dopa_ext.core.averages import Averages
@@ -28,7 +28,7 @@ from dopa_ext.envs.outcomes import Episode
 from dopa_ext.envs.reading import Reading
 from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.experiment.rollout import Rollout
-from dopa_ext.experiment.runner import Runner
+from dopa_ext.experiment.settings import MACHINE, TASK, RunSettings, names_with
 from dopa_ext.policies.policy import (
     Which,
     read_policy,
@@ -39,7 +39,6 @@ from dopa_ext.policies.policy import (
 from dopa_ext.policies.video import Video, prepare_video
 
 _RECIPE = ("create_environment_fn", "wrappers", "max_steps_per_episode")
-_RUNTIME = ("device", "num_threads", "eager", "xla")
 
 
 def evaluate(
@@ -97,7 +96,7 @@ def playing(
         sources = {statement.place.source for statement in more}
         own = [binding for binding in loaded.bindings if binding.place.source in sources]
         # The training machine's device and threads need not exist here.
-        asked = {b.parameter: b.value for b in own if b.parameter in _RUNTIME}
+        asked = {b.parameter: b.value for b in own if b.parameter in names_with(MACHINE)}
         device, threads = asked.get("device", "auto"), asked.get("num_threads", "auto")
         machine = runtime.configure(device, "float32", threads)
         stack.enter_context(machine.scope(asked.get("eager", False), asked.get("xla", "auto")))
@@ -150,12 +149,12 @@ def _filmed_step(
     return transition, episodes
 
 
-def _refuse_idle(own: list[Binding], loaded: Loaded, agent: Agent) -> None:
+def _refuse_idle(own: list[Binding], loaded: Configuration, agent: Agent) -> None:
     others = []
     for binding in own:
         owner = resolve(binding.selector, binding.place)
         allowed = {
-            Runner: (*_RECIPE, "info_keys", *_RUNTIME),
+            RunSettings: (*names_with(TASK), *names_with(MACHINE)),
             type(agent): agent.evaluation_parameters,
         }
         if owner.target not in allowed:

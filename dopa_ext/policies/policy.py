@@ -9,10 +9,12 @@ from typing import Any, Literal
 import gin
 import numpy as np
 
+import dopa_ext.experiment.builder  # noqa: F401  It registers all that a run can name.
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.bases.protocol import Setup
+from dopa_ext.agents.registry import create_agent
 from dopa_ext.configuration import gin_state
-from dopa_ext.configuration.binding import Loaded, bind_all, import_module, resolve
+from dopa_ext.configuration.binding import Configuration, bind_all, import_module, resolve
 from dopa_ext.configuration.statements import Binding, Import, Reference, leaves
 from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
@@ -23,7 +25,7 @@ from dopa_ext.core.state import State
 from dopa_ext.envs.contract import ObservationBuffer, Violation, warn_once
 from dopa_ext.envs.persistent import NORMALIZED_OUTSIDE, observation_statistics
 from dopa_ext.envs.spaces import Adapters
-from dopa_ext.experiment.runner import Runner
+from dopa_ext.experiment.settings import RunSettings
 from dopa_ext.runs.checkpoints import Checkpoints
 from dopa_ext.runs.kept_policies import KeptPolicies
 
@@ -116,7 +118,7 @@ def read_policy(base_dir: str | os.PathLike[str], checkpoint: Which) -> State:
 @contextlib.contextmanager
 def saved_configuration(
     saved: State, more: Sequence[Binding | Import] = (), with_environment: bool = False
-) -> Iterator[Loaded]:
+) -> Iterator[Configuration]:
     """Binds the run's own configuration, and then `more`, for the length of the block."""
     statements = parse(saved["config"], "the run's operative_config.gin")
     with gin_state.isolated():
@@ -125,14 +127,13 @@ def saved_configuration(
 
 
 def runner_setting(name: str) -> Any:
-    return gin.get_bindings(Runner).get(name, getattr(Runner, name))
+    return gin.get_bindings(RunSettings).get(name, getattr(RunSettings, name))
 
 
 def rebuild_agent(saved: State) -> tuple[Agent, Adapters]:
     adapters = Adapters.from_description(saved["spaces"])
-    # The class holds the default as a plain function, so this needs no Runner.
     setup = Setup(adapters.spec, run_steps=lambda: runner_setting("schedule_steps") or 1)
-    agent = runner_setting("create_agent_fn")(setup)
+    agent = (runner_setting("create_agent_fn") or create_agent)(setup)
     agent.weights.set_state(saved["weights"])
     agent.set_counts(saved)
     return agent, adapters

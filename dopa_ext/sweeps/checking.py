@@ -17,18 +17,17 @@ from typing import Any
 
 import dopa_ext
 from dopa_ext.configuration.files import command_line_source
-from dopa_ext.configuration.migrations import comparable
 from dopa_ext.configuration.statements import map_leaves
 from dopa_ext.core.errors import ConfigError, Interrupted, ReportedError, RunError
 from dopa_ext.core.log import log_to_stderr
 from dopa_ext.core.signals import on_stop_signals
+from dopa_ext.experiment.settings import LOCAL, keys_with
+from dopa_ext.runs.migrations import comparable
 from dopa_ext.runs.run_folder import CONFIG, config_values, read_config
 from dopa_ext.sweeps.local import end_with_parent
 from dopa_ext.sweeps.run import SEED, Run
 
 _PRECISION = "Runner.precision"
-# A run chooses these at its first start, so they are no part of its signature.
-_CHOSEN_AT_START = (SEED, _PRECISION, "Runner.num_threads", "Runner.device")
 _SECONDS_BETWEEN_LINES = 10
 _RUNS_PER_PROCESS = 200  # TensorFlow keeps about 0.5 MB of each agent that it has built.
 
@@ -75,8 +74,8 @@ def signature(config: dict[str, Any]) -> str:
     def plain(leaf: Any) -> Any:
         return leaf if isinstance(leaf, int | float | str | None) else repr(leaf)
 
-    values = comparable(config)
-    kept = [(k, map_leaves(plain, values[k])) for k in sorted(values) if k not in _CHOSEN_AT_START]
+    values, local = comparable(config), keys_with(LOCAL)
+    kept = [(k, map_leaves(plain, values[k])) for k in sorted(values) if k not in local]
     return hashlib.sha256(repr(kept).encode()).hexdigest()
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import dopa_ext
 from dopa_ext import losses
+from dopa_ext.agents.registry import AGENTS
 from dopa_ext.compute.backend import keras, tf
 from tests.recorded import on_matching
 from tests.support import OFFLINE, ROOT, SHIPPED, build, play, quick, refusal, tiny
@@ -225,5 +226,10 @@ def test_defining_an_agent_again_replaces_it():
 
         agent = build(*tiny("own"), "Again.other = 7").agent
         assert (type(agent), agent.weight, agent.other) == (Again, value, 7)
-    with pytest.raises(dopa_ext.ConfigError, match="'dqn' is taken"):
-        dopa_ext.register_agent("dqn")(Again)
+
+
+def test_a_users_agent_wins_over_ours_of_the_same_name(monkeypatch, caplog):
+    monkeypatch.setitem(AGENTS, "dqn", dopa_ext.DQNAgent)  # The test's end puts it back.
+    mine = dopa_ext.register_agent("dqn")(type("Namesake", (dopa_ext.DQNAgent,), {}))
+    assert type(build(*tiny("dqn")).agent) is mine
+    assert "'dqn' now means" in caplog.text

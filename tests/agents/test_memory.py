@@ -115,7 +115,7 @@ def test_a_cue_is_recalled_after_ten_steps(file, bindings, steps, remembers, tmp
 def test_training_on_flickering_pong(file, bindings):
     runner = build(*bindings, "Runner.evaluation_steps = 0", files=[f"configs/{file}.gin"])
     before = runner.agent.weights.get_state()
-    steps = play(runner, 32 // runner.num_envs)
+    steps = play(runner, 32 // runner.settings.num_envs)
     assert {step.observation["picture_0"][0].any() for step in steps} == {True, False}
     for name, values in runner.agent.weights.get_state().items():
         assert not np.array_equal(values, before[name]), name

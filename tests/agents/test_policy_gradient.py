@@ -90,16 +90,28 @@ def test_normalisers_belong_to_the_saved_policy(tmp_path):
     assert statistics == pytest.approx([200, 1.5, 1.25])
 
 
-def test_schedules_are_fixed_at_the_first_start(tmp_path, caplog):
+def test_schedules_are_fixed_at_the_first_start(tmp_path):
     schedules = ["RMSProp.decay_steps = 'run'", "A2CAgent.entropy_decay_steps = 400"]
     bindings = [*tiny("a2c"), *schedules, "Runner.training_steps = 40"]
     train(tmp_path, *bindings, "Runner.num_iterations = 4")
-    train(tmp_path, *bindings, "Runner.num_iterations = 5")
+    with pytest.raises(dopa_ext.ConfigError, match=r"0 by step 160.*Runner.schedule_steps = 200"):
+        train(tmp_path, *bindings, "Runner.num_iterations = 5")
+    longer = ["Runner.num_iterations = 5", "Runner.schedule_steps = 200"]
+    train(tmp_path, *bindings, *longer, allow_changed_config=True)
     rows = metrics(tmp_path)
-    assert [row["step_size"] / 0.005 for row in rows] == pytest.approx([1, 0.75, 0.5, 0.25, 0])
+    assert [row["step_size"] / 0.005 for row in rows] == pytest.approx([1, 0.75, 0.5, 0.25, 0.2])
     bonus = rows[4]["policy_loss"] + 0.5 * rows[4]["value_loss"] - rows[4]["loss"]
     assert bonus / rows[4]["entropy"] == pytest.approx(0.005, rel=1e-3)
-    assert "schedules end at step 160" in caplog.text
+
+
+@pytest.mark.parametrize("unit", ["steps", "updates"])
+def test_a_run_is_not_extended_at_a_rate_of_zero(unit, tmp_path, without_xla):
+    length = {"steps": 40, "updates": 1}[unit]
+    falling = [f"RMSProp.decay_steps = {length}", f"RMSProp.decay_unit = '{unit}'"]
+    bindings = [*tiny("a2c"), *falling, "Runner.training_steps = 40"]
+    train(tmp_path, *bindings)
+    with pytest.raises(dopa_ext.ConfigError, match="fallen to 0 by step 40"):
+        train(tmp_path, *bindings, "Runner.num_iterations = 2")
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -232,7 +232,7 @@ def test_a_classic_control_file(written):
     features = agent.model.torso({"vector": tf.constant([[2.4, -10, 0, math.pi]])})
     expected = np.maximum([1, -2, 0, 0.5] @ layer.kernel.numpy(), 0)
     assert features.numpy()[0] == pytest.approx(expected, abs=1e-6)
-    assert (layer.units, runner.clip_rewards) == (512, True)
+    assert (layer.units, runner.settings.clip_rewards) == (512, True)
 
 
 def test_the_step_limit_replaces_the_environments_own(written):

@@ -175,13 +175,13 @@ def test_metrics_that_wait_on_the_device_equal_those_read_at_once(tmp_path):
     bindings = [*tiny("td3", "create_gym_environment"), *task_of("td3"), "Runner.xla = True"]
     train(tmp_path / "read", *bindings)
     with card():
-        train(tmp_path / "unread", *bindings)
-    assert metrics(tmp_path / "unread") == metrics(tmp_path / "read")
+        train(tmp_path / "on_device", *bindings)
+    assert metrics(tmp_path / "on_device") == metrics(tmp_path / "read")
 
 
 # DQN saves at every step. TD3's NaN actions spoil its environment before the next summary.
 @pytest.mark.parametrize(("agent", "seconds"), [("dqn", 1e-9), ("td3", 900)])
-def test_an_unread_nan_is_reported_with_its_step_and_never_saved(agent, seconds, tmp_path):
+def test_an_on_device_nan_is_reported_with_its_step_and_never_saved(agent, seconds, tmp_path):
     def loss(self, batch):
         return plain(self, batch) * tf.where(self.steps >= 120, np.nan, 1.0)
 
@@ -199,10 +199,10 @@ def test_an_unread_nan_is_reported_with_its_step_and_never_saved(agent, seconds,
     assert all(np.isfinite(weight).all() for weight in saved["weights"].values())
 
 
-def test_an_unread_result_acts_as_its_array():
-    unread = OnDevice(tf.constant([1.0, 3.0]))
-    assert (unread.mean(), np.mean(unread), unread[1], len(unread)) == (2, 2, 3, 2)
-    assert (1 + unread * 2).tolist() == np.maximum(unread, [3, 7]).tolist() == [3, 7]
+def test_an_on_device_result_acts_as_its_array():
+    on_device = OnDevice(tf.constant([1.0, 3.0]))
+    assert (on_device.mean(), np.mean(on_device), on_device[1], len(on_device)) == (2, 2, 3, 2)
+    assert (1 + on_device * 2).tolist() == np.maximum(on_device, [3, 7]).tolist() == [3, 7]
 
 
 @pytest.mark.parametrize("actions", [spaces.MultiDiscrete([2, 3]), spaces.Box(-1, 1, (2,))])

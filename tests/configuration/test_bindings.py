@@ -142,4 +142,10 @@ def test_arguments_in_python_beat_the_files(caplog):
     )
     assert runner.config.values["Runner.num_iterations"] == 2
     assert runner.dry_run()["environment"] == "Counter"
-    assert "environment_name is idle, because of Runner.create_environment_fn" in caplog.text
+    assert caplog.messages == []
+
+
+def test_ones_own_environment_over_a_shipped_file_draws_no_notice(caplog):
+    own = ["import tests.tasks", "Runner.create_environment_fn = @Counter"]
+    build(*own, "create_agent.agent_name = 'redo'", files=["configs/dqn/cartpole.gin"])
+    assert caplog.messages == []

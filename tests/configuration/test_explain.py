@@ -1,4 +1,3 @@
-
 import pytest
 
 import dopa_ext.gin_configs  # noqa: F401  It registers every name.

@@ -18,7 +18,6 @@ from gymnasium import spaces
 
 import dopa_ext
 from dopa_ext.compute.backend import tf
-from dopa_ext.core.gin_names import replacing_namesakes
 from dopa_ext.policies.recording import record
 from tests import support
 from tests.envs.test_spaces import encoded
@@ -92,7 +91,7 @@ def test_a_recording_loads_in_minari_with_what_the_environment_showed(kind, tmp_
             log.append(super().show())
             return log[-1]
 
-    with replacing_namesakes():
+    with gin.config.interactive_mode():
         gin.configurable("Logged")(Logged)
     agent = "td3" if kind == "vector" else "dqn"
     train(tmp_path / "run", *tiny(agent, "Logged"), "Runner.training_steps = 4")

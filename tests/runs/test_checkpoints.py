@@ -54,7 +54,9 @@ def flip_a_bit(path):
         ("manifest", lambda path: path.unlink()),
     ],
 )
-def test_a_damaged_checkpoint_gives_way_to_the_one_before(kind, damage, copy, finished, caplog):
+def test_a_damaged_checkpoint_is_passed_over_for_the_one_before(
+    kind, damage, copy, finished, caplog
+):
     damage(newest(copy, kind))
     train(copy, *RUN)
     assert "after iteration 2 is missing, unfinished or damaged" in caplog.text

@@ -19,7 +19,6 @@ from dopa_ext.compute.dispatch import Workload
 from dopa_ext.compute.noise import seeded_building
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.frames import push_frames, stacked_parts
-from dopa_ext.core.gin_names import restore_signatures
 from dopa_ext.core.hyperparameters import (
     Positive,
     Proportion,
@@ -87,7 +86,6 @@ class Agent(Player):
 
     def build(self) -> None:
         super().build()
-        restore_signatures()
         self._schedules.add_bound(self)
         self.actions = self.setup.spec.action
         self.inputs = stacked_parts(self.setup.spec.observation, self.stack_size)
@@ -187,6 +185,23 @@ class Agent(Player):
                 "call. Compile the update with self.compile instead."
             )
         return self._schedules.now(key, self)
+
+    def has_annealed_to_zero(self, first_step: int, last_step: int) -> bool:
+        """Only the acting network's main learner counts, since a user may mean to freeze others."""
+        acting = set(map(id, self.weights.variables.values()))
+        shares = {
+            name: len(acting.intersection(map(id, part.variables.values())))
+            for name, part in self.parts.items()
+            if isinstance(part, Learner)
+        }
+        if not any(shares.values()):
+            return False
+        name = max(shares, key=shares.__getitem__)
+        if (key := f"{name}_rate") in self._schedules.entries:
+            steps = (first_step, (first_step + last_step) // 2, last_step)
+            return not any(self._schedules.value(key, step) for step in steps)
+        updates = self.parts[name].optimizer.decay_steps
+        return updates is not None and int(self.parts[name].count) >= updates
 
     def parameter_count(self) -> int:
         return sum(math.prod(weight.shape) for weight in self.model.trainable_weights)

@@ -67,6 +67,10 @@ class Player(Hyperparameters):
         """The hyperparameter that delays the first update, and the steps that this needs."""
         return None
 
+    def has_annealed_to_zero(self, first_step: int, last_step: int) -> bool:
+        """Says whether a falling learning rate is 0 over all of these steps."""
+        return False
+
     def foresee_memory_problem(self, last_step: int) -> str | None:
         """Asked often during training. A message saves the run, and ends it."""
         return None
