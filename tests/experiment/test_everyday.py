@@ -157,14 +157,13 @@ def test_a_warm_start_has_the_networks_and_nothing_else(name, tmp_path):
     assert_same_run(tmp_path / "whole", tmp_path / "pieces")
 
 
-def test_a_warm_start_that_does_not_fit_is_refused(tmp_path, caplog):
+def test_a_warm_start_that_does_not_fit_is_refused(tmp_path):
     train(tmp_path, *tiny())
     start = [*tiny(), f"Runner.init_from = '{tmp_path}'"]
     assert "'dense_0/bias' was (16,) and is (8,)" in refusal(*start, "MLP.hidden_sizes = [8, 16]")
     assert "The saved policy observes" in refusal(*start, *tiny(task="create_gym_environment"))
     assert "Only one of the two" in refusal(*start, wrappers=[NormalizeObservation])
-    build(*start, "MLP.activation = 'tanh'")
-    assert "MLP.activation: 'relu' -> 'tanh'" in caplog.text
+    assert "MLP.activation: 'relu' -> 'tanh'" in refusal(*start, "MLP.activation = 'tanh'")
     assert "holds no checkpoint" in refusal(*start, f"Runner.init_from = '{tmp_path}/absent'")
 
 
