@@ -2,12 +2,17 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import dopa_ext.compat.agent_adapter
 import dopa_ext.experiment.runner  # noqa: F401  These register all that a gin file can name.
 from dopa_ext.compat.translation import is_dopamine, translate
-from dopa_ext.configuration.files import read_statements
-from dopa_ext.configuration.loading import load
+from dopa_ext.configuration import loading
+from dopa_ext.configuration.binding import bind_all
+from dopa_ext.configuration.files import read_statements, read_text
+from dopa_ext.configuration.statements import SAVED_HEADING
+from dopa_ext.experiment.former_values import bind_former_values
+from dopa_ext.runs.migrations import with_noted_folders
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -19,4 +24,9 @@ def load_gin_configs(
     files = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files or ()
     bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings or ()
     statements = read_statements(files, bindings)
-    load(translate(statements) if is_dopamine(statements) else statements)
+    sources = dict.fromkeys(each.place.source for each in statements if each.place.line)
+    texts = (read_text(Path(source)) for source in sources if os.path.isfile(source))
+    stored = "".join(text for text in texts if text.startswith(SAVED_HEADING))
+    statements = with_noted_folders(statements, stored)
+    configuration = bind_all(translate(statements) if is_dopamine(statements) else statements)
+    loading.keep(bind_former_values(configuration, stored))

@@ -16,7 +16,7 @@ from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import user_path
 from dopa_ext.experiment.settings import MEASURES, REPEAT, keys_with
 from dopa_ext.runs.migrations import comparable
-from dopa_ext.runs.run_folder import CONFIG, read_config, read_rows
+from dopa_ext.runs.run_folder import CONFIG, read_code_digests, read_config, read_rows
 
 _AGENT = "create_agent.agent_name"
 # Runs that differ only in these are repeats of one setting, or the same setting on another task.
@@ -49,6 +49,7 @@ class Run:
     environment: str
     values: dict[str, Any]  # This is its whole configuration.
     rows: list[dict[str, Any]]
+    code: dict[str, str]  # These are the digests of the user's files.
 
     def __post_init__(self) -> None:
         self.settings = {
@@ -115,6 +116,7 @@ def read_runs(
     if all(run.is_scheduled_over_its_length() for run in runs):
         for run in runs:
             run.settings.pop(_SCHEDULE, None)
+    notes += _tell_code_apart(runs)
     _attach_labels(by_folder, labels or {})
     counted = [run for same in _by_setting(runs) for run in _comparable_seeds(same, notes)]
     if not counted:
@@ -135,9 +137,11 @@ def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
     if top in found:
         return read_rows(top)
     runs = [_read(path, str(path.relative_to(top))) for path in found]
+    _tell_code_apart(runs)
     keys, rows = _differing(runs), []
     for run in runs:
         values = {_shared_name(key): value for key, value in run.values.items()}
+        values |= {_code_key(file): digest for file, digest in run.code.items()}
         own = {"run": run.name, "environment": run.environment, "seed": values.get("Runner.seed")}
         own |= {key: map_leaves(_plain, values.get(key)) for key in keys}
         rows += [{**own, **row} for row in run.rows]
@@ -158,8 +162,24 @@ def _shared_name(key: str) -> str:
     return re.sub(r"^\w+Agent\.", "Agent.", key)
 
 
+def _tell_code_apart(runs: Sequence[Run]) -> list[str]:
+    """Makes a setting of each of the user's files of which the runs have several versions."""
+    notes = []
+    for file in sorted({file for run in runs for file in run.code}):
+        having = [run for run in runs if file in run.code]
+        if (count := len({run.code[file] for run in having})) > 1:
+            notes.append(f"The runs used {count} versions of {file}, which are kept apart.")
+            for run in having:
+                run.settings[_code_key(file)] = run.code[file]
+    return notes
+
+
+def _code_key(file: str) -> str:
+    return f"code of {file}"
+
+
 def _attach_labels(runs: dict[Path, Run], labels: Mapping[Path, str]) -> None:
-    """A label is a setting, since it may tell of what no binding does, such as changed code."""
+    """A label is a setting, since it may tell of what no binding does, such as new data."""
     given: dict[Path, str] = {}
     for folder in sorted(labels, key=lambda folder: len(folder.parts)):  # The innermost wins.
         inside = [path for path in runs if path.is_relative_to(folder)]
@@ -248,7 +268,7 @@ def _labels(settings: list[dict[str, str]]) -> list[str]:
     always = {key: all(each[key] != _ABSENT for each in settings) for key in settings[0]}
     while distinct(chosen) < len(settings):
         chosen.append(max(always, key=lambda key: (distinct([*chosen, key]), always[key])))
-    short = [key.rpartition(".")[2] for key in chosen]
+    short = [key if " " in key else key.rpartition(".")[2] for key in chosen]
     prefixes = {
         key: "" if key == _AGENT else f"{name if short.count(name) == 1 else key}="
         for key, name in zip(chosen, short, strict=True)
@@ -275,4 +295,5 @@ def _find(folder: Path) -> Iterator[Path]:
 
 def _read(folder: Path, name: str) -> Run:
     description = json.loads((folder / "run.json").read_text(encoding="utf-8-sig"))
-    return Run(name, str(description["environment"]), read_config(folder), read_rows(folder))
+    contents = read_config(folder), read_rows(folder), read_code_digests(folder)
+    return Run(name, str(description["environment"]), *contents)

@@ -12,6 +12,7 @@ from dopa_ext.configuration.statements import (
     ARGUMENT,
     FROM_PYTHON,
     IMPLIED,
+    STORED,
     Binding,
     Reference,
     leaves,
@@ -38,7 +39,7 @@ def audit(
             if not turned_off and _was_passed(binding):
                 continue
             if binding.place.translated:
-                if binding.place != IMPLIED:
+                if binding.place not in (IMPLIED, STORED):
                     logging.info(f"{_short(binding)} is idle: {_reason(binding, agent)}.")
                 continue
             causes = _causes(binding, in_order, agent)

@@ -7,12 +7,11 @@ import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.registry import DEFAULT_AGENT, agent_class
-from dopa_ext.configuration import gin_state
+from dopa_ext.configuration import gin_state, user_code
 from dopa_ext.configuration.gin_state import EXTERNAL, Configurable, register_path
 from dopa_ext.configuration.statements import (
     ARGUMENT,
@@ -53,7 +52,6 @@ class Configuration:
 
     imports: tuple[str, ...] = ()
     bindings: tuple[Binding, ...] = ()  # They have whole selectors.
-    folders: Mapping[str, str] = dataclasses.field(default_factory=dict)  # By module.
 
     def with_arguments(self, target: Any, arguments: Mapping[str, Any]) -> "Configuration":
         """Adds the arguments that Python passes to a configurable, which beat every binding."""
@@ -69,7 +67,8 @@ class Configuration:
 def bind_all(statements: Sequence[Binding | Import]) -> Configuration:
     """Replaces gin's configuration. Of several bindings of one setting, the last wins."""
     imports = [statement for statement in statements if isinstance(statement, Import)]
-    folders = {s.module: folder for s in imports if (folder := import_module(s))}
+    for statement in imports:
+        import_module(statement)
     written = expand_macros([s for s in statements if isinstance(s, Binding)])
     bindings = [b._replace(selector=resolve(b.selector, b.place).selector) for b in written]
     running = _running_agent(bindings)
@@ -90,16 +89,17 @@ def bind_all(statements: Sequence[Binding | Import]) -> Configuration:
     for selector in filter(gin_state.hides_ours, dict.fromkeys(used)):
         logging.warning(f"{selector} is used in place of dopa_ext's configurable of that name.")
     gin_state.restore_signatures()
-    return Configuration(tuple(dict.fromkeys(modules)), tuple(bindings), folders)
+    return Configuration(tuple(dict.fromkeys(modules)), tuple(bindings))
 
 
-def import_module(statement: Import) -> str | None:
-    """Looks on Python's path, in the working folder, beside the gin file, and where a run found it.
+def import_module(statement: Import) -> None:
+    """Looks on Python's path, in the working folder, and beside the gin file.
 
-    Gives the folder where it is one of the last two, since a later command would not look there.
+    The last resort is the folder of copies that lies beside a run's operative_config.gin.
     """
-    folders = [os.getcwd(), os.path.dirname(os.path.abspath(statement.place.source))]
-    folders += [statement.folder] if statement.folder else []
+    beside = os.path.dirname(os.path.abspath(statement.place.source))
+    others = (statement.folder, os.path.join(beside, user_code.COPIES))
+    folders = [os.getcwd(), beside, *(each for each in others if each and os.path.isdir(each))]
     sys.path += [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
     importlib.invalidate_caches()
     try:
@@ -109,10 +109,7 @@ def import_module(statement: Import) -> str | None:
             f"cannot import {statement.module}: {error}. Install or correct it, or add its "
             "folder to PYTHONPATH."
         ) from None
-    top = statement.module.partition(".")[0]
-    homes = (f for f in folders if any(Path(f, name).exists() for name in (top, f"{top}.py")))
-    home = next(homes, folders[0])
-    return home if home != folders[0] and home.isprintable() else None
+    user_code.read_module(statement.module)  # The file may be edited before a Runner is made.
 
 
 def resolve(selector: str, place: Place) -> Configurable:

@@ -50,7 +50,7 @@ class _Reader:
                 f"includes may nest {MAX_INCLUDE_DEPTH} deep and read {MAX_FILES} files in all. "
                 "Merge some of them."
             )
-        text = _COLOUR_CODE.sub("", _read_text(path))
+        text = _COLOUR_CODE.sub("", read_text(path))
         if not text.strip():
             raise ConfigError(f"{path} is empty. Save it again, or leave it out.")
         return list(self.expand(parse(text, str(path)), (*chain, path)))
@@ -81,7 +81,7 @@ def _find(name: str, place: Place | None, chain: tuple[Path, ...]) -> Path:
     raise place.error(message) if place else ConfigError(message)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)

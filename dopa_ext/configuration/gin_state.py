@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import pkgutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gin
@@ -111,6 +111,46 @@ def register_path(path: str) -> str | None:
     return path
 
 
+def homes() -> set[str]:
+    """Gives the modules that define a configurable."""
+    return {_home(entry) for _, entry in _gin._REGISTRY.items()}
+
+
+@contextlib.contextmanager
+def replacing(is_replaced: Callable[[str], bool]) -> Iterator[None]:
+    """Lets some modules run again and register other objects, for the length of the block."""
+    entries, constants = dict(_gin._REGISTRY.items()), dict(_gin._CONSTANTS.items())
+    _drop(lambda entry: is_replaced(_home(entry)))
+    try:
+        with gin.config.interactive_mode(), gin.unlock_config():
+            yield
+    finally:
+        _drop(lambda entry: is_replaced(_home(entry)))
+        for table, items in ((_gin._REGISTRY, entries), (_gin._CONSTANTS, constants)):
+            for selector, item in items.items():
+                table[selector] = item
+
+
+def drop_namesakes(is_wanted: Callable[[str], bool]) -> None:
+    """Drops the user's other configurables that have the name of one from a wanted module."""
+    names = {entry.name for _, entry in _gin._REGISTRY.items() if is_wanted(_home(entry))}
+    _drop(
+        lambda entry: (
+            entry.name in names
+            and not (is_wanted(_home(entry)) or entry.selector.startswith("dopa_ext."))
+        )
+    )
+
+
+def _drop(is_dropped: Callable[[Any], bool]) -> None:
+    for selector in [selector for selector, entry in _gin._REGISTRY.items() if is_dropped(entry)]:
+        _gin._REGISTRY.pop(selector)
+
+
+def _home(entry: Any) -> str:
+    return getattr(entry.wrapped, "__module__", None) or ""
+
+
 def all_names() -> list[str]:
     entries = (entry for selector, entry in _gin._REGISTRY.items() if selector not in EXTERNAL)
     return [entry.name for entry in entries if entry.module != "gin"]
@@ -124,7 +164,12 @@ def bind(scope: str, selector: str, parameter: str, value: Any) -> None:
     def to_gin(leaf: Any) -> Any:
         return _gin.parse_value(repr(leaf)) if isinstance(leaf, Reference | Macro) else leaf
 
-    gin.bind_parameter((scope, selector, parameter), map_leaves(to_gin, value))
+    with gin.unlock_config():
+        gin.bind_parameter((scope, selector, parameter), map_leaves(to_gin, value))
+
+
+def unbind(selector: str, parameter: str) -> None:
+    del _gin._CONFIG["", selector][parameter]
 
 
 def bound() -> dict[tuple[str, str], dict[str, Any]]:

@@ -9,8 +9,12 @@ _loaded = Configuration()
 
 
 def load(statements: Sequence[Binding | Import]) -> None:
+    keep(bind_all(statements))
+
+
+def keep(configuration: Configuration) -> None:
     global _loaded
-    _loaded = bind_all(statements)
+    _loaded = configuration
 
 
 def loaded() -> Configuration:

@@ -7,23 +7,24 @@ from typing import Any
 import numpy as np
 
 from dopa_ext.agents.bases.protocol import Player
-from dopa_ext.configuration import gin_state
+from dopa_ext.configuration import gin_state, user_code
 from dopa_ext.configuration.binding import Configuration, resolve
 from dopa_ext.configuration.statements import (
     FROM_PYTHON,
+    SAVED_HEADING,
     Binding,
     Reference,
     is_writable,
     map_leaves,
 )
-from dopa_ext.configuration.syntax import FOUND_IN, parse
+from dopa_ext.configuration.syntax import parse
 
 
 @dataclasses.dataclass
 class OperativeConfig:
     imports: list[str]
     values: dict[str, Any]  # By key, as in 'DQNAgent.gamma'.
-    folders: dict[str, str] = dataclasses.field(default_factory=dict)  # Of the imports, by module.
+    code: user_code.Code = dataclasses.field(default_factory=dict)
 
     @staticmethod
     def collect(
@@ -59,9 +60,7 @@ class OperativeConfig:
                 shared = inner in agent.optimizer_scopes and name not in in_scope
                 key = Binding(outer if shared else scope, owner.name, name, None, FROM_PYTHON).key
                 values[key] = map_leaves(_plain, gin_state.from_gin(value))
-        return OperativeConfig(
-            list(configuration.imports), dict(sorted(values.items())), dict(configuration.folders)
-        )
+        return OperativeConfig(list(configuration.imports), dict(sorted(values.items())))
 
     @staticmethod
     def from_text(text: str) -> "OperativeConfig":
@@ -72,9 +71,9 @@ class OperativeConfig:
         )
 
     def text(self) -> str:
-        lines = ["# Every value in force. Training from this file alone repeats the run."]
-        found = {module: FOUND_IN + folder for module, folder in self.folders.items()}
-        lines += [f"import {module}{found.get(module, '')}" for module in self.imports]
+        lines = [f"{SAVED_HEADING} alone repeats the run."]
+        lines += user_code.digest_lines(user_code.digests(self.code))
+        lines += [f"import {module}" for module in self.imports]
         owner = ""
         for key, value in self.values.items():
             if owner != (owner := key.rpartition(".")[0]):

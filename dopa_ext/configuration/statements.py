@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from dopa_ext.core.errors import ConfigError
 
+SAVED_HEADING = "# Every value in force. Training from this file"  # A run's own file begins so.
+
 
 class Place(NamedTuple):
     source: str  # A file, or one command-line binding.
@@ -21,6 +23,7 @@ class Place(NamedTuple):
 
 IMPLIED = Place("Dopamine's defaults", translated=True)
 FROM_PYTHON = Place("gin.bind_parameter")
+STORED = Place("the stored run", translated=True)  # Its values may be idle too.
 ARGUMENT = Place("an argument in Python")
 
 
@@ -63,7 +66,7 @@ class Binding(NamedTuple):
 class Import(NamedTuple):
     module: str
     place: Place
-    folder: str | None = None  # In a saved configuration: where the run found the module.
+    folder: str | None = None  # The module may also be here.
 
 
 class Include(NamedTuple):

@@ -18,7 +18,6 @@ from dopa_ext.configuration.statements import (
 )
 from dopa_ext.configuration.tidying import ASSIGNMENT, BARE_WORD, clean_lines
 
-FOUND_IN = "  # The run found it in "  # Follows an import in a saved configuration.
 _MACRO = re.compile(r"(.+)/(?:gin\.)?macro")  # `NAME/macro` is gin's long form of `%NAME`.
 
 
@@ -48,7 +47,6 @@ def parse(
     """`aliases` are those of earlier imports in the same file or command. It adds its own."""
     names = _Names({} if aliases is None else aliases)
     statements: list[Statement] = []
-    folders = dict(re.findall(rf"^import (\S+){FOUND_IN}(.*?)\r?$", text, re.MULTILINE))
     for number, line in clean_lines(text, source, bare_words=command_line):
         place = Place(source, None if command_line else number)
         try:
@@ -62,7 +60,7 @@ def parse(
         elif not isinstance(parsed, config_parser.ImportStatement):
             raise place.error(_advice(line))
         elif parsed.module != "__gin__.dynamic_registration":  # Here it is always on.
-            statements.append(Import(parsed.module, place, folders.get(parsed.module)))
+            statements.append(Import(parsed.module, place))
             if parsed.alias or parsed.is_from:
                 names.aliases[parsed.bound_name()] = parsed.module
     return statements

@@ -29,6 +29,7 @@ from dopa_ext.envs.goals import Goals
 from dopa_ext.envs.persistent import observation_statistics
 from dopa_ext.envs.reading import Reading
 from dopa_ext.envs.recipe import EnvironmentRecipe
+from dopa_ext.experiment.code_in_use import code_in_use
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.resuming import with_saved_layout
 from dopa_ext.experiment.rollout import Rollout
@@ -117,6 +118,7 @@ def build_parts(
     # Gin has not seen the values that were chosen at this start, or passed from Python.
     chosen = {RunSettings: values_of(settings), type(agent): values_of(agent)}
     config = OperativeConfig.collect(configuration, agent, chosen)
+    config.code = code_in_use(config, settings, agent, env.env, hooks)
     if source_config:
         check_same_meaning(config, source_config)
     return Parts(

@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Sequence
 
+from dopa_ext.configuration import user_code
 from dopa_ext.configuration.operative import OperativeConfig
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.envs.reading import Reading
+from dopa_ext.experiment.former_values import former_values
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.settings import FREE, KEPT, RunSettings, keys_with, names_with
 from dopa_ext.runs.run_folder import RunFolder
@@ -33,9 +35,13 @@ def with_saved_layout(reading: Reading, folder: RunFolder | None) -> Reading:
 def check_changes(
     config: OperativeConfig, hooks: Sequence[Hook], folder: RunFolder, allowed: bool
 ) -> bool:
-    """Whether any hyperparameter differs from the saved run's."""
-    saved = folder.checkpoints.saved_config()
-    changes = config.changes_since(OperativeConfig.from_text(saved)) if saved else {}
+    """Says whether a hyperparameter or the user's code differs from the saved run's."""
+    if not (text := folder.checkpoints.saved_config()):
+        return False
+    saved = OperativeConfig.from_text(text)
+    for (owner, parameter), value in former_values(text).items():
+        saved.values.setdefault(f"{owner.name}.{parameter}", value)
+    changes = config.changes_since(saved)
     free = keys_with(FREE)
     of_hooks = {type(hook).__name__ for hook in hooks}
     lines = "".join(
@@ -50,6 +56,16 @@ def check_changes(
             "If a gin file has changed since, as a shipped one may in a new release, resume "
             f"with --gin_files {folder.path / 'operative_config.gin'}."
         )
+    before, now = user_code.read_digests(text), user_code.digests(config.code)
+    edited = ", ".join(name for name in now if before.get(name, now[name]) != now[name])
+    if edited and not allowed:
+        raise ConfigError(
+            f"{folder.path} was trained with another version of {edited}. Use a new --base_dir, "
+            f"or restore the code from {folder.path / user_code.COPIES}. If the edit only mends "
+            "a crash, pass --allow_changed_config to go on."
+        )
     if lines:
         logging.warning(f"Going on with changed hyperparameters:{lines}")
-    return bool(lines)
+    if edited:
+        logging.warning(f"Going on with another version of {edited}.")
+    return bool(lines or edited)

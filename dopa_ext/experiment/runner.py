@@ -13,11 +13,13 @@ from dopa_ext.compute import runtime
 from dopa_ext.compute.backend import tf
 from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.audit import episodes_in_force
+from dopa_ext.configuration.binding import Configuration
 from dopa_ext.core.errors import ConfigError, ContractError, RunError
 from dopa_ext.core.ownership import user_path
 from dopa_ext.envs.global_random import OwnGlobals
 from dopa_ext.envs.persistent import NORMALIZED_OUTSIDE, observation_statistics
 from dopa_ext.experiment.builder import build_parts
+from dopa_ext.experiment.former_values import bind_former_values
 from dopa_ext.experiment.resuming import check_changes, with_kept_values
 from dopa_ext.experiment.settings import RunSettings
 from dopa_ext.experiment.training import Training
@@ -34,8 +36,14 @@ class Runner:
     def __init__(self, base_dir: str | os.PathLike[str] | None, **fields: Any) -> None:
         self._folder = folder = None if base_dir is None else RunFolder(user_path(base_dir))
         gin_state.begin_run()
-        settings = with_kept_values(RunSettings(**fields), folder)
         configuration = loading.loaded().with_arguments(RunSettings, fields)
+        with contextlib.ExitStack() as bound_for_this_run:
+            if saved := folder and folder.checkpoints.saved_config():
+                configuration = bind_former_values(configuration, saved, bound_for_this_run)
+            self._build(with_kept_values(RunSettings(**fields), folder), configuration)
+
+    def _build(self, settings: RunSettings, configuration: Configuration) -> None:
+        folder = self._folder
         self._runtime = runtime.configure(
             settings.device,
             settings.precision,
@@ -82,8 +90,8 @@ class Runner:
                 training.restore(skip_damaged_replay)
                 if changed and training.finished():
                     raise ConfigError(
-                        f"{folder.path} is finished, so the changed hyperparameters would train "
-                        "no step. Raise Runner.num_iterations, or use a new --base_dir."
+                        f"{folder.path} is finished, so the changes would train no step. "
+                        "Raise Runner.num_iterations, or use a new --base_dir."
                     )
             if not training.finished():
                 self._check_rate()
@@ -136,6 +144,7 @@ class Runner:
 
     def _claim(self, folder: RunFolder) -> None:
         folder.claim()
+        folder.claim_copies(self.config.code)
         if self.settings.keep_every:
             folder.kept_policies.claim()
 

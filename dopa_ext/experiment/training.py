@@ -67,6 +67,7 @@ class Training:
         with contextlib.ExitStack() as stack:
             self._stop = stack.enter_context(StopRequest(self._waiting_for))
             folder.describe(parts.config.text(), parts.training.env.name, parts.runtime.gpus)
+            folder.keep_copies(parts.config.code)
             folder.rewind(history)
             if resumed and self.finished():
                 logging.info(f"This run is finished, at step {self._agent.steps:,}.")
@@ -219,6 +220,7 @@ class Training:
         parts = self._parts
         return {
             "config": parts.config.text(),
+            "code": parts.config.code,
             "spaces": parts.training.env.adapters.describe(),
             "statistics": parts.training.env.persistent.statistics(),
             **self._agent.get_counts(),

@@ -25,9 +25,12 @@ from dopa_ext.core.state import State
 from dopa_ext.envs.contract import ObservationBuffer, Violation, warn_once
 from dopa_ext.envs.persistent import NORMALIZED_OUTSIDE, observation_statistics
 from dopa_ext.envs.spaces import Adapters
+from dopa_ext.experiment.former_values import bind_former_values
 from dopa_ext.experiment.settings import RunSettings
+from dopa_ext.policies import stored_code
 from dopa_ext.runs.checkpoints import Checkpoints
 from dopa_ext.runs.kept_policies import KeptPolicies
+from dopa_ext.runs.migrations import with_noted_folders
 
 Which = Literal["latest", "best"] | Natural  # The number is a kept iteration's.
 _MAKE_THE_AGENT = ("network", "value_network", "create_agent_fn")
@@ -119,11 +122,12 @@ def read_policy(base_dir: str | os.PathLike[str], checkpoint: Which) -> State:
 def saved_configuration(
     saved: State, more: Sequence[Binding | Import] = (), with_environment: bool = False
 ) -> Iterator[Configuration]:
-    """Binds the run's own configuration, and then `more`, for the length of the block."""
-    statements = parse(saved["config"], "the run's operative_config.gin")
-    with gin_state.isolated():
+    """Puts the run's own code and configuration in force, and then `more`, within the block."""
+    config = saved["config"]
+    statements = with_noted_folders(parse(config, "the run's operative_config.gin"), config)
+    with gin_state.isolated(), stored_code.running(saved["code"]):
         statements = [s for s in statements if _needed_or_available(s, with_environment)]
-        yield bind_all([*statements, *more])  # type: ignore[list-item]
+        yield bind_former_values(bind_all([*statements, *more]), config)
 
 
 def runner_setting(name: str) -> Any:
@@ -145,9 +149,9 @@ def _needed_or_available(statement: Any, with_environment: bool) -> bool:
         if isinstance(statement, Import):
             import_module(statement)
             return True
-        owner = resolve(statement.selector, statement.place).target
         if statement.parameter in _MAKE_THE_AGENT:
             return True
+        owner = resolve(statement.selector, statement.place).target
         # Without its argument, a function of the environment's would silently take its default.
         only_for_training = isinstance(owner, type) and issubclass(owner, Hyperparameters)
         if with_environment and (statement.parameter in _MAKE_THE_TASK or not only_for_training):

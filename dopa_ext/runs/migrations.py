@@ -5,17 +5,20 @@ today's layout stays as it is, and the files on disk never change.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from dopa_ext.configuration.statements import Import, Statement
 from dopa_ext.core.state import State
 from dopa_ext.envs.reading import Path, part_name
 
 _NUMBERED_WEIGHT = re.compile(r"^(own_\d+/variable)_\d+\b")
-# Hyperparameters that the first release lacked, each with the value that its runs had.
-ADDED_HYPERPARAMETERS = {
+_NOTED_FOLDER = re.compile(r"^import (\S+)  # The run found it in (.*?)\r?$", re.MULTILINE)
+# Each of these hyperparameters is new, or has a new default. Earlier runs had the value given here,
+# unless their configuration states another.
+FORMER_VALUES = {
     "Adam.count_per_weight": False,
     "Agent.epsilon_with_noise": False,
     "Agent.fraction_decay": 0.95,
@@ -59,13 +62,23 @@ def comparable(values: dict[str, Any]) -> dict[str, Any]:
 
     def is_implied(key: str, value: Any) -> bool:
         names = (key.rpartition("/")[2], re.sub(r"^\w+Agent\.", "Agent.", key))
-        return any((name, value) in ADDED_HYPERPARAMETERS.items() for name in names)
+        return any((name, value) in FORMER_VALUES.items() for name in names)
 
     return {key: value for key, value in values.items() if not is_implied(key, value)}
 
 
+def with_noted_folders(statements: Sequence[Statement], config: str) -> list[Any]:
+    """A run that kept no copy of the user's modules noted where it had found them."""
+    folders = dict(_NOTED_FOLDER.findall(config))
+    return [
+        s._replace(folder=folders.get(s.module, s.folder)) if isinstance(s, Import) else s
+        for s in statements
+    ]
+
+
 def upgrade_policy(policy: State) -> State:
     """Upgrades the content of a checkpoint's policy file, or of a kept policy."""
+    policy.setdefault("code", {})
     policy.setdefault("statistics", {})
     policy.setdefault("updates", 0)
     policy["weights"] = _without_weight_numbers(policy["weights"])

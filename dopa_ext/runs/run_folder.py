@@ -14,7 +14,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from dopa_ext.configuration.statements import Binding
+from dopa_ext.configuration import user_code
+from dopa_ext.configuration.statements import SAVED_HEADING, Binding
 from dopa_ext.configuration.syntax import parse
 from dopa_ext.core import machine
 from dopa_ext.core.errors import ConfigError
@@ -31,9 +32,11 @@ _PACKAGES = ("dopa_ext", "tensorflow", "keras", "numpy", "gymnasium", "ale-py", 
 _LOGS_KEPT = 4  # Dopamine keeps as many.
 _PROOFS = {
     "run.json": begins(rb'\{\s*"format_version": \d+,\s*"environment": '),
-    CONFIG: begins(rb"# Every value in force\. Training from this file"),
+    CONFIG: begins(re.escape(SAVED_HEADING).encode()),
     "metrics.jsonl": begins(rb'\{"iteration": 0, "steps": \d+, "train_return"', or_is_empty=True),
 }
+# Two lines, because Python heeds an encoding that the original declares in the first two.
+_COPY_HEADING = "# dopa_ext keeps this copy of the code that the run last trained with.\n#\n"
 # Dopamine's own pickle has these keys in another order.
 _OUR_LOG = begins(rb"\x80\x04.{10,14}iteration_0.{4,8}train_average_steps_per_second")
 
@@ -61,6 +64,28 @@ class RunFolder:
             )
         for path in self._log_paths().values():
             claim(path, _OUR_LOG, "--base_dir")
+
+    def claim_copies(self, code: user_code.Code) -> None:
+        for path in self._copies(code):
+            for parent in path.relative_to(self.path).parents:
+                claim_folder(self.path / parent, "--base_dir")
+            claim(path, begins(_COPY_HEADING.partition("\n")[0].encode()), "--base_dir")
+
+    def keep_copies(self, code: user_code.Code) -> None:
+        """These are for people and for operative_config.gin. A policy holds its own code."""
+        for path, text in self._copies(code).items():
+            with writing_to(self.path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._update(path, _COPY_HEADING + text.removeprefix(_COPY_HEADING))
+
+    def _copies(self, code: user_code.Code) -> dict[Path, str]:
+        folder = self.path / user_code.COPIES
+        return {
+            folder / (user_code.file_name(name, source) + ("" if source["path"] else ".txt")): (
+                source["text"]
+            )
+            for name, source in code.items()
+        }
 
     def is_described(self) -> bool:
         """Says whether a run has begun here, and so has written its run.json."""
@@ -151,6 +176,11 @@ def config_values(text: str, source: str = CONFIG) -> dict[str, Any]:
 
 def read_config(folder: Path) -> dict[str, Any]:
     return config_values((folder / CONFIG).read_text(encoding="utf-8-sig"), str(folder / CONFIG))
+
+
+def read_code_digests(folder: Path) -> dict[str, str]:
+    """Gives a digest for each of the user's files that the run depends on."""
+    return user_code.read_digests((folder / CONFIG).read_text(encoding="utf-8-sig"))
 
 
 def read_rows(folder: Path, start: int = 0) -> list[Metrics]:

@@ -1,0 +1,43 @@
+"""Says which of the user's code decides a run's results."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from dopa_ext.agents.bases.protocol import Player
+from dopa_ext.configuration import gin_state, user_code
+from dopa_ext.configuration.operative import OperativeConfig
+from dopa_ext.configuration.statements import Reference, leaves
+from dopa_ext.core.hyperparameters import values_of
+from dopa_ext.experiment.hooks import Hook
+from dopa_ext.experiment.settings import RunSettings
+
+
+def code_in_use(
+    config: OperativeConfig, settings: RunSettings, agent: Player, env: Any, hooks: Sequence[Hook]
+) -> user_code.Code:
+    """Hooks only watch a run, so their code may change, as may that of an agent that is not used.
+
+    An imported module that defines nothing for gin is there for what it does, and so it counts.
+    """
+    values = {key: value for key, value in config.values.items() if key != "Runner.hooks"}
+    names = [key.rpartition(".")[0] for key in values]
+    names += [leaf.name for leaf in leaves(list(values.values())) if isinstance(leaf, Reference)]
+    named = [c.target for name in set(names) for c in gin_state.matching(name.rpartition("/")[2])]
+    of_hooks = {cls for hook in hooks for cls in type(hook).__mro__}
+    given = leaves([*values_of(settings.replace(hooks=())).values(), *values_of(agent).values()])
+    used = [agent, *_layers(env), *filter(callable, given)]
+    used += [target for target in named if target not in of_hooks]
+    return user_code.collect(used, sorted(set(config.imports) - gin_state.homes()))
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    """Yields each wrapper and the environment in it, also inside a vector environment."""
+    yield env
+    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        yield from _layers(env.env)
+    elif isinstance(env, gym.vector.SyncVectorEnv):
+        yield from _layers(env.envs[0])
+    elif isinstance(env, gym.vector.AsyncVectorEnv):
+        yield env.env_fns[0]

@@ -1,0 +1,44 @@
+"""Gives a stored run the values that it began with, where a default has changed since."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+from dopa_ext.configuration import gin_state
+from dopa_ext.configuration.binding import Configuration
+from dopa_ext.configuration.gin_state import Configurable
+from dopa_ext.configuration.operative import OperativeConfig
+from dopa_ext.configuration.statements import STORED, Binding, Reference, leaves
+from dopa_ext.runs.migrations import FORMER_VALUES
+
+
+def former_values(config: str) -> dict[tuple[Configurable, str], Any]:
+    """Gives the values that the run of this saved configuration had, and that are no default."""
+    values = OperativeConfig.from_text(config).values
+    names = [key.rpartition(".")[0] for key in values]
+    names += [leaf.name for leaf in leaves(list(values.values())) if isinstance(leaf, Reference)]
+    found = {}
+    for name in dict.fromkeys(name.rpartition("/")[2] for name in names):
+        for owner in gin_state.matching(name)[:1]:
+            classes = [cls.__name__ for cls in getattr(owner.target, "__mro__", ())]
+            for key, value in FORMER_VALUES.items():
+                holder, _, parameter = key.rpartition(".")
+                if holder in (owner.name, *classes) and parameter in owner.parameters():
+                    default = gin_state.from_gin(owner.parameters()[parameter].default)
+                    if value != default and values.get(f"{name}.{parameter}", value) == value:
+                        found[owner, parameter] = value
+    return found
+
+
+def bind_former_values(
+    configuration: Configuration, config: str, undo: contextlib.ExitStack | None = None
+) -> Configuration:
+    """Binds the former values that the user has not bound, until `undo` closes."""
+    added = []
+    for (owner, parameter), value in former_values(config).items():
+        if parameter not in gin_state.bound().get(("", owner.selector), {}):
+            gin_state.bind("", owner.selector, parameter, value)
+            added.append(Binding("", owner.selector, parameter, value, STORED))
+            if undo:
+                undo.callback(gin_state.unbind, owner.selector, parameter)
+    return dataclasses.replace(configuration, bindings=(*added, *configuration.bindings))
