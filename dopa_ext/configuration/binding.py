@@ -71,7 +71,7 @@ def bind_all(statements: Sequence[Binding | Import]) -> Configuration:
         import_module(statement)
     written = expand_macros([s for s in statements if isinstance(s, Binding)])
     bindings = [b._replace(selector=resolve(b.selector, b.place).selector) for b in written]
-    running = _running_agent(bindings)
+    running = running_agent(bindings)
     bindings = [_fold(binding, running) for binding in bindings]
     final = [_checked(binding) for binding in {b.key: b for b in bindings}.values()]
     gin_state.clear()
@@ -163,8 +163,8 @@ def expand_macros(bindings: Sequence[Binding]) -> list[Binding]:
     return expanded
 
 
-def _running_agent(bindings: Sequence[Binding]) -> Configurable | None:
-    """None where the user's own factory hides the class."""
+def running_agent(bindings: Sequence[Binding]) -> Configurable | None:
+    """Gives the agent that the bindings choose, or None where the user's factory hides it."""
     last = {(b.selector.rpartition(".")[2], b.parameter): b for b in bindings}
     factory = last.get(("Runner", "create_agent_fn"))
     if factory and factory.value != Reference("create_agent"):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from dopa_ext.agents.registry import AGENTS
 from dopa_ext.configuration import gin_state
+from dopa_ext.configuration.gin_state import Configurable
 from dopa_ext.core.hyperparameters import describe
 
 _source = functools.cache(inspect.getsource)  # Each call parses a whole module.
@@ -25,26 +26,42 @@ class Declaration(NamedTuple):
 
 
 def declarations() -> dict[str, Declaration]:
-    """Those of the shipped configurables, by gin name."""
-    owners = (owner for name in gin_state.all_names() for owner in gin_state.matching(name))
-    return {o.name: _declaration(o) for o in owners if o.selector.startswith("dopa_ext.")}
+    """Gives those of the shipped configurables, by gin name."""
+    return {o.name: declaration(o) for o in configurables() if _is_shipped(o)}
 
 
-def _declaration(owner: gin_state.Configurable) -> Declaration:
-    names = [name for name, cls in AGENTS.items() if cls is owner.target]
-    # An agent's module names its paper, and its class says what a subclass may override.
-    summary = (inspect.getmodule(owner.target) if names else owner.target).__doc__ or ""
+def configurables() -> list[Configurable]:
+    """Gives the shipped configurables, and those of the user's modules that are imported."""
+    return [owner for name in gin_state.all_names() for owner in gin_state.matching(name)]
+
+
+def agent_names(owner: Configurable) -> list[str]:
+    return [name for name, cls in AGENTS.items() if cls is owner.target]
+
+
+def declaration(owner: Configurable) -> Declaration:
+    names, shipped = agent_names(owner), _is_shipped(owner)
+    # A shipped agent's module names its paper, and its class says what a subclass may override.
+    summary = (inspect.getmodule(owner.target) if names and shipped else owner.target).__doc__ or ""
     parameters = {}
     for name, parameter in owner.parameters().items():
-        if meaning := _meaning(owner.target, name):
+        # The Runner passes those of our own arguments that have no line of meaning.
+        if (meaning := _meaning(owner.target, name)) or not shipped:
             default = gin_state.from_gin(parameter.default)
             shown = repr(list(default) if isinstance(default, tuple) else default)
-            parameters[name] = Parameter(shown, describe(parameter.annotation), meaning)
+            allowed = describe(parameter.annotation) if owner.declares_ranges else ""
+            parameters[name] = Parameter(
+                "(no default)" if default is parameter.empty else shown, allowed, meaning
+            )
     return Declaration(" ".join(summary.partition("\n\n")[0].split()), names, parameters)
 
 
+def _is_shipped(owner: Configurable) -> bool:
+    return owner.selector.startswith("dopa_ext.")
+
+
 def _meaning(target: Any, name: str) -> str:
-    """The comment beside the nearest declaration of `name`, or else the one above it."""
+    """Gives the comment beside the nearest declaration of `name`, or else the one above it."""
     pattern = rf"((?:^    # .*\n)*)^    {name}: (?:.*  # (.*))?"
     for owner in getattr(target, "__mro__", [target]):
         if name in inspect.get_annotations(owner) and (

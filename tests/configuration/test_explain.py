@@ -17,13 +17,14 @@ def test_what_is_read_from_the_source_is_what_gin_binds():
         for owner in gin_state.matching(name)
         if owner.target.__module__.startswith("dopa_ext.")
     }
-    assert shipped.keys() == declarations().keys()
+    declared = declarations()
+    assert shipped.keys() == declared.keys()
     for name, owner in shipped.items():
         real = {key: p for key, p in owner.parameters().items() if p.default is not p.empty}
         if name == "create_gym_environment":
             del real["num_envs"]
-        assert real.keys() == declarations()[name].parameters.keys()
-        for key, shown in declarations()[name].parameters.items():
+        assert real.keys() == declared[name].parameters.keys()
+        for key, shown in declared[name].parameters.items():
             (read,) = parse(f"a.b = {shown.default}", "explain")
             default = gin_state.from_gin(real[key].default)
             assert read.value == (list(default) if type(default) is tuple else default), key
@@ -57,3 +58,23 @@ def test_the_command_gives_the_default_the_meaning_and_the_range():
         "Adam.beta1 = 0.9\n    The decay of the gradients' running mean.\n"
         "    Allowed: a number from 0 to below 1.\n"
     )
+
+
+def test_the_command_explains_a_users_own_agent(tmp_path):
+    (tmp_path / "own.gin").write_text("import explained\ncreate_agent.agent_name = 'own'\n")
+    (tmp_path / "explained.py").write_text(
+        "import dopa_ext\n"
+        "@dopa_ext.register_agent('own')\n"
+        "class Explained(dopa_ext.DQNAgent):\n"
+        "    omega: float = 10.0  # The softness of the maximum.\n"
+        "    silent: bool = True\n"
+    )
+    text = run_here("explain", "--gin_files", tmp_path / "own.gin").stdout
+    assert "Explained.omega = 10.0\n    The softness of the maximum.\n    Allowed: a" in text
+    assert "Explained.silent = True\n    Allowed: " in text
+    assert "Explained.gamma = 0.99\n" in text
+
+
+def test_the_command_has_help():
+    result = run_here("explain", "--help")
+    assert (result.returncode, "--gin_files" in result.stdout) == (0, True)
