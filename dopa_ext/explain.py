@@ -10,9 +10,9 @@ from absl import flags
 
 from dopa_ext import cli
 
-FLAGS = flags.FlagValues()
+_FLAGS = flags.FlagValues()
 flags.DEFINE_multi_string(
-    "gin_files", [], "A gin file. Without a name, its agent is explained.", flag_values=FLAGS
+    "gin_files", [], "A gin file. Without a name, its agent is explained.", flag_values=_FLAGS
 )
 
 
@@ -22,11 +22,11 @@ def _main(*names: str) -> None:
     from dopa_ext.configuration.catalogue import explain, overview
     from dopa_ext.gin_configs import load_gin_configs
 
-    load_gin_configs(FLAGS.gin_files)
-    if FLAGS.gin_files and not names and (agent := running_agent(loading.loaded().bindings)):
+    load_gin_configs(_FLAGS.gin_files)
+    if _FLAGS.gin_files and not names and (agent := running_agent(loading.loaded().bindings)):
         names = (agent.name,)
     cli.show("\n\n".join(map(explain, names)) if names else overview())
 
 
 if __name__ == "__main__":
-    cli.run(_main, FLAGS, __doc__, arguments=True)
+    cli.run(_main, _FLAGS, __doc__, arguments=True)
