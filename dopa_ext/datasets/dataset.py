@@ -24,8 +24,14 @@ _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, AssertionError
 class Dataset:
     """Making one reads only what describes the data. It never writes to it."""
 
-    def __init__(self, names: Sequence[str], adapters: Adapters, clip_rewards: bool) -> None:
-        self._adapters, self._clip_rewards = adapters, clip_rewards
+    def __init__(
+        self,
+        names: Sequence[str],
+        adapters: Adapters,
+        clip_rewards: bool,
+        max_steps: int | None = None,
+    ) -> None:
+        self._adapters, self._clip_rewards, self._max_steps = adapters, clip_rewards, max_steps
         self._readers = [(name, _open(name, adapters)) for name in names]
         self.steps = sum(reader.steps for _, reader in self._readers)  # At most.
         self.digest: str | None = None  # Of all that `stream` gave, whatever the files' format.
@@ -34,12 +40,14 @@ class Dataset:
         """One step at a time, as from one environment."""
         digest = hashlib.sha256()
         with tqdm(total=self.steps, unit="step", unit_scale=True, leave=False, disable=None) as bar:
-            for steps in self._episodes():
+            for reader, steps in self._episodes():
                 seen, after = steps.observation, steps.next_observation
                 for array in (*seen.values(), *steps[1:5], *(part[-1] for part in after.values())):
                     digest.update(np.ascontiguousarray(array).data)
                 rewards = steps.reward.clip(-1, 1) if self._clip_rewards else steps.reward
                 columns = (steps.action, rewards, steps.terminated, steps.truncated)
+                if isinstance(reader, DopamineReplay) and self._was_cut(steps):
+                    rewards, steps.truncated[-2:] = rewards[:-1], True
                 for t in range(len(rewards)):
                     now = slice(t, t + 1)
                     first, last = ({n: p[now] for n, p in parts.items()} for parts in (seen, after))
@@ -48,7 +56,14 @@ class Dataset:
                 bar.update(len(rewards))
         self.digest = digest.hexdigest()
 
-    def _episodes(self) -> Iterator[Transition]:
+    def _was_cut(self, steps: Transition) -> bool:
+        """Dopamine stores an episode that it cut at the step limit as one that terminated.
+
+        It keeps no last observation, so the step before the last is the one that is truncated.
+        """
+        return len(steps.reward) == self._max_steps and bool(steps.terminated[-1])
+
+    def _episodes(self) -> Iterator[tuple[Reader, Transition]]:
         for name, reader in self._readers:
             episodes, left = reader.episodes(), reader.steps
             for index in itertools.count():
@@ -60,7 +75,7 @@ class Dataset:
                     steps = encoded(episode, self._adapters)
                     if (left := left - len(steps.reward)) < 0:
                         raise BadData(f"it goes past the {reader.steps:,} steps of its metadata")
-                yield steps
+                yield reader, steps
 
 
 def _open(name: str, adapters: Adapters) -> Reader:

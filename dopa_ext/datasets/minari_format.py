@@ -1,5 +1,6 @@
 """Minari's data sets, read and written through its own package."""
 
+import importlib.util
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from gymnasium import spaces
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import user_path
 from dopa_ext.datasets.episodes import BadData, RecordedEpisode
-from dopa_ext.envs.reading import ACTION_MASK, indexed, leaves
+from dopa_ext.envs.reading import ACTION_MASK, factors_of, indexed, leaves, nodes
 from dopa_ext.envs.spaces import Adapters
 
 UNFINISHED = "unfinished"  # A recording's folder, until it is whole and takes the name 'data'.
@@ -21,10 +22,13 @@ UNFINISHED = "unfinished"  # A recording's folder, until it is whole and takes t
 
 def find(name: str) -> Path | None:
     """The folder that holds metadata.json, for a data set's folder or its id."""
-    root = user_path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets"))
-    folders = (user_path(name) / "data", user_path(name), root / name / "data")
+    folders = (user_path(name) / "data", user_path(name), _root() / name / "data")
     whole = (folder for folder in folders if folder.name != UNFINISHED)
     return next((folder for folder in whole if os.path.isfile(folder / "metadata.json")), None)
+
+
+def _root() -> Path:
+    return user_path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets"))
 
 
 def import_minari() -> Any:
@@ -58,7 +62,11 @@ def write(
     minari, folder = import_minari(), folder.resolve()  # Minari fails on a relative path.
     buffer = minari.data_collector.EpisodeBuffer
     storage = minari.dataset.minari_storage.MinariStorage.new(
-        folder / UNFINISHED, observed, acted_in, jpeg_encoding=False
+        folder / UNFINISHED,
+        observed,
+        acted_in,
+        data_format=_format_for(observed),
+        jpeg_encoding=False,
     )
     storage.update_episodes(
         buffer(
@@ -66,15 +74,34 @@ def write(
         )
         for each in episodes
     )
-    name = re.sub(r"[^-\w]", "_", folder.name)
-    name = name if re.search(r".-v\d+$", name) else f"{name}-v0"
-    storage.update_metadata({"dataset_id": name, "minari_version": minari.__version__})
+    storage.update_metadata({"dataset_id": _id_of(folder), "minari_version": minari.__version__})
     count = storage.total_episodes
-    for path in (folder / UNFINISHED).iterdir():
+    for path in filter(Path.is_file, (folder / UNFINISHED).rglob("*")):
         with path.open("rb") as file:
             os.fsync(file.fileno())
     (folder / UNFINISHED).rename(folder / "data")
     return count
+
+
+def _format_for(observed: gym.Space) -> str:
+    """HDF5 reads a key as a path, so Minari could not find 'arm/pos' again. Arrow takes any key."""
+    keys = [key for path, _ in nodes(observed, ()) for key in path if isinstance(key, str)]
+    if not (paths := [key for key in keys if "/" in key or key in ("", ".")]):
+        return "hdf5"
+    if not importlib.util.find_spec("pyarrow"):
+        raise ConfigError(
+            f"The observation's key {paths[0]!r} needs Minari's Arrow format: "
+            "pip install 'minari[arrow]'"
+        )
+    return "arrow"
+
+
+def _id_of(folder: Path) -> str:
+    """Minari lists a data set only where its id is its path below Minari's own folder."""
+    root = _root().resolve()
+    parts = folder.relative_to(root).parts if root in folder.parents else [folder.name]
+    name = "/".join(re.sub(r"[^-\w]", "_", part) for part in parts)
+    return name if re.search(r"[^/]-v\d+$", name) else f"{name}-v0"
 
 
 def _check_spaces(observed: gym.Space, acted_in: Any, adapters: Adapters) -> None:
@@ -96,7 +123,9 @@ def _check_spaces(observed: gym.Space, acted_in: Any, adapters: Adapters) -> Non
 
 
 def _form(space: Any) -> Any:
-    """Bytes are scaled and other numbers are not, so the two differ."""
+    """A number's type does not matter, except that bytes in a Box are scaled."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return type(space), space.shape, np.array(factors_of(space)).tolist()
     return (space.shape, space.dtype == np.uint8) if isinstance(space, spaces.Box) else space
 
 

@@ -1,6 +1,5 @@
 """Atari games under Dopamine's protocol (Machado et al., 2018), on the bare emulator."""
 
-import logging
 import re
 from typing import Any
 
@@ -15,7 +14,7 @@ from dopa_ext.core.limits import Delay, ScreenSize
 from dopa_ext.envs.outcomes import LIFE_LOST
 
 _STICKY_PROBABILITY = 0.25
-_GYMNASIUM_ID = re.compile(r"(?:ALE/)?(\w+?)(?:-v5)?|(\w+?)(?:NoFrameskip|Deterministic)?-v[04]")
+_GYMNASIUM_ID = re.compile(r"(?:ALE/)?(\w+?)(?:-v5)?|(\w+?)(NoFrameskip|Deterministic)?-(v[04])")
 # These ROMs need several players, and loading one ends the process.
 _MULTIPLAYER_ROMS = {"combat", "joust", "maze_craze", "warlords"}
 
@@ -33,7 +32,8 @@ class AtariPreprocessing(Hyperparameters):
 @gin.configurable
 def create_atari_environment(
     game_name: str = "Pong",  # 'Pong', 'pong' and 'ALE/Pong-v5' are the same.
-    sticky_actions: bool = True,  # Repeats the last action with probability 0.25.
+    # Repeats the last action with probability 0.25. None is True, but for 'PongNoFrameskip-v4'.
+    sticky_actions: bool | None = None,
     flicker_probability: Proportion = 0.0,  # The share of blank frames that DRQN is tested on.
 ) -> gym.Env:
     """An Atari game."""
@@ -47,6 +47,7 @@ def create_atari_environment(
         if rom not in _MULTIPLAYER_ROMS
     }
     game = _find_game(game_name, list(roms))
+    sticky_actions = _is_sticky(game_name, game, sticky_actions)
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     emulator = ale_py.ALEInterface()
     emulator.setFloat("repeat_action_probability", _STICKY_PROBABILITY * sticky_actions)
@@ -56,16 +57,36 @@ def create_atari_environment(
     return env
 
 
+def _parse_id(name: str) -> re.Match[str] | None:
+    return _GYMNASIUM_ID.fullmatch(name.strip().replace(" ", ""))
+
+
+def _is_sticky(name: str, game: str, bound: bool | None) -> bool:
+    """Gymnasium's older ids name a protocol: v0 has sticky actions, and v4 has none."""
+    match = _parse_id(name)
+    if not (match and match[4]):
+        return bound is None or bound
+    sticky = match[4] == "v0"
+    if match[3] != "NoFrameskip":
+        raise ConfigError(
+            f"create_atari_environment.game_name = '{name}' names a way of skipping frames, which "
+            f"AtariPreprocessing.frame_skip decides here. Write '{game}NoFrameskip-{match[4]}', "
+            "or give the id to create_gym_environment."
+        )
+    if bound not in (None, sticky):
+        raise ConfigError(
+            f"'{name}' {'has' if sticky else 'has no'} sticky actions, and "
+            f"create_atari_environment.sticky_actions is {bound}. Bind it to {sticky} for that "
+            f"id's protocol, or write game_name = '{game}' to keep it."
+        )
+    return sticky
+
+
 def _find_game(name: str, games: list[str]) -> str:
-    match = _GYMNASIUM_ID.fullmatch(name.strip().replace(" ", ""))
+    match = _parse_id(name)
     wanted = (match[1] or match[2]).replace("_", "").lower() if match else ""
     for game in games:
         if match and game.lower() == wanted:
-            if match[2]:
-                logging.warning(
-                    f"'{name}' only picks the game: sticky_actions and AtariPreprocessing "
-                    "decide how it is played."
-                )
             return game
     hint = suggest(
         re.sub(r"^ALE/|NoFrameskip|Deterministic|-v\d+$", "", name),
@@ -89,6 +110,7 @@ class AtariEnv(gym.Env):
         self.ale.setInt("max_num_frames_per_episode", settings.max_frames_per_episode)
         self.ale.loadROM(rom_path)
         self._actions = self.ale.getMinimalActionSet()
+        self._noop = self.ale.getLegalActionSet()[0]  # Backgammon's own first action is FIRE.
         self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
         size = settings.screen_size
         self.observation_space = gym.spaces.Box(0, 255, (size, size, 1), np.uint8)
@@ -104,7 +126,7 @@ class AtariEnv(gym.Env):
         self.ale.reset_game()
         if self._settings.max_noop_starts:
             for _ in range(self.np_random.integers(self._settings.max_noop_starts) + 1):
-                self.ale.act(self._actions[0])
+                self.ale.act(self._noop)
         self._fire()
         return self._observe(pool=False), {}
 

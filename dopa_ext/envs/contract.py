@@ -1,6 +1,7 @@
 """Checks what `reset` and `step` give against Gymnasium's protocol and the declared spaces.
 
-What would be read wrongly is a Violation. What is loose, but has one meaning, gets a warning.
+What would be read wrongly is a Violation. What is loose, but has only one meaning, is read in that
+meaning, with one warning.
 """
 
 import functools
@@ -84,9 +85,13 @@ class ObservationBuffer:
                 values[rows] = value
         if self._adapter.mask_size:
             mask = observation[ACTION_MASK] if self._adapter.mask_in_observation else mask
+            missing: Any = mask is None
+            if type(rows) is not int and type(mask) is list:  # A vector's, with None for some rows.
+                missing = np.array([each is None for each in mask])
+                mask = [np.ones(self._adapter.mask_size) if each is None else each for each in mask]
             legal = np.ones_like(self._legal[0]) if mask is None else check_mask(mask)
             self._legal[rows] = legal[rows] if partial and mask is not None else legal
-            self._unmasked[rows] = mask is None
+            self._unmasked[rows] = missing[rows] if partial and np.ndim(missing) else missing
         elif mask is not None:
             raise Violation(
                 "an action mask came, but the first reset() gave none. Put one in the info of "
@@ -107,13 +112,13 @@ class ObservationBuffer:
                 array[rows] = copy
         return self._adapter.encode(dict(zip(self._values, values, strict=True)), legal)
 
-    def warn_of_missing_masks(self) -> None:
-        """Call it where an agent has acted, since an episode's last step needs no mask."""
-        if self._adapter.mask_size and np.count_nonzero(self._unmasked):
-            self._warn(
-                "no mask",
-                f"The environment's info sometimes lacks its '{ACTION_MASK}', and then every "
-                "action counts as legal. If some are not, give the mask at every reset and step.",
+    def require_masks(self) -> None:
+        """Call it where an agent is to act, since an episode's last step needs no mask."""
+        if np.count_nonzero(self._unmasked):
+            raise Violation(
+                f"the info has no '{ACTION_MASK}', although the first reset() gave one, so the "
+                "legal actions are unknown. Give the mask at every reset() and step(), with all "
+                "ones where every action is legal"
             )
 
     @functools.cached_property

@@ -1,7 +1,6 @@
 """A run's environments, as the Rollout sees them. One environment is a batch of one."""
 
 import contextlib
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -107,21 +106,9 @@ class Environments:
 
     def restore(self, state: State) -> np.ndarray:
         """Says which environments could not be restored, and so have begun a new episode."""
-        restored = _joined(self._call("restore", state["sources"]))
+        arrived = _joined(self._call("restore", state["sources"]))
         self._observe()
-        lost = np.repeat([not each.exact for each in restored], self.size // len(restored))
-        number = next((each.lost_number for each in restored if each.lost_number), None)
-        problems = [f"{number} after the resume"] if number else []
-        if lost.any():
-            problems.append(f"{lost.sum()} episode(s) in flight end as truncated")
-        if problems:
-            logging.warning(
-                f"{self.name} did not repeat itself from its seed and actions: "
-                f"{', and '.join(problems)}. For an exact resume, give it get_state() and "
-                "set_state(state) for what outlives a reset"
-                + ("." if number else ", and draw all its randomness from self.np_random.")
-            )
-        return lost
+        return ~np.repeat(arrived, self.size // len(arrived))
 
     def _seeds(self, seed: int) -> list[int]:
         """Gives a seed for each source."""

@@ -1,6 +1,7 @@
 """Gymnasium and MinAtar environments by name."""
 
 import importlib
+import importlib.util
 import re
 import traceback
 import warnings
@@ -8,9 +9,11 @@ from typing import Any
 
 import gin
 import gymnasium as gym
+import numpy as np
 
 from dopa_ext.core.errors import ConfigError, suggest
-from dopa_ext.envs.outcomes import SUCCESS
+from dopa_ext.envs.outcomes import LIFE_LOST, SUCCESS
+from dopa_ext.envs.vector_repairs import ALE_LIFE_ARGUMENTS
 
 _MINATAR_GAMES = ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
 # The missing module, and what installs it.
@@ -88,11 +91,18 @@ def _make_vector(name: str, kwargs: dict[str, Any], size: int) -> gym.vector.Vec
     if module:
         importlib.import_module(module)
     entry_point = gym.spec(plain_name).vector_entry_point
-    if str(entry_point).startswith("ale_py"):
-        # Returns must be the game's own. Runner.clip_rewards clips what the agent learns from.
-        kwargs = {"reward_clipping": False, **kwargs}
-    elif entry_point is None:
+    mode = gym.VectorizeMode(kwargs.get("vectorization_mode") or "vector_entry_point")
+    if entry_point is None or mode is not gym.VectorizeMode.VECTOR_ENTRY_POINT:
         kwargs = {"disable_env_checker": True, "wrappers": [_mended], **kwargs}
+    elif str(entry_point).startswith("ale_py"):
+        # Returns must be the scores of whole games, whatever the agent learns from.
+        whole_games = {
+            "reward_clipping": False,
+            **kwargs,
+            **dict.fromkeys(ALE_LIFE_ARGUMENTS, False),
+        }
+        env = gym.make_vec(name, size, **whole_games)
+        return _ReportLostLives(env) if any(map(kwargs.get, ALE_LIFE_ARGUMENTS)) else env
     return gym.make_vec(name, size, **kwargs)
 
 
@@ -108,6 +118,8 @@ def _register_family(name: str) -> None:
         importlib.import_module("minatar.gym").register_envs()
     elif name.startswith("ALE/") or "NoFrameskip" in name:
         importlib.import_module("ale_py")
+    elif name not in gym.registry and importlib.util.find_spec("ale_py"):
+        importlib.import_module("ale_py")  # It registers ids such as 'Pong-v4' too.
 
 
 def _raised_by_environment(error: BaseException) -> bool:
@@ -131,6 +143,20 @@ class _PaidIsSuccess(gym.Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         info = {SUCCESS: terminated and float(reward) > 0, **info}
         return observation, reward, terminated, truncated, info
+
+
+class _ReportLostLives(gym.vector.VectorWrapper):
+    """With it, a lost life in ale-py's vector class ends the bootstrapping, but not the game."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        observations, info = self.env.reset(seed=seed, options=options)
+        self._lives = np.array(info["lives"])
+        return observations, info
+
+    def step(self, actions: Any) -> Any:
+        *outcome, info = self.env.step(actions)
+        lost, self._lives = info["lives"] < self._lives, np.array(info["lives"])
+        return *outcome, {**info, LIFE_LOST: lost}
 
 
 class _ForgetStickyAction(gym.Wrapper):

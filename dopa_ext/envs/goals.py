@@ -17,7 +17,7 @@ class Goals:
     """Goals are rows of features here, as the agent sees them."""
 
     def __init__(self, envs: Environments, clip_rewards: bool) -> None:
-        self._name, self._clip = envs.name, clip_rewards
+        self.name, self._clip = envs.name, clip_rewards
         adapter, columns, start = envs.adapters.observations, {}, 0
         for leaf in adapter.features:
             columns[leaf.path] = leaf, slice(start, start := start + leaf.part.shape[0])
@@ -48,6 +48,7 @@ class Goals:
                 f"Hindsight needs compute_reward(achieved_goal, desired_goal, info), and "
                 f"{envs.name} has none. {_WAY_OUT}"
             )
+        self.tells_terminations = self._terminated is not None
         self._takes_batches: dict[Any, bool] = {}
 
     def decoded(self, achieved: np.ndarray, desired: np.ndarray) -> Pairs:
@@ -58,8 +59,6 @@ class Goals:
         return rewards.clip(-1, 1) if self._clip else rewards
 
     def terminations(self, goals: Pairs, check: bool) -> np.ndarray:
-        if self._terminated is None:
-            return np.zeros(len(goals[0]), bool)
         return self._apply(self._terminated, goals, check).astype(bool)
 
     def _apply(self, function: Any, goals: Pairs, check: bool) -> np.ndarray:
@@ -70,7 +69,7 @@ class Goals:
             each = np.array([function(a, d, {}) for a, d in zip(*goals, strict=True)])
         except KeyError as error:
             raise ContractError(
-                f"{function.__name__} of {self._name} reads info[{error}], and replay keeps no "
+                f"{function.__name__} of {self.name} reads info[{error}], and replay keeps no "
                 "info. Put what it needs into achieved_goal."
             ) from None
         each = each.reshape(len(goals[0]))

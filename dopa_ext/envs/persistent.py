@@ -1,24 +1,20 @@
 """What outlives a reset: a user's own state, and the statistics of Gymnasium's normalisers."""
 
-import collections
+import contextlib
 import inspect
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.packing import pack, unpack
 from dopa_ext.core.state import State
-from dopa_ext.envs.contract import Warn
+from dopa_ext.envs.global_random import wrapper_chain
 
-_COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
-_MAPPINGS: dict[str, Any] = {
-    "dict": dict,
-    "Counter": collections.Counter,
-    "OrderedDict": collections.OrderedDict,
-}
+Numbers = dict[str, Any]  # They are attributes, by names such as 'Maze.level'.
 NORMALIZED_OUTSIDE = (
     "NormalizeObservation's statistics are saved, and frozen in evaluation, but load_policy and "
     "export do not apply them. Do so with 'NormalizeObservation/mean' and '/var' of the policy's "
@@ -29,8 +25,8 @@ NORMALIZED_OUTSIDE = (
 class PersistentState:
     """It covers an environment and all its wrappers, each under its class's name."""
 
-    def __init__(self, env: gym.Env | VectorEnv, warn: Warn) -> None:
-        layers, self._warn = _layers(env), warn
+    def __init__(self, env: gym.Env | VectorEnv) -> None:
+        layers = _layers(env)
         self._game_rewards = _tap_game_rewards(list(layers.values()))
         self._normalizers = {
             name: _Normalizer(layer)
@@ -41,6 +37,7 @@ class PersistentState:
             **self._normalizers,
             **{name: layer for name, layer in layers.items() if _offers_state(layer)},
         }
+        self.has_state = bool(self._parts)
         self._others = {
             name: layer
             for name, layer in layers.items()
@@ -51,37 +48,28 @@ class PersistentState:
         """Gives a copy, which later steps do not change."""
         state = {}
         for name, part in self._parts.items():
-            try:
-                state[name] = _pack(part.get_state())
-            except _Unsavable as error:
-                self._warn(
-                    f"state of {name}",
-                    f"{name}.get_state() holds a {error}, which a checkpoint cannot, so a resume "
-                    "loses it. Give numbers, text and NumPy arrays, in lists, tuples or "
-                    "dictionaries.",
-                )
-            except NotImplementedError:  # A base class may have only a placeholder.
-                continue
+            with contextlib.suppress(NotImplementedError):  # A base class may have a placeholder.
+                state[name] = pack(part.get_state(), name)
         return state
 
     def set_state(self, state: State) -> None:
         for name in self._parts.keys() & state.keys():
-            self._parts[name].set_state(_unpack(state[name]))
+            self._parts[name].set_state(unpack(state[name]))
 
     def statistics(self) -> State:
         """Gives the state of the normalising wrappers alone."""
-        return {name: _pack(part.get_state()) for name, part in self._normalizers.items()}
+        return {name: pack(part.get_state(), name) for name, part in self._normalizers.items()}
 
     def freeze(self, statistics: State) -> None:
         """Normalises with another environment's `statistics`, and no longer changes them."""
         for name in self._normalizers.keys() & statistics.keys():
-            self._normalizers[name].set_state(_unpack(statistics[name]))
+            self._normalizers[name].set_state(unpack(statistics[name]))
             self._normalizers[name].wrapper.update_running_mean = False
 
-    def unsaved_numbers(self) -> dict[str, float]:
-        """Gives the numbers in layers without `get_state`. A resume checks that they come back."""
+    def numbers(self) -> Numbers:
+        """Gives the attributes that are numbers, of the layers without `get_state`."""
         return {
-            f"{name}.{attribute}": float(value)
+            f"{name}.{attribute}": value
             for name, layer in self._others.items()
             for attribute, value in vars(layer).items()
             if isinstance(value, int | float | np.integer | np.floating)
@@ -89,11 +77,13 @@ class PersistentState:
             and attribute != "_np_random_seed"
         }
 
-    def lost_number(self, saved: dict[str, float]) -> str | None:
-        """Names one of `unsaved_numbers` that has not come back, with its two values."""
-        now = self.unsaved_numbers()
-        changed = (name for name, value in saved.items() if now.get(name, value) != value)
-        return next((f"{name} was {saved[name]:g}, and is {now[name]:g}" for name in changed), None)
+    def set_numbers(self, numbers: Numbers) -> None:
+        for key, value in numbers.items():
+            name, _, attribute = key.partition(".")
+            if name in self._others:
+                held = vars(self._others[name])
+                kind = type(held.get(attribute))
+                held[attribute] = kind(value) if issubclass(kind, np.number) else value
 
     def begin_episode(self) -> None:
         if self._game_rewards is not None:
@@ -129,7 +119,7 @@ def refuse_unsavable_vector(env: VectorEnv) -> None:
 
 def observation_statistics(statistics: State) -> dict[str, np.ndarray]:
     """Gives the 'mean' and 'var' of each such wrapper, as in 'NormalizeObservation/mean'."""
-    states = {name: _unpack(state) for name, state in statistics.items()}
+    states = {name: unpack(state) for name, state in statistics.items()}
     return {
         f"{name}/{key}": state[key]
         for name, state in states.items()
@@ -169,9 +159,7 @@ class _Normalizer:
 
 def _layers(env: Any) -> dict[str, Any]:
     """Gives the environment and its wrappers by name, the innermost first."""
-    chain = [env]
-    while isinstance(chain[-1], gym.Wrapper | VectorWrapper):
-        chain.append(chain[-1].env)
+    chain = wrapper_chain(env)
     layers: dict[str, Any] = {}
     for index, inner in enumerate(chain[-1].envs if isinstance(chain[-1], SyncVectorEnv) else ()):
         layers |= {f"{name}[{index}]": layer for name, layer in _layers(inner).items()}
@@ -197,45 +185,3 @@ def _offers_state(layer: Any) -> bool:
     except (AttributeError, TypeError, ValueError):
         return False
     return True
-
-
-class _Unsavable(Exception):
-    """Its text is the name of a type that a checkpoint cannot hold."""
-
-
-def _pack(value: Any) -> list[Any]:
-    """Gives [kind, content], since JSON would turn tuples into lists, and keys into text."""
-    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-        return ["array" if isinstance(value, np.ndarray) else "scalar", np.array(value)]
-    # The type must be exact, since a subclass would come back as its parent.
-    if type(value) in (bool, int, float, str, type(None)):
-        return ["plain", value]
-    if type(value) is bytes:
-        return ["bytes", np.frombuffer(value, np.uint8)]
-    for kind, cls in _MAPPINGS.items():
-        if type(value) is cls:
-            return [kind, [[_pack(key), _pack(item)] for key, item in value.items()]]
-    if type(value) is collections.deque:
-        return ["deque", _pack((list(value), value.maxlen))]
-    for kind, cls in _COLLECTIONS.items():
-        if type(value) is cls:
-            return [kind, [_pack(item) for item in value]]
-    raise _Unsavable(type(value).__name__)
-
-
-def _unpack(packed: list[Any]) -> Any:
-    kind, content = packed
-    match kind:
-        case "plain":
-            return content
-        case "array":
-            return content.copy()
-        case "scalar":
-            return content[()]
-        case "bytes":
-            return content.tobytes()
-        case _ if kind in _MAPPINGS:
-            return _MAPPINGS[kind]({_unpack(key): _unpack(item) for key, item in content})
-        case "deque":
-            return collections.deque(*_unpack(content))
-    return _COLLECTIONS[kind](map(_unpack, content))

@@ -12,6 +12,7 @@ from dopa_ext.core.seeding import derive_seed
 from dopa_ext.envs.global_random import seed_globals
 from dopa_ext.envs.persistent import refuse_unsavable_vector
 from dopa_ext.envs.reading import Reading
+from dopa_ext.envs.vector_repairs import seeding_async_processes
 
 _FACTORY = "Runner.create_environment_fn"
 
@@ -25,9 +26,9 @@ class EnvironmentRecipe(NamedTuple):
 
     def make(self, seed: int) -> Any:
         """Makes one environment, which may be a VectorEnv of one."""
-        seed_globals(derive_seed(seed, "making"))
         size = self._size_parameter()
-        env = self.create(num_envs=1) if size and size.default is size.empty else self.create()
+        needs_size = size is not None and size.default is size.empty
+        env = self._create(seed, num_envs=1) if needs_size else self._create(seed)
         if isinstance(env, VectorEnv):
             if env.num_envs == 1:
                 return self._wrapped_vector(env)
@@ -39,9 +40,8 @@ class EnvironmentRecipe(NamedTuple):
         return env
 
     def make_vector(self, size: int, seed: int) -> VectorEnv:
-        seed_globals(derive_seed(seed, "making"))
         if self._size_parameter():
-            env = _checked(self.create(num_envs=size), _FACTORY, VectorEnv)
+            env = _checked(self._create(seed, num_envs=size), _FACTORY, VectorEnv)
             if env.num_envs == size:
                 return self._wrapped_vector(env)
             env.close()
@@ -49,6 +49,11 @@ class EnvironmentRecipe(NamedTuple):
             f"{_FACTORY} gives a vector environment, so it must take the argument num_envs, and "
             "make that many: Runner.num_envs for training, and 1 for evaluation."
         )
+
+    def _create(self, seed: int, **arguments: int) -> Any:
+        seed_globals(seed := derive_seed(seed, "making"))
+        with seeding_async_processes(seed):
+            return self.create(**arguments)
 
     def _size_parameter(self) -> inspect.Parameter | None:
         try:

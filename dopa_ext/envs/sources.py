@@ -5,21 +5,24 @@ checks and encodes the observations.
 """
 
 import functools
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from dopa_ext.core.errors import ConfigError
 from dopa_ext.envs.actions import ActionAdapter, adapt_actions
 from dopa_ext.envs.contract import Rows, Violation, read_reset, read_step, read_vector_step
+from dopa_ext.envs.global_random import OwnGlobals, globals_position, seed_attributes, seed_globals
 from dopa_ext.envs.outcomes import LIFE_LOST
 from dopa_ext.envs.reading import ACTION_MASK
+from dopa_ext.envs.vector_repairs import FinalObservationCheck, has_independent_rows, repair
+
+# Swapping the global generators costs more than a small task's step. So an environment that has
+# not drawn from them in so many calls after a seed goes on without its own.
+_CALLS_TO_DRAW_IN = 10
 
 # Some rows of the batch, their observation as the environment gave it, and their mask or None.
 Shown = tuple[Rows, Any, Any]
@@ -42,7 +45,7 @@ class Source(Protocol):
         """Takes the agent's actions. An episode that ends shows its true last observation."""
 
     def reset(self, seed: int | None, finished: Any = None) -> Iterator[Shown]:
-        """With a seed, it resets every environment, and otherwise those that have `finished`.
+        """Resets the environments that have `finished`, or all of them where that is None.
 
         The caller must read each item before it asks for the next, since arrays may be reused.
         """
@@ -56,10 +59,11 @@ class PlainSource:
 
     size = 1
 
-    def __init__(self, env: gym.Env, row: int) -> None:
-        self.env = env
+    def __init__(self, env: gym.Env, row: int, has_neighbours: bool) -> None:
+        self.env, self._has_neighbours = env, has_neighbours
         self.rows: int | slice = row
         self.info: Mapping[str, Any] = {}
+        self._globals: OwnGlobals | None = None
 
     def spaces(self) -> tuple[gym.Space, gym.Space]:
         return self.env.observation_space, self.env.action_space
@@ -70,17 +74,35 @@ class PlainSource:
         return adapt_actions(self.env.action_space)
 
     def step(self, actions: Any) -> Step:
-        result = self.env.step(self._actions.decode(actions))
+        step, action = self.env.step, self._actions.decode(actions)
+        result = self._with_own_globals(step, action) if self._globals else step(action)
         observation, reward, terminated, truncated, self.info = read_step(result)
         shown = [(self.rows, observation, self.info.get(ACTION_MASK))]
         return shown, reward, terminated, truncated, bool(self.info.get(LIFE_LOST))
 
     def reset(self, seed: int | None, finished: Any = None) -> Iterator[Shown]:
-        observation, self.info = read_reset(self.env.reset(seed=seed))
+        if seed is not None:
+            seed_globals(seed)
+            seed_attributes(self.env, seed)
+            if self._has_neighbours:
+                self._globals, self._seeded_at, self._calls = OwnGlobals(), globals_position(), 0
+        reset = self.env.reset
+        result = self._with_own_globals(reset, seed=seed) if self._globals else reset(seed=seed)
+        observation, self.info = read_reset(result)
         yield self.rows, observation, self.info.get(ACTION_MASK)
 
     def last_info(self, row: int) -> Mapping[str, Any]:
         return self.info
+
+    def _with_own_globals(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """What it draws from `np.random` then depends on neither its neighbours nor its process."""
+        assert self._globals
+        with self._globals:
+            result = call(*args, **kwargs)
+            self._calls += 1
+            if self._calls == _CALLS_TO_DRAW_IN and globals_position() == self._seeded_at:
+                self._globals = None
+        return result
 
 
 class VectorSource:
@@ -91,10 +113,9 @@ class VectorSource:
         self.rows: int | slice = slice(None)
         self.info: Mapping[str, Any] = {}
         self._decode = adapt_actions(env.single_action_space).decode_many
-        mode = _autoreset_mode(env)
-        if self.size > 1:  # A vector of one is reset as a whole, which works in every mode.
-            _allow_partial_resets(env, mode)
-        self._resets_itself = mode is AutoresetMode.SAME_STEP
+        self._resets_itself = repair(env) is AutoresetMode.SAME_STEP
+        could_miss_finals = self._resets_itself and env is not env.unwrapped
+        self._finals_check = FinalObservationCheck(env.unwrapped) if could_miss_finals else None
         # The rows that the last step reset by itself, with their first observations and masks.
         self._begun: tuple[np.ndarray, Any, Any] | None = None
 
@@ -104,6 +125,8 @@ class VectorSource:
     def step(self, actions: Any) -> Step:
         result = self.env.step(self._decode(actions))
         observations, reward, terminated, truncated, self.info = read_vector_step(result, self.size)
+        if self._finals_check:
+            self._finals_check.check(observations, self.info)
         masks, self._begun = self._masks(), None
         shown: list[Shown] = [(self.rows, observations, masks)]
         if self._resets_itself and np.count_nonzero(ended := terminated | truncated):
@@ -115,18 +138,25 @@ class VectorSource:
         return shown, reward, terminated, truncated, life_lost
 
     def reset(self, seed: int | None, finished: Any = None) -> Iterator[Shown]:
-        if seed is None and self._begun:
-            yield self._begun
-            finished = finished & ~self._begun[0]
+        if seed is not None:
+            seed = self._seed(seed, finished)
+        else:
+            if self._begun:
+                yield self._begun
+                finished = finished & ~self._begun[0]
             if not np.count_nonzero(finished):
                 return
-        if seed is None and self.size > 1:
-            rows, result = finished, self.env.reset(options={"reset_mask": finished.copy()})
+        if finished is None or self.size == 1:
+            rows, result = self.rows, self.env.reset(seed=seed)
         else:
-            # ale-py adds each environment's index to the seed, and needs a 32-bit integer.
-            rows, result = self.rows, self.env.reset(seed=seed and seed % 2**30)
+            options = {"reset_mask": finished.copy()}
+            rows, result = finished, self.env.reset(seed=seed, options=options)
         observations, self.info = read_reset(result)
         yield rows, observations, self._masks()
+
+    def can_seed_one_row(self) -> bool:
+        """Says whether each row's episodes depend only on that row's own seed and actions."""
+        return has_independent_rows(self.env) and globals_position() == self._seeded_at
 
     def last_info(self, row: int) -> Mapping[str, Any]:
         was_reset = self._begun is not None and self._begun[0][row]
@@ -138,13 +168,24 @@ class VectorSource:
             if f"_{key}" not in info or info[f"_{key}"][row]  # It says which rows have the key.
         }
 
+    def _seed(self, seed: int, finished: Any) -> int:
+        """Seeds what the vector's own `reset` does not, and gives the seed to pass to that."""
+        if finished is None:
+            seed_globals(seed)
+            seed_attributes(self.env, seed)
+            self._seeded_at = globals_position()
+        if isinstance(core := self.env.unwrapped, SyncVectorEnv):
+            for row, inner in enumerate(core.envs):
+                if finished is None or finished[row]:
+                    seed_attributes(inner, seed + row)
+        return seed % 2**30  # ale-py adds each environment's index, and needs a 32-bit integer.
+
     def _masks(self) -> Any:
-        """An environment that gave no mask, while others did, may take every action."""
+        """Gives None where no environment gave a mask, and a list with a None where one did not."""
         masks, given = self.info.get(ACTION_MASK), self.info.get(f"_{ACTION_MASK}")
-        if masks is None or given is None:
+        if masks is None or given is None or np.all(given):
             return masks
-        every = np.ones(np.shape(masks[np.argmax(given)]), bool)
-        return [mask if has else every for mask, has in zip(masks, given, strict=True)]
+        return [mask if has else None for mask, has in zip(masks, given, strict=True)]
 
     def _final_observations(self) -> Any:
         if (finals := self.info.get("final_obs")) is None:
@@ -155,39 +196,3 @@ class VectorSource:
         if isinstance(finals, dict | tuple):
             return list(iterate(self.env.observation_space, finals))
         return finals
-
-
-def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
-    # ale-py's instances share one metadata dictionary, so the attribute comes first.
-    mode = getattr(env.unwrapped, "autoreset_mode", env.unwrapped.metadata.get("autoreset_mode"))
-    try:
-        return AutoresetMode(mode)
-    except ValueError:
-        raise ConfigError(
-            f"{type(env.unwrapped).__name__} does not say when it resets an ended episode. "
-            "Put a gymnasium.vector.AutoresetMode in its metadata['autoreset_mode']."
-        ) from None
-
-
-def _allow_partial_resets(env: VectorEnv, mode: AutoresetMode) -> None:
-    """In the mode NEXT_STEP, a reset would replace a step unless we reset by a mask first."""
-    core, ale = env.unwrapped, sys.modules.get("ale_py.vector_env")
-    known = (SyncVectorEnv, AsyncVectorEnv, *([ale.AtariVectorEnv] if ale else []))
-    if type(core).reset is CartPoleVectorEnv.reset:
-        vars(core)["reset"] = functools.partial(_reset_poles, core)
-    elif mode is AutoresetMode.NEXT_STEP and not isinstance(core, known):
-        raise ConfigError(
-            f"{type(core).__name__} has the autoreset mode NEXT_STEP, in which a reset takes the "
-            "place of a step, and agents here need a real step of every environment. Give it the "
-            "mode SAME_STEP, or DISABLED with reset(options={'reset_mask': mask}). Or bind "
-            "Runner.num_envs = 1."
-        )
-
-
-def _reset_poles(env: Any, *, seed: int | None = None, options: Any = None) -> Any:
-    """Gymnasium's vector CartPole ignores a mask, so this takes the place of its `reset`."""
-    if (mask := (options or {}).get("reset_mask")) is None:
-        return CartPoleVectorEnv.reset(env, seed=seed, options=options)
-    env.state[:, mask] = env.np_random.uniform(env.low, env.high, (4, np.count_nonzero(mask)))
-    env.steps[mask], env.prev_done[mask] = 0, False
-    return env.state.T.astype(np.float32), {}

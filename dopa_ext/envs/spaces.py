@@ -78,7 +78,7 @@ def _describe(space: Any) -> State:
     if isinstance(space, spaces.Box):
         return {"kind": "Box", "low": space.low, "high": space.high}
     if isinstance(space, spaces.Discrete):
-        return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
+        return {"kind": "Discrete", "n": int(space.n), "start": np.array(space.start, space.dtype)}
     if isinstance(space, spaces.MultiDiscrete):
         return {"kind": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
     return {"kind": "MultiBinary", "shape": list(space.shape)}
@@ -97,7 +97,8 @@ def _rebuild(state: State) -> gym.Space:
                 return spaces.Box(0, 1, low.shape, low.dtype.type)
             return spaces.Box(low, high, low.shape, low.dtype.type)
         case "Discrete":
-            return spaces.Discrete(state["n"], start=state["start"])
+            start = np.asarray(state["start"])
+            return spaces.Discrete(state["n"], start=int(start), dtype=start.dtype)
         case "MultiDiscrete":
             return spaces.MultiDiscrete(state["nvec"], state["nvec"].dtype, start=state["start"])
     return spaces.MultiBinary(state["shape"])

@@ -1,30 +1,135 @@
 """Ways to watch a run, and to end it early."""
 
+import collections
+import inspect
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import gin
 
+from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Hyperparameters
+from dopa_ext.core.packing import pack, unpack
+from dopa_ext.core.state import State
 from dopa_ext.runs.history import Metrics
+
+_CALLS = ("on_start", "on_summary", "on_iteration", "should_stop", "close")
+
+
+class Run(NamedTuple):
+    """`Hook.on_start` gets this description of the run."""
+
+    base_dir: Path
+    bindings: dict[str, Any]  # It has every value in force, by keys such as 'Runner.seed'.
+    steps: int  # Training goes on from this step. It is 0 at the first start.
+    id: str  # It is drawn at the first start, and every resume keeps it.
 
 
 class Hook(Hyperparameters):
-    """Bind with `Runner.hooks = [@MyHook]`. Hooks may change between two starts of a run."""
+    """A hook watches a run, and may end it. Bind it with `Runner.hooks = [@MyHook]`.
+
+    Hooks may change between two starts of a run.
+    """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        _check_methods(cls)
+        return super().__new__(cls)
+
+    def on_start(self, run: Run) -> None:
+        """This is called first at every start of a run, after `set_state`."""
+
+    def on_summary(self, steps: int, scalars: dict[str, float]) -> None:
+        """This gets what TensorBoard gets at each `Runner.summary_period`, by its tags."""
 
     def on_iteration(self, metrics: Metrics) -> None:
-        """Gets each new line of metrics.jsonl, after its checkpoint is safe."""
+        """This gets each new line of metrics.jsonl, after its checkpoint is safe."""
 
     def should_stop(self, history: Sequence[Metrics]) -> bool:
-        """Asked before each iteration, with all lines so far."""
+        """This is asked once before each iteration, with a copy of all lines so far."""
         return False
 
+    def get_state(self) -> Any:
+        """This gives what a checkpoint keeps of the hook, such as a counter."""
+
+    def set_state(self, state: Any) -> None:
+        """This gets that state back when the run resumes."""
+
     def close(self) -> None:
-        """Runs when training ends, however it does."""
+        """This is called when training ends, however it does."""
+
+
+class Hooks:
+    """It calls a run's hooks, so that a resumed hook goes on as an undisturbed one would."""
+
+    def __init__(self, hooks: Sequence[Hook]) -> None:
+        counts = collections.Counter[str]()
+        self._hooks = {}
+        for hook in hooks:
+            counts[name := type(hook).__name__] += 1
+            self._hooks[f"{name}/{counts[name]}"] = hook
+        self._rows_seen: int | None = None  # It is None until the hooks have started.
+        self.ask_to_stop = False
+
+    def start(self, run: Run, rows: Sequence[Metrics], saved: State) -> None:
+        self._rows_seen = len(rows)
+        for key, hook in self._hooks.items():
+            if kept := saved.get(key):
+                hook.set_state(unpack(kept["state"]))
+            hook.on_start(run._replace(bindings=dict(run.bindings)))
+            if kept and kept["rows_seen"] == len(rows):
+                continue  # Its state is from after it was asked, and it let the run go on.
+            if kept:  # An iteration's checkpoint is saved before the hooks hear of the iteration.
+                hook.on_iteration(dict(rows[-1]))
+            self._ask(hook, rows)
+
+    def on_summary(self, steps: int, scalars: dict[str, float]) -> None:
+        for hook in self._hooks.values():
+            hook.on_summary(steps, dict(scalars))
+
+    def on_iteration(self, rows: Sequence[Metrics]) -> None:
+        self._rows_seen = len(rows)
+        for hook in self._hooks.values():
+            hook.on_iteration(dict(rows[-1]))
+            self._ask(hook, rows)
+
+    def get_state(self) -> State:
+        return {
+            key: {
+                "state": pack(hook.get_state(), type(hook).__name__),
+                "rows_seen": self._rows_seen,
+            }
+            for key, hook in self._hooks.items()
+            if self._rows_seen is not None and _defines(type(hook), "get_state")
+        }
+
+    def _ask(self, hook: Hook, rows: Sequence[Metrics]) -> None:
+        if _defines(type(hook), "should_stop") and hook.should_stop(list(map(dict, rows))):
+            self.ask_to_stop = True
+
+
+def _defines(cls: type, name: str) -> bool:
+    return getattr(cls, name) is not getattr(Hook, name)
+
+
+def _check_methods(cls: type) -> None:
+    """Refuses a hook with a method that looks like one of ours, and that nothing would call."""
+    methods = dict(inspect.getmembers(cls, inspect.isfunction))
+    called = {name for each in methods.values() for name in inspect.unwrap(each).__code__.co_names}
+    idle = [n for n in methods.keys() - called - set(_CALLS) if n.startswith(("on_", "should_"))]
+    if idle or not any(_defines(cls, name) for name in _CALLS):
+        what = f"{cls.__name__}.{min(idle)}" if idle else f"The hook {cls.__name__}"
+        raise ConfigError(
+            f"{what} would never be called. A hook's methods are {', '.join(_CALLS)}, get_state "
+            "and set_state. Use those names."
+        )
+    if _defines(cls, "get_state") != _defines(cls, "set_state"):
+        raise ConfigError(f"{cls.__name__} needs both get_state and set_state, or neither.")
 
 
 @gin.configurable
 class StopAtReturn(Hook):
-    """Ends the run at this evaluation return or, in an iteration without one, training return."""
+    """This hook ends the run at an evaluation return or, without one, a training return."""
 
     target_return: float = 0.0  # The return at which the run ends.
 

@@ -65,6 +65,12 @@ class Rollout:
         self.state = state["acting"]
         scatter_state({"rng": self.rng}, state)
         if lost.any():
+            logging.warning(
+                f"{self.env.name} did not repeat itself from its seed and actions, so "
+                f"{lost.sum()} episode(s) in flight end as truncated. For an exact resume, draw "
+                "all its randomness from self.np_random, and give it get_state() and "
+                "set_state(state) for what outlives a reset."
+            )
             self._forget(lost)
             if self.training:
                 self.agent.truncate(lost)

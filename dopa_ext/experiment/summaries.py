@@ -23,14 +23,14 @@ _DOPAMINE_TAGS = {
 
 
 class Summaries:
-    """Writes nothing before `open`, which comes once a checkpoint exists."""
+    """It writes nothing before `open`, which comes once a checkpoint exists."""
 
     def __init__(self, agent: Player, history: History, info_keys: Sequence[str]) -> None:
         self._agent, self._history = agent, history
         self._info = [f"{p}_{key}" for p in ("train", "eval") for key in (SUCCESS, *info_keys)]
         self._events: Any = None
         self._mark: State = {}
-        self._episodes_shown = 0  # Of this iteration's.
+        self._episodes_shown = 0  # It counts those of the iteration in progress.
 
     def open(self, folder: Path, config: OperativeConfig) -> None:
         self._events = EventWriter(folder, self._mark)
@@ -41,15 +41,17 @@ class Summaries:
         if self._events is not None:
             self._events.close()
 
-    def add_point(self) -> None:
-        """The agent's averages, and the mean return, since the last point."""
+    def add_point(self) -> dict[str, float]:
+        """Writes and gives the agent's averages, and the mean return, since the last point."""
         scalars = self._history.scalars.absorb(self._agent.averages)
+        self._history.check_names(scalars)
         episodes = self._history.train.episodes[self._episodes_shown :]
         self._episodes_shown += len(episodes)
         values = {f"Agent/{name}": value for name, value in scalars.items()}
-        self._events.scalars(
-            {**values, "ByStep/TrainReturn": mean_return(episodes)}, self._agent.steps
-        )
+        if (score := mean_return(episodes)) is not None:
+            values["ByStep/TrainReturn"] = score
+        self._events.scalars(values, self._agent.steps)
+        return values
 
     def add_iteration(self, row: Metrics, diagnosis: Mapping[str, Any]) -> None:
         steps, self._episodes_shown = self._agent.steps, 0

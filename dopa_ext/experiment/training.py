@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import time
+import traceback
+import uuid
 
 from dopa_ext.core.errors import ConfigError, Interrupted, RunError
 from dopa_ext.core.seeding import derive_seed
@@ -11,6 +13,7 @@ from dopa_ext.core.state import State
 from dopa_ext.envs.outcomes import Episode
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.experiment.builder import Parts
+from dopa_ext.experiment.hooks import Hooks, Run
 from dopa_ext.experiment.progress import Progress
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.stopping import StopRequest
@@ -29,6 +32,7 @@ class Training:
         self._settings = parts.settings
         self._history = History(self._settings.info_keys)
         self._summaries = Summaries(parts.agent, self._history, self._settings.info_keys)
+        self._hooks, self._id = Hooks(parts.hooks), uuid.uuid4().hex
         self._evaluating, self._glanced_at = False, time.perf_counter()
 
     @property
@@ -49,15 +53,17 @@ class Training:
         self._agent.set_state(state["agent"])
         self._history.set_state(state["history"])
         self._parts.training.set_state(state["training"])
-        if evaluation := self._parts.evaluation:
+        if (evaluation := self._parts.evaluation) and state["evaluation"]:
+            self._evaluating = state["evaluating"]
             with self._parts.evaluation_globals:
                 evaluation.env.persistent.freeze(env.persistent.statistics())
-                if state["evaluation"]:
+                if self._evaluating:
                     evaluation.set_state(state["evaluation"])
-                    self._evaluating = True
-                else:
-                    evaluation.env.persistent.set_state(state["evaluation_persistent"])
+                else:  # No episode is in flight, but the environment may count its episodes.
+                    evaluation.env.restore(state["evaluation"]["env"])
         self._summaries.set_state(state)
+        self._id = state["id"]
+        self._start_hooks(state["hooks"])
 
     def run(self) -> None:
         parts, history, folder = self._parts, self._history, self._folder
@@ -78,6 +84,8 @@ class Training:
                 logging.info(f"Resuming at step {self._agent.steps:,}.")
             if not resumed or folder.checkpoints.saved_config() != parts.config.text():
                 self._save()  # So that every start after this one knows the seed and the config.
+            if not resumed:
+                self._start_hooks({})
             stack.callback(self._summaries.close)
             self._summaries.open(folder.path, parts.config)
             left = (
@@ -106,6 +114,13 @@ class Training:
                 self._folder.write_dopamine_log(history)
             if isinstance(ending, Interrupted):
                 self._say_what_is_saved()
+            elif isinstance(ending, SystemExit):
+                place = traceback.extract_tb(ending.__traceback__)[-1]
+                raise RunError(
+                    f"{place.filename}, line {place.lineno}, called sys.exit({ending.code!r}) at "
+                    f"step {self._agent.steps:,}, before the run was finished. The same command "
+                    f"goes on from step {self._saved_steps:,}. To end a run early, use a hook."
+                ) from None
             elif isinstance(ending, Exception):
                 self._agent.averages.catch_up()  # A NaN loss not yet read would be the true cause.
             raise
@@ -128,10 +143,15 @@ class Training:
         return training.env.waiting_for or (evaluation.env.waiting_for if evaluation else None)
 
     def finished(self) -> bool:
-        rows = self._history.rows
-        return len(rows) >= self._settings.num_iterations or any(
-            hook.should_stop(rows) for hook in self._parts.hooks
-        )
+        return len(self.rows) >= self._settings.num_iterations or self._hooks.ask_to_stop
+
+    def _start_hooks(self, saved: State) -> None:
+        run = Run(self._folder.path, self._parts.config.as_json(), self._agent.steps, self._id)
+        self._hooks.start(run, self.rows, saved)
+
+    def _summarize(self) -> None:
+        if scalars := self._summaries.add_point():
+            self._hooks.on_summary(self._agent.steps, scalars)
 
     def _evaluate(self, rollout: Rollout) -> None:
         parts, history = self._parts, self._history
@@ -171,7 +191,7 @@ class Training:
             if episodes:
                 phase.add(episodes)
             if rollout.training and agent.steps % self._settings.summary_period < size:
-                self._summaries.add_point()
+                self._summarize()
             if count is None:
                 done = phase.steps >= budget and (stops_at_budget or bool(episodes))
             else:
@@ -194,7 +214,7 @@ class Training:
         return episodes
 
     def _finish_iteration(self) -> None:
-        self._summaries.add_point()
+        self._summarize()
         diagnosis = self._agent.diagnose()
         row = self._history.finish_iteration(self._agent.steps, numbers_in(diagnosis))
         self._summaries.add_iteration(row, diagnosis)
@@ -203,8 +223,7 @@ class Training:
             self._folder.kept_policies.keep(row["iteration"], self._policy())
         self._save(is_best=self._history.newest_is_best(self._parts.evaluation is not None))
         self._progress.iteration(row)
-        for hook in self._parts.hooks:
-            hook.on_iteration(dict(row))
+        self._hooks.on_iteration(self.rows)
 
     def _save_if_due(self) -> None:
         if problem := self._agent.foresee_memory_problem(self._settings.last_step):
@@ -229,14 +248,14 @@ class Training:
 
     def _save(self, is_best: bool = False) -> None:
         parts, policy = self._parts, self._policy()
-        playing = parts.evaluation if self._evaluating else None
-        resting = None if playing else parts.evaluation
         state = {
             "agent": self._agent.get_state(),
             "history": self._history.get_state(),
             "training": parts.training.get_state(),
-            "evaluation": playing and playing.get_state(),
-            "evaluation_persistent": resting.env.persistent.get_state() if resting else {},
+            "evaluation": parts.evaluation and parts.evaluation.get_state(),
+            "evaluating": self._evaluating,
+            "id": self._id,
+            "hooks": self._hooks.get_state(),
             "dataset": self._digest(),
             **self._summaries.get_state(),
         }

@@ -14,6 +14,7 @@ from dopa_ext.replay.storage import Layout, Storage
 
 _ACHIEVED = "achieved_goal"  # After the step. Replay keeps no observation after a termination.
 _BATCHES_BETWEEN_CHECKS = 200
+_ENDINGS_THAT_ARE_NO_CHANCE = 3
 
 
 @gin.configurable
@@ -29,6 +30,10 @@ class Hindsight(Hyperparameters):
         super().__post_init__()
         self._ends = np.zeros(0, np.int64)  # By slot, the position of its episode's last step.
         self._seen, self._batches = 0, -1
+        # The rest serves a task without compute_terminated. By slot, it has the reward of a step
+        # that reaches its goal, and it has the newest positions that did so and ended, or went on.
+        self._reward_at_goal = np.zeros(0, np.float32)
+        self._ended_at_goal = self._stayed_at_goal = -1
 
     def extended(self, layout: Layout) -> Layout:
         width = self.goals.achieved.stop - self.goals.achieved.start
@@ -46,6 +51,8 @@ class Hindsight(Hyperparameters):
         self._batches += 1
         if self._checking():
             self._check_rewards(storage, np.unique(positions))
+            if not (self.goals.tells_terminations or self._ends_at_goal(storage)):
+                self._check_terminations(storage)
         share = self.n_sampled_goal / (self.n_sampled_goal + 1)
         rows = np.flatnonzero(rng.random(len(positions)) < share)
         sources = self._ends[positions[rows] % storage.size]
@@ -63,8 +70,13 @@ class Hindsight(Hyperparameters):
         if not len(slots):
             return np.zeros(0, np.float32), ended
         pairs, check = self.goals.decoded(achieved, goals), self._checking()
+        rewards = self.goals.rewards(pairs, check)
         # A stored termination stays. It is a failure, or a success that the new goal repeats.
-        return self.goals.rewards(pairs, check), ended | self.goals.terminations(pairs, check)
+        if self.goals.tells_terminations:
+            ended = ended | self.goals.terminations(pairs, check)
+        elif self._ends_at_goal(storage):
+            ended = ended | np.isclose(rewards, self._reward_at_goal[slots])
+        return rewards, ended
 
     def show(
         self, stacks: np.ndarray, rows: np.ndarray, goals: np.ndarray, ages: np.ndarray
@@ -86,13 +98,44 @@ class Hindsight(Hyperparameters):
     def _catch_up(self, storage: Storage) -> None:
         if len(self._ends) != storage.size:
             self._ends = np.zeros(storage.size, np.int64)
+            self._reward_at_goal = np.zeros(storage.size, np.float32)
         # From one row back, since a resume may have truncated it.
         new = np.arange(max(self._seen - storage.stride, storage.start), storage.end)
         for last in new[storage.fields["ended"][new % storage.size]].tolist():
             first = last - int(storage.fields["age"][last % storage.size]) * storage.stride
             steps = np.arange(last, max(first, storage.end - storage.size + 1) - 1, -storage.stride)
             self._ends[steps % storage.size] = last
+        if len(new) and not self.goals.tells_terminations:
+            self._note_reached_goals(storage, new)
         self._seen = storage.end
+
+    def _note_reached_goals(self, storage: Storage, positions: np.ndarray) -> None:
+        slots = positions % storage.size
+        achieved, terminated = storage.fields[_ACHIEVED][slots], storage.fields["terminated"][slots]
+        at_goal = self.goals.rewards(self.goals.decoded(achieved, achieved), check=False)
+        self._reward_at_goal[slots] = at_goal
+        reached = np.isclose(storage.fields["reward"][slots], at_goal)
+        self._ended_at_goal = positions[reached & terminated].max(initial=self._ended_at_goal)
+        self._stayed_at_goal = positions[reached & ~terminated].max(initial=self._stayed_at_goal)
+
+    def _ends_at_goal(self, storage: Storage) -> bool:
+        """Says whether the replay holds steps that reached their goal, and all of them terminated.
+
+        It depends on the replay alone, so a resumed run gives the same answer.
+        """
+        return self._stayed_at_goal < storage.start <= self._ended_at_goal
+
+    def _check_terminations(self, storage: Storage) -> None:
+        """Finds a task that ends near its goal, where a dense reward does not tell us how near."""
+        slots = np.arange(storage.start, storage.end) % storage.size
+        paid, ended, age = (storage.fields[n][slots] for n in ("reward", "terminated", "age"))
+        best = (paid > paid[~ended].max(initial=-np.inf)) & (age < age.max())
+        if np.count_nonzero(best) >= _ENDINGS_THAT_ARE_NO_CHANCE:
+            raise ContractError(
+                f"{self.goals.name} ends its episodes where it pays most, and has no "
+                "compute_terminated(achieved_goal, desired_goal, info), so hindsight would "
+                "bootstrap from beyond a goal that it has reached. Add that method."
+            )
 
     def _check_rewards(self, storage: Storage, positions: np.ndarray) -> None:
         """Else most of a batch would silently have another kind of reward than the rest."""

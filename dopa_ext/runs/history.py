@@ -1,15 +1,15 @@
 """The finished iterations, and the one in progress."""
 
 import functools
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dopa_ext.core.averages import Averages
+from dopa_ext.core.errors import RunError
 from dopa_ext.core.state import Segment, State
-from dopa_ext.envs.outcomes import Episode
+from dopa_ext.envs.outcomes import SUCCESS, Episode, info_metrics
 
 Metrics = dict[str, Any]
 _PHASES = ("train", "eval")
@@ -50,33 +50,29 @@ class Phase:
 
 class History:
     def __init__(self, info_keys: Sequence[str] = ()) -> None:
-        self._info_keys, self._warned = info_keys, False
+        self._info_keys = info_keys
         self.rows: list[Metrics] = []
         self.train, self.eval = Phase(), Phase()
         self.scalars = Averages()  # The agent's, over the iteration in progress.
         self._episodes: dict[str, list[np.ndarray]] = {p: [] for p in _PHASES}  # For each row.
         self._best: dict[str, float] = {}  # The highest return so far, by phase.
+        self._own_names = {*self._own_metrics(0), *(f"{phase}_{SUCCESS}" for phase in _PHASES)}
 
     def finish_iteration(self, steps: int, agent_metrics: Metrics) -> Metrics:
-        elapsed = self.rows[-1]["elapsed_seconds"] if self.rows else 0.0
-        row = {
-            "iteration": len(self.rows),
-            "steps": steps,
-            "train_return": self.train.mean_return,
-            "train_episodes": len(self.train.episodes),
-            "eval_return": self.eval.mean_return,
-            "eval_episodes": len(self.eval.episodes),
-            "train_steps_per_second": self.train.steps / self.train.seconds,
-            "elapsed_seconds": elapsed + self.train.seconds + self.eval.seconds,
-        }
-        row |= self._info_means("train", self.train) | self._info_means("eval", self.eval)
         reported = {**self.scalars.drain(), **agent_metrics}
-        for name in sorted(reported.keys() & row.keys()):
-            logging.warning(f"The agent's metric '{name}' has a name of the Runner's. Rename it.")
-        row |= {name: value for name, value in reported.items() if name not in row}
+        self.check_names(reported)
+        row = self._own_metrics(steps) | reported
         self._append(row, [self.train.episode_table(), self.eval.episode_table()])
         self.train, self.eval = Phase(), Phase()
         return row
+
+    def check_names(self, names: Iterable[str]) -> None:
+        """Refuses a metric of the agent's that would take the place of one of the Runner's."""
+        if taken := sorted(self._own_names.intersection(names)):
+            raise RunError(
+                f"The agent reports a metric named '{taken[0]}', and the Runner writes one of that "
+                "name too. Give the agent's another name, and run the same command again."
+            )
 
     def newest_is_best(self, evaluates: bool) -> bool:
         """By evaluation return or, while there is none, by training return. Later wins a tie."""
@@ -125,16 +121,29 @@ class History:
         self.train, self.eval = Phase(**state["train"]), Phase(**state["eval"])
         self.scalars.set_state(state["scalars"])
 
-    def _info_means(self, name: str, phase: Phase) -> Metrics:
-        for key, (_, count) in phase.numbers.get_state().items():
-            if count < len(phase.episodes) and not self._warned:
-                self._warned = True
-                logging.warning(
-                    f"Only {count} of {len(phase.episodes)} episodes ended with info['{key}'], and "
-                    f"{name}_{key} is their mean alone. Give it at every episode's last step."
-                )
-        means = {**dict.fromkeys(self._info_keys), **phase.numbers.drain()}
-        return {f"{name}_{key}": mean for key, mean in means.items()}
+    def _own_metrics(self, steps: int) -> Metrics:
+        train, before = self.train, self.rows[-1] if self.rows else {}
+        row = {
+            "iteration": len(self.rows),
+            "steps": steps,
+            "train_return": train.mean_return,
+            "train_episodes": len(train.episodes),
+            "eval_return": self.eval.mean_return,
+            "eval_episodes": len(self.eval.episodes),
+            "train_steps_per_second": train.steps / train.seconds if train.steps else None,
+            "elapsed_seconds": before.get("elapsed_seconds", 0) + train.seconds + self.eval.seconds,
+        }
+        # Once a task has told of a success, a phase in which none does has a rate of 0.
+        phases = {"train": train, "eval": self.eval}
+        tells = any(
+            f"{name}_{SUCCESS}" in before or SUCCESS in phase.numbers.get_state()
+            for name, phase in phases.items()
+        )
+        keys = [*self._info_keys, SUCCESS] if tells else self._info_keys
+        for name, phase in phases.items():
+            means = info_metrics(phase.numbers, len(phase.episodes), keys)
+            row |= {f"{name}_{key}": value for key, value in means.items()}
+        return row
 
     def _append(self, row: Metrics, episodes: list[np.ndarray]) -> None:
         self.rows.append(row)

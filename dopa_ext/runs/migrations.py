@@ -4,6 +4,7 @@ Each function changes a newly decoded state in place and returns it. A state tha
 today's layout stays as it is, and the files on disk never change.
 """
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -89,8 +90,12 @@ def upgrade_policy(policy: State) -> State:
 def upgrade_state(state: State) -> State:
     """Upgrades the content of a checkpoint's state file."""
     state.setdefault("dataset", None)
-    between = state.pop("between_evaluations", None) or {}
-    state.setdefault("evaluation_persistent", between.get("lasting", {}))
+    # The names of the event files hold the second of each start, and the seed tells runs apart.
+    if "id" not in state:
+        env = _upgrade_environments(state["training"]["env"])
+        origin = repr((state["events"], env["sources"][0]["seed"]))
+        state["id"], state["hooks"] = hashlib.sha256(origin.encode()).hexdigest()[:32], {}
+        _upgrade_evaluation(state)
     state["history"].setdefault("segments", [])
     for phase in ("train", "eval"):
         state["history"][phase].setdefault("numbers", {})
@@ -101,7 +106,21 @@ def upgrade_state(state: State) -> State:
             part.setdefault("gaps", [])
     for rollout in filter(None, (state["training"], state["evaluation"])):
         rollout["env"] = _upgrade_environments(rollout["env"])
+        for source in rollout["env"]["sources"]:
+            if "row_seeds" not in source:  # Its numbers may be ports, which must not come back.
+                source.update(numbers={}, numbers_before_seed={}, row_seeds=[], segments=[])
     return state
+
+
+def _upgrade_evaluation(state: State) -> None:
+    """Between two evaluations, a checkpoint held only the environment's persistent state."""
+    between = state.pop("between_evaluations", None) or {}
+    persistent = state.pop("evaluation_persistent", between.get("lasting", {}))
+    state["evaluating"] = bool(state["evaluation"])
+    if persistent and not state["evaluating"]:
+        source = {"seed": 0, "actions": np.zeros((0, 1)), "position": {}}
+        source |= {"before_seed": persistent, "persistent": persistent}
+        state["evaluation"] = {"env": {"size": 1, "sources": [source]}}
 
 
 def _without_weight_numbers(node: Any) -> Any:
@@ -161,6 +180,5 @@ def _upgrade_source(state: State) -> State:
         "before_seed": state.get("before_seed"),
         "actions": state["actions"][:, None] if alone else state["actions"],
         "position": {**state["observation"], "return": total, "length": length},
-        "numbers": state.get("numbers", {}),
         "persistent": state.get("lasting", {}),
     }

@@ -36,6 +36,13 @@ KINDS = {
     "picture": (PICTURE, spaces.Discrete(3, start=1)),
     "dictionary": (MIXED, spaces.MultiDiscrete([2, 3])),
 }
+# Minari's own HDF5 files cannot hold the first key.
+RECORDED = KINDS | {
+    "slash": (
+        spaces.Dict({"arm/pos": spaces.Box(-1, 1, (2,)), "n": spaces.Discrete(3, dtype=np.int32)}),
+        spaces.Discrete(3, dtype=np.int32),
+    )
+}
 
 
 def loaded(data, *bindings, agent="dqn", task="Counter", **arguments):
@@ -79,13 +86,13 @@ def test_minaris_own_data_arrives_exactly_and_is_not_changed(kind, data_format, 
     assert snapshot(data) == before
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", RECORDED)
 def test_a_recording_loads_in_minari_with_what_the_environment_showed(kind, tmp_path, monkeypatch):
     log = []
 
     class Logged(Spaces):
         def __init__(self):
-            super().__init__(*KINDS[kind])
+            super().__init__(*RECORDED[kind])
 
         def show(self):
             log.append(super().show())
@@ -96,9 +103,10 @@ def test_a_recording_loads_in_minari_with_what_the_environment_showed(kind, tmp_
     agent = "td3" if kind == "vector" else "dqn"
     train(tmp_path / "run", *tiny(agent, "Logged"), "Runner.training_steps = 4")
     monkeypatch.chdir(tmp_path)
-    result = record("run", "latest", Path("mine-v2"), steps=6, epsilon=0.5)
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    first, second = minari.load_dataset("mine-v2").iterate_episodes()
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "sets"))
+    result = record("run", "latest", Path("sets/lab/mine-v2"), steps=6, epsilon=0.5)
+    assert list(minari.list_local_datasets()) == ["lab/mine-v2"]
+    first, second = minari.load_dataset("lab/mine-v2").iterate_episodes()
     flatten = tf.nest.flatten
     for each, shown in ((first, log[-8:-3]), (second, log[-3:])):
         columns = zip(*map(flatten, shown), strict=True)
@@ -107,7 +115,7 @@ def test_a_recording_loads_in_minari_with_what_the_environment_showed(kind, tmp_
         )
     assert (first.terminations.tolist(), second.truncations.tolist()) == ([0, 0, 0, 1], [0, 1])
     assert (result["steps"], result["episodes"]) == (6, 2)
-    assert_holds(loaded("mine-v2", agent=agent, task="Logged"), [first, second])
+    assert_holds(loaded("lab/mine-v2", agent=agent, task="Logged"), [first, second])
 
 
 def test_steps_bootstrap_unless_they_terminate_and_no_return_crosses_episodes(tmp_path):

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 from unittest import mock
 
@@ -13,11 +14,34 @@ from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.recipe import EnvironmentRecipe
 
 
-@pytest.mark.parametrize("name", ["Pong", "pong", "ALE/Pong-v5", "PongNoFrameskip-v4"])
+@pytest.mark.parametrize("name", ["Pong", "pong", "ALE/Pong-v5", "PongNoFrameskip-v0"])
 def test_names_of_one_game(name):
     env = create_atari_environment(name)
     assert (env.spec.id, env.action_space.n) == ("ALE/Pong-v5", 6)
     assert env.ale.getFloat("repeat_action_probability") == 0.25
+
+
+def test_an_older_id_is_played_by_its_own_protocol_or_refused():
+    env = create_atari_environment("PongNoFrameskip-v4")
+    assert env.ale.getFloat("repeat_action_probability") == 0
+    with pytest.raises(ConfigError, match=r"has no sticky actions, and .*sticky_actions is True"):
+        create_atari_environment("PongNoFrameskip-v4", sticky_actions=True)
+    with pytest.raises(ConfigError, match="Write 'PongNoFrameskip-v4'"):
+        create_atari_environment("Pong-v4")
+
+
+def test_gymnasiums_older_ids_are_found_in_a_new_process():
+    code = "from dopa_ext.envs.factories import *; print(create_gym_environment('Pong-v4').spec.id)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "Pong-v4\n"
+
+
+def test_idle_frames_press_nothing_in_a_game_whose_first_action_is_fire():
+    dopa_ext.load_gin_configs([], "AtariPreprocessing.max_noop_starts = 30")
+    env = create_atari_environment("Backgammon")
+    env.ale = mock.Mock(wraps=env.ale)
+    env.reset(seed=0)
+    assert env.ale.getMinimalActionSet()[0].name == "FIRE"
+    assert {call.args[0].name for call in env.ale.act.call_args_list} == {"NOOP"}
 
 
 @pytest.mark.parametrize("name", ["Pongg", "ALE/PongNoFrameskip-v4"])

@@ -217,11 +217,18 @@ class Masked(Task):
         return *super().step(action)[:4], self.info
 
 
-def test_a_mask_that_changes_its_size_or_goes_missing_is_noticed(caplog):
+def test_a_mask_that_changes_its_size_or_goes_missing_stops_the_run():
     with pytest.raises(RunError, match="the action mask does not fit"):
         seen(lambda: Masked([1, 1]), 1)
-    seen(lambda: Masked(None), 9)
-    assert caplog.text.count("sometimes lacks its 'action_mask'") == 1
+    with pytest.raises(RunError, match="the info has no 'action_mask'"):
+        seen(lambda: Masked(None), 1)
+
+
+def test_an_episodes_last_step_needs_no_mask():
+    class Short(Masked):
+        length = 1
+
+    assert seen(lambda: Short(None), 3).observation["legal"].tolist() == [[False, True, False]]
 
 
 def test_a_policy_that_had_masks_warns_once_when_it_gets_none(tmp_path, caplog):
@@ -258,7 +265,8 @@ def test_an_environments_own_exception_comes_through(error, tmp_path):
     assert (raised.value, raised.traceback[-1].name) == (error, "pay")
 
 
-def test_an_unknown_id_gets_the_prefix_that_would_register_it():
+def test_an_unknown_id_gets_the_prefix_that_would_register_it(monkeypatch):
+    monkeypatch.delitem(gym.registry, "MiniGrid-Empty-5x5-v0", raising=False)
     name = "create_gym_environment.environment_name = 'MiniGrid-Empty-5x5-v0'"
     assert "write 'minigrid:MiniGrid-Empty-5x5-v0'" in refusal(*tiny(task=None), name)
 

@@ -1,18 +1,24 @@
 """State that outlives a reset: a user's own, the normalisers', and the global generators'."""
 
 import collections
+import itertools
 import random
 import signal
+import threading
 
 import gin
 import numpy as np
 import pytest
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, StickyAction
 
 import dopa_ext
+from dopa_ext.envs.environments import Environments
+from dopa_ext.envs.factories import create_minatar_environment
 from dopa_ext.envs.persistent import PersistentState
+from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.policies.evaluation import evaluate
 from dopa_ext.runs import state_files
+from tests.envs.vector_tasks import FromGlobals, FromItsSpace
 from tests.support import assert_same_run, metrics, tiny, train, train_until_stopped
 from tests.tasks import Task
 
@@ -56,42 +62,51 @@ def frequent_seeds(monkeypatch):
     monkeypatch.setattr("dopa_ext.envs.batch._STEPS_BETWEEN_SEEDS", 20)
 
 
-@pytest.mark.parametrize("calls", [10, 50, 63, 100])  # The third is in an evaluation.
-def test_a_curriculum_resumes_exactly_through_its_state(calls, tmp_path, caplog):
-    bindings = [*tiny(task="SavedCurriculum"), *TWO]
+@pytest.mark.parametrize("calls", [10, 63, 100])  # The second is in an evaluation.
+@pytest.mark.parametrize("task", ["SavedCurriculum", "Curriculum"])
+def test_a_curriculum_resumes_exactly_with_a_state_or_a_plain_counter(
+    task, calls, tmp_path, caplog
+):
+    bindings = [*tiny(task=task), *TWO, "ReplayAgent.min_replay_history = 120"]
     train_until_stopped(tmp_path, *bindings, calls=calls)
     train(tmp_path, *bindings)
     # Episodes 1 to 20 have the mean 10.5, and 21 to 40 have 30.5.
     assert [row["train_return"] for row in metrics(tmp_path)] == [3 * 10.5, 3 * 30.5]
+    # Each evaluation begins with a reset, so they play the episodes 2, 3 and 5, 6.
+    assert [row["eval_return"] for row in metrics(tmp_path)] == [3 * 2.5, 3 * 5.5]
     assert "did not repeat" not in caplog.text
 
 
-def test_without_its_state_the_warning_names_the_way(tmp_path, caplog):
-    train_until_stopped(tmp_path, *tiny(task="Curriculum"), *TWO, calls=50)
-    train(tmp_path, *tiny(task="Curriculum"), *TWO)
-    assert "Curriculum.episodes was 17" in caplog.text
-    assert "get_state() and set_state(state)" in caplog.text
-    assert "np_random" not in caplog.text
+def test_a_number_that_never_changed_stays_that_of_the_new_process():
+    ports = iter([8000, 9000])
+
+    class Served(Curriculum):
+        def __init__(self):
+            self.port = next(ports)
+
+    first, second = (Environments(EnvironmentRecipe(Served), 1, 0) for _ in range(2))
+    for _ in range(50):
+        first.step(np.zeros(1, int), {})
+    assert not second.restore(first.get_state()).any()
+    assert (second.env.episodes, second.env.port) == (17, 9000)
 
 
 def test_a_state_comes_back_with_its_types():
     state = {1: (2.5, "a"), "b": {3}, "c": collections.deque([None], 4), "d": np.int8(1), "e": b"x"}
     state |= {"f": collections.Counter("aab"), "g": collections.OrderedDict(z=1)}
+    state |= {"h": collections.defaultdict(int, a=1), "i": signal.SIGINT}
     source, target = SavedCurriculum(), SavedCurriculum()
     source.episodes = state
-    saved = state_files.decode(state_files.encode(PersistentState(source, pytest.fail).get_state()))
-    PersistentState(target, pytest.fail).set_state(saved)
+    saved = state_files.decode(state_files.encode(PersistentState(source).get_state()))
+    PersistentState(target).set_state(saved)
     assert repr(target.episodes) == repr(state)
 
 
-@pytest.mark.parametrize("value", [collections.defaultdict(int), np.finfo, signal.SIGINT])
-def test_a_type_that_would_not_come_back_is_not_saved(value):
+def test_a_state_that_cannot_be_saved_is_refused():
     env = SavedCurriculum()
-    env.episodes = value
-    warnings = {}
-    assert PersistentState(env, warnings.setdefault).get_state() == {}
-    (text,) = warnings.values()
-    assert text.startswith(f"SavedCurriculum.get_state() holds a {type(value).__name__},")
+    env.episodes = threading.Lock()
+    with pytest.raises(dopa_ext.RunError, match=r"SavedCurriculum.get_state\(\) holds a lock"):
+        PersistentState(env).get_state()
 
 
 def test_a_placeholder_offers_no_state():
@@ -99,7 +114,42 @@ def test_a_placeholder_offers_no_state():
         def get_state(self):
             raise NotImplementedError
 
-    assert PersistentState(Abstract(), pytest.fail).get_state() == {}
+    assert PersistentState(Abstract()).get_state() == {}
+
+
+def sticky_minatar():
+    return StickyAction(create_minatar_environment(), 0.5)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("create", [FromItsSpace, FromGlobals, sticky_minatar])
+def test_generators_that_a_reset_does_not_seed_repeat_and_resume(create, size):
+    lengths = itertools.cycle([7, 11])
+    recipe = EnvironmentRecipe(
+        create if create is sticky_minatar else lambda: create(next(lengths))
+    )
+    actions = np.random.default_rng(0).integers(2, size=(150, size))
+
+    def started(steps):
+        nonlocal lengths
+        lengths = itertools.cycle([7, 11])
+        env = Environments(recipe, size, 0)
+        return env, [env.step(action, {}) for action in actions[:steps]]
+
+    _, whole = started(150)
+    stopped, before = started(70)
+    state = stopped.get_state()
+    resumed, _ = started(0)
+    assert not resumed.restore(state).any()
+    np.testing.assert_equal(before + [resumed.step(action, {}) for action in actions[70:]], whole)
+
+
+def test_what_an_environment_draws_from_np_random_does_not_depend_on_its_neighbours():
+    def shown(size):
+        env = Environments(EnvironmentRecipe(FromGlobals), size, 0)
+        return [env.step(np.zeros(size, int), {})[0].observation["vector"][0] for _ in range(40)]
+
+    np.testing.assert_equal(shown(1), shown(3))
 
 
 def test_the_global_generators_repeat_and_the_callers_are_left_alone(tmp_path, caplog):

@@ -12,6 +12,8 @@ from dopa_ext.core.frames import push_frames
 from dopa_ext.envs.contract import ObservationBuffer
 from dopa_ext.envs.observations import ObservationAdapter
 from dopa_ext.envs.reading import Reading
+from dopa_ext.envs.spaces import Adapters
+from dopa_ext.runs import state_files
 from tests import support
 from tests.support import (
     CONTROL,
@@ -50,7 +52,7 @@ observation_spaces = st.recursive(
 action_spaces = st.sampled_from([*LEAVES[:3], *LEAVES[-3:], spaces.Tuple(LEAVES[-3:])])
 
 
-@each_agent(quick=("dqn", "td3", "ppo"))
+@each_agent(quick=("dqn", "a2c"))
 @pytest.mark.usefixtures("without_xla")
 @settings(max_examples=7, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(observations=observation_spaces, actions=action_spaces, stack=st.integers(1, 2))
@@ -77,6 +79,14 @@ def encoded(adapter, observation):
     buffer = ObservationBuffer(adapter, 1, pytest.fail)
     buffer.write(0, observation, None)
     return {name: part[0] for name, part in buffer.encode().items()}
+
+
+def test_a_discrete_space_keeps_its_type_in_a_saved_policy():
+    space = spaces.Discrete(3, start=1, dtype=np.int32)
+    saved = state_files.encode(Adapters(space, space, False, Reading()).describe())
+    adapters = Adapters.from_description(state_files.decode(saved))
+    assert adapters.observations.space == adapters.actions.space == space
+    assert adapters.actions.decode_many(np.arange(2)).dtype == np.int32
 
 
 def test_key_order_does_not_matter():
@@ -149,7 +159,13 @@ def test_a_mask_holds_in_exploration_greedy_choice_and_targets():
     assert agent.loss(sample).numpy().tolist() == [(2 - 5) ** 2]
 
 
-@pytest.mark.parametrize("agent", sorted(set(SHIPPED) - CONTROL))
+@pytest.mark.parametrize(
+    "agent",
+    [
+        pytest.param(name, marks=() if name in ("dqn", "pqn", "ppo") else pytest.mark.slow)
+        for name in sorted(set(SHIPPED) - CONTROL)
+    ],
+)
 @pytest.mark.usefixtures("without_xla")
 def test_no_agent_takes_an_illegal_action(agent, tmp_path):
     train(tmp_path, *tiny(agent, "Masked"), "Runner.evaluation_steps = 9")
@@ -191,7 +207,7 @@ def own_torso(width=4):
     return keras.Sequential([keras.layers.Dense(width, "relu"), keras.layers.LayerNormalization()])
 
 
-@pytest.mark.parametrize("agent", ["dqn", "ppo"])
+@pytest.mark.parametrize("agent", ["dqn", pytest.param("ppo", marks=pytest.mark.slow)])
 @pytest.mark.usefixtures("without_xla")
 def test_own_wrappers_and_networks_train_resume_and_load(agent, tmp_path):
     own = ["Runner.wrappers = [@Scaled]", "Scaled.factor = 3", "Agent.network = @own_torso"]

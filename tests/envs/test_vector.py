@@ -1,5 +1,6 @@
 """Vector environments give the same steps as plain ones, in every mode that we serve."""
 
+import collections
 import functools
 
 import gin
@@ -17,37 +18,17 @@ from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.factories import create_gym_environment
 from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.policies.evaluation import evaluate
+from dopa_ext.runs import state_files
 from tests import support
 from tests.envs.test_persistent import SavedCurriculum
 from tests.envs.test_spaces import encoded
+from tests.envs.vector_tasks import Counter, FromGlobals, FromItsSpace, Margin, Reusing, Uneven
 from tests.support import build, metrics, refusal, tiny, train, train_until_stopped
 from tests.tasks import Spaces
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
 VECTORIZED = "create_gym_environment.vectorized = True"
-
-
-class Counter(gym.Env):
-    """Shows and pays the episode's step number. The first is truncated at 2; the next ends at 3."""
-
-    observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Discrete(4)
-
-    def __init__(self, index=0):
-        self.index = index
-
-    def reset(self, *, seed=None, options=None):
-        self.t = 0
-        return np.float32([0]), self.info()
-
-    def step(self, action):
-        self.t += 1
-        ended = self.t == 2 + self.index
-        flags = ended and self.index == 1, ended and self.index == 0
-        return np.float32([self.t]), float(self.t), *flags, self.info()
-
-    def info(self):
-        return {"action_mask": np.arange(4) == self.t}
 
 
 def counters(kind, mode):
@@ -131,12 +112,149 @@ def test_the_runners_time_limit_truncates_each_by_itself(name):
     assert column(steps, lambda s: s.truncated) == [[0, 1, 0, 1], [0] * 4, [0, 0, 1, 0]]
 
 
-def test_a_new_seed_truncates_the_others_and_reports_only_whole_episodes(monkeypatch):
-    monkeypatch.setattr(batch, "_STEPS_BETWEEN_VECTOR_SEEDS", 4)
-    steps, episodes = played(SERVED["native SAME_STEP"], 2, 5)
-    assert column(steps, lambda s: s.next_observation["vector"][:, 0])[1] == [1, 2, 3, 1, 1]
-    assert column(steps, lambda s: s.truncated)[1] == [0, 0, 0, 1, 0]
-    assert episodes == [(3, 2), (6, 3), (3, 2)]
+def uneven(kind=SyncVectorEnv, task=Uneven, mode=NEXT):
+    """Its first three episodes end at the same step only once in 1,001 steps."""
+
+    def create(num_envs):
+        tasks = [functools.partial(task, length) for length in (7, 11, 13)[:num_envs]]
+        return kind(tasks, autoreset_mode=mode)
+
+    return create
+
+
+def breakout(**kwargs):
+    return functools.partial(create_gym_environment, "ALE/Breakout-v5", kwargs, vectorized=True)
+
+
+def through_a_checkpoint(state):
+    files = {}
+    data = state_files.encode(state, lambda segment: files.update({segment.key: segment}))
+    return state_files.decode(data, files.get)
+
+
+def assert_resumes(create, size, steps, max_steps=None):
+    """Gives the state that it resumed from, and the episodes before that."""
+    first, second = (Environments(EnvironmentRecipe(create, (), max_steps), size, 0) for _ in "ab")
+    actions = np.random.default_rng(0).integers(2, size=(steps + 60, size))
+    first.restart(1)
+    episodes = [each for action in actions[:steps] for each in first.step(action, {})[1]]
+    state = through_a_checkpoint(first.get_state())
+    expected = [first.step(action, {}) for action in actions[steps:]]
+    assert not second.restore(state).any()
+    np.testing.assert_equal([second.step(action, {}) for action in actions[steps:]], expected)
+    first.close(), second.close()
+    return state["sources"][0], episodes
+
+
+@pytest.fixture
+def frequent_seeds(monkeypatch):
+    monkeypatch.setattr(batch, "_STEPS_BETWEEN_SEEDS", 20)
+    monkeypatch.setattr(batch, "_STEPS_IN_A_SEGMENT", 50)
+
+
+@pytest.mark.parametrize("steps", [25, 200])  # After 25, only some have a seed of their own.
+@pytest.mark.parametrize(
+    ("create", "replay_is_short"),
+    [
+        (uneven(), True),
+        (uneven(mode=SAME), True),
+        (uneven(task=FromItsSpace), True),
+        (uneven(AsyncVectorEnv, FromGlobals), True),
+        (uneven(AsyncVectorEnv, FromItsSpace, SAME), True),
+        (uneven(task=FromGlobals), False),  # They share one generator.
+        (lambda num_envs: Harder(uneven()(num_envs)), False),
+    ],
+)
+def test_no_episode_is_cut_for_a_new_seed_and_a_resume_is_exact(
+    create, replay_is_short, steps, frequent_seeds
+):
+    state, episodes = assert_resumes(create, 3, steps)
+    lengths = collections.Counter(episode.length for episode in episodes)
+    assert lengths == {length: steps // length for length in (7, 11, 13)}
+    assert len(state["actions"]) <= (20 + 13 if replay_is_short else 50 + 7)
+    assert len(state["segments"]) == (0 if replay_is_short else steps // 52)
+
+
+def test_episodes_that_end_together_take_a_new_seed_together(frequent_seeds):
+    state, _ = assert_resumes(functools.partial(Native, DISABLED), 2, 200)
+    assert len(state["actions"]) == 200 % 24  # Episodes of 2 and 3 steps end together every 6.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_ales_games_take_new_seeds_one_by_one(mode, monkeypatch):
+    monkeypatch.setattr(batch, "_STEPS_BETWEEN_SEEDS", 100)
+    state, _ = assert_resumes(breakout(autoreset_mode=mode), 2, 900)
+    assert (len(state["row_seeds"]), state["segments"]) == (2, [])
+    assert len(state["actions"]) < 600
+
+
+def test_the_processes_of_an_async_vector_draw_their_own_numbers():
+    steps, _ = played(uneven(AsyncVectorEnv, FromGlobals), 3, 1)
+    assert len(set(steps[0].observation["vector"].flat)) == 3
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_a_reused_array_does_not_hide_the_last_observation(kind):
+    steps, _ = played(lambda num_envs: kind([Reusing] * num_envs, autoreset_mode=SAME), 2, 4)
+    assert column(steps, lambda s: s.next_observation["vector"][:, 0]) == [[1, 2, 1, 2]] * 2
+
+
+class Doubled(gym.vector.VectorWrapper):
+    def __init__(self, env, finals):
+        super().__init__(env)
+        self.finals = finals
+
+    def step(self, actions):
+        observations, *outcome, info = self.env.step(actions)
+        if self.finals and "final_obs" in info:
+            info["final_obs"] *= 2
+        return 2 * observations, *outcome, info
+
+
+def test_a_wrapper_must_change_the_last_observation_as_it_does_the_others():
+    def wrapped(wrap, num_envs):
+        return wrap(SyncVectorEnv([Reusing] * num_envs, autoreset_mode=SAME))
+
+    with pytest.raises(RunError, match=r"not the last one of an episode in info\['final_obs'\]"):
+        played(functools.partial(wrapped, lambda env: Doubled(env, finals=False)), 2, 2)
+    for wrap, shown in [(lambda env: Doubled(env, finals=True), [2, 4]), (Harder, [1, 2])]:
+        steps, _ = played(functools.partial(wrapped, wrap), 2, 4)
+        assert column(steps, lambda s: s.next_observation["vector"][:, 0]) == [shown * 2] * 2
+
+
+@pytest.mark.parametrize("mode", [NEXT, SAME])
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_an_integer_in_one_info_does_not_round_the_next(kind, mode):
+    def create(num_envs):
+        return kind(
+            [functools.partial(Margin, x) for x in (-1, 0.75)[:num_envs]], autoreset_mode=mode
+        )
+
+    env = Environments(EnvironmentRecipe(create, info_keys=["margin"]), 2, 0)
+    *_, (_, episodes) = (env.step(np.zeros(2, int), {}) for _ in range(2))
+    env.close()
+    assert [episode.numbers["margin"] for episode in episodes] == [0, 0.75]
+
+
+@pytest.mark.parametrize("argument", ["episodic_life", "life_loss_info"])
+def test_ales_lives_end_the_bootstrapping_and_whole_games_are_reported(argument):
+    env, terminations, episodes = (
+        Environments(EnvironmentRecipe(breakout(**{argument: True})), 1, 0),
+        0,
+        [],
+    )
+    while not episodes:
+        step, episodes = env.step(np.ones(1, int), {})
+        terminations += step.terminated[0]
+    assert terminations == 5
+    with pytest.raises(ConfigError, match="a life would be reported as a game"):
+        played(lambda: gym.make_vec("ALE/Breakout-v5", 1, **{argument: True}), 1, 0)
+
+
+def test_ales_games_run_in_gymnasiums_own_vector_class():
+    steps, _ = played(breakout(vectorization_mode="sync"), 1, 1)
+    assert steps[0].observation["picture_0"].shape == (1, 210, 160, 3)
 
 
 def test_the_replay_bootstraps_a_truncation_from_the_last_observation():
@@ -204,6 +322,7 @@ def normalized(num_envs):
     ("create", "binding", "words"),
     [
         (functools.partial(Native, NEXT), "", "Native has the autoreset mode NEXT_STEP"),
+        (uneven(functools.partial(AsyncVectorEnv, shared_memory=False)), "", "mode SAME_STEP"),
         (functools.partial(Native, None), "", "metadata['autoreset_mode']"),
         (lambda: Native(SAME), "", "must take the argument num_envs"),
         (lambda num_envs: Native(SAME), "", "and make that many"),
@@ -219,6 +338,19 @@ def test_what_cannot_be_served_is_refused_by_name(create, binding, words):
     own = {"create_environment_fn": create} if create else {}
     bindings = [*tiny(task=None), "Runner.num_envs = 2", *([] if create else [VECTORIZED])]
     assert words in refusal("import gymnasium", *bindings, *filter(None, [binding]), **own)
+
+
+def test_a_mask_that_one_environment_leaves_out_stops_the_run():
+    class Silent(Counter):
+        def info(self):
+            return {} if self.t == self.index == 1 else super().info()
+
+    with pytest.raises(RunError, match="the info has no 'action_mask'"):
+        played(
+            lambda num_envs: SyncVectorEnv([functools.partial(Silent, i) for i in range(num_envs)]),
+            2,
+            1,
+        )
 
 
 def test_a_reset_that_ignores_its_mask_is_noticed():
@@ -254,7 +386,7 @@ class Harder(gym.vector.VectorWrapper):
 
 
 def test_the_state_of_environments_inside_a_vector_is_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr(batch, "_STEPS_BETWEEN_VECTOR_SEEDS", 5)
+    monkeypatch.setattr(batch, "_STEPS_BETWEEN_SEEDS", 5)
     task = {"create_environment_fn": lambda num_envs: SyncVectorEnv([SavedCurriculum] * num_envs)}
     bindings = [*tiny(task=None), "Runner.num_envs = 2", "Runner.training_steps = 20"]
     bindings += ["Runner.evaluation_episodes = 2", "Runner.num_iterations = 2"]
@@ -273,7 +405,7 @@ SHORT_GAMES = "create_gym_environment.kwargs = {'max_num_frames_per_episode': 90
     ("agent", "bindings"),
     [
         ("ppo", ["Runner.wrappers = [@Harder]"]),
-        ("td3", ["create_gym_environment.environment_name = 'Pendulum-v1'"]),
+        ("a2c", ["create_gym_environment.environment_name = 'Pendulum-v1'"]),
         pytest.param("dqn", [*PONG, SHORT_GAMES % ""], marks=pytest.mark.slow),
         pytest.param(
             "dqn", [*PONG, SHORT_GAMES % "'autoreset_mode': 'SameStep'"], marks=pytest.mark.slow
@@ -281,14 +413,15 @@ SHORT_GAMES = "create_gym_environment.kwargs = {'max_num_frames_per_episode': 90
     ],
 )
 def test_a_run_resumes_exactly_and_evaluates(agent, bindings, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(batch, "_STEPS_BETWEEN_VECTOR_SEEDS", 25)
+    monkeypatch.setattr(batch, "_STEPS_BETWEEN_SEEDS", 25)
+    monkeypatch.setattr(batch, "_STEPS_IN_A_SEGMENT", 30)
     limit = ["Runner.max_steps_per_episode = 21", "Runner.evaluation_steps = 5"]
     kept = [b for b in tiny(agent, "create_gym_environment") if agent != "dqn" or "MLP" not in b]
     bindings = [*kept, VECTORIZED, "Runner.num_envs = 3", *limit, *bindings]
     train(tmp_path / "whole", *bindings)
     for calls in (9, 40):
         train_until_stopped(tmp_path / "pieces", *bindings, calls=calls)
-    if agent == "td3":
+    if agent == "a2c":
         plain = VECTORIZED.replace("True", "False")
         with pytest.raises(ConfigError, match="cannot change between"):
             train(tmp_path / "pieces", *bindings, plain, allow_changed_config=True)

@@ -5,22 +5,28 @@ import pytest
 
 from dopa_ext import RunError
 from dopa_ext.configuration.declarations import declarations
+from tests.envs.vector_tasks import FromGlobals
 from tests.support import assert_same_run, build, refusal, tiny, train, train_until_stopped
-from tests.tasks import Matching
 
 pytestmark = pytest.mark.usefixtures("without_xla")
+SLOW = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
     ("bindings", "arguments"),
     [
         (["Runner.create_environment_fn = @long/Matching", "long/Matching.length = 7"], {}),
-        (["create_gym_environment.environment_name = 'Acrobot-v1'"], {}),
-        ([], {"create_environment_fn": lambda: Matching(length=5)}),
+        pytest.param(["create_gym_environment.environment_name = 'Acrobot-v1'"], {}, marks=SLOW),
+        ([], {"create_environment_fn": lambda: FromGlobals(length=5)}),
     ],
 )
 def test_workers_change_no_result_and_may_change_on_resume(bindings, arguments, tmp_path):
-    bindings = [*tiny(task=None), *bindings, "Runner.num_envs = 5"]
+    bindings = [
+        *tiny(task=None),
+        *bindings,
+        "Runner.num_envs = 5",
+        "ReplayAgent.update_period = 40",
+    ]
     train(tmp_path / "alone", *bindings, **arguments)
     train_until_stopped(tmp_path / "w", *bindings, "Runner.num_workers = 2", calls=17, **arguments)
     train(tmp_path / "w", *bindings, "Runner.num_workers = 1", **arguments)
@@ -29,7 +35,12 @@ def test_workers_change_no_result_and_may_change_on_resume(bindings, arguments, 
 
 
 @pytest.mark.parametrize(
-    "factory", [name for name in declarations() if re.fullmatch(r"create_\w+_environment", name)]
+    "factory",
+    [
+        pytest.param(name, marks=SLOW if "minatar" in name else ())  # It imports seaborn.
+        for name in declarations()
+        if re.fullmatch(r"create_\w+_environment", name)
+    ],
 )
 def test_a_worker_can_make_every_shipped_environment(factory):
     bindings = [f"Runner.create_environment_fn = @{factory}", "Runner.evaluation_steps = 0"]

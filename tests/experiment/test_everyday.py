@@ -17,7 +17,7 @@ from tests.support import (
     metrics,
     quick,
     refusal,
-    run,
+    run_here,
     snapshot,
     tiny,
     train,
@@ -44,6 +44,7 @@ class Growing(Task):
         shown, _, ended, truncated, _ = super().step(action)
         success = self.length % 2 == 0
         info = {"is_success": success} if success or self.says_failure else {}
+        info |= {"bonus": self.length} if success else {}
         return shown, 1.0, ended, truncated, {**info, "depth": np.int8(self.t), "name": "x"}
 
 
@@ -79,11 +80,22 @@ def test_evaluation_steps_beat_a_files_episodes():
     assert (runner.evaluation, runner.config.values["Runner.evaluation_episodes"]) == (None, None)
 
 
-def test_infos_that_would_mislead_are_named(tmp_path, caplog):
-    train(tmp_path / "a", *GROWING, "Growing.says_failure = False", "Runner.info_keys = ['deep']")
-    assert "Only 2 of 4 episodes ended with info['is_success']" in caplog.text
+def test_an_episode_that_does_not_tell_of_a_success_has_failed(tmp_path):
+    bindings = [*GROWING, "Growing.says_failure = False", "Runner.evaluation_episodes = 1"]
+    train(tmp_path, *bindings)
+    (row,) = metrics(tmp_path)
+    assert (row["train_is_success"], row["eval_is_success"]) == (0.5, 0)
+
+
+def test_the_mean_of_another_key_has_its_count_beside_it(tmp_path, caplog):
+    train(tmp_path, *GROWING, "Runner.info_keys = ['bonus', 'deep']")
+    (row,) = metrics(tmp_path)
+    assert [row[f"train_{key}"] for key in ("episodes", "bonus", "bonus_episodes")] == [4, 3, 2]
+    assert (row["train_deep"], row["train_deep_episodes"]) == (None, 0)
     assert "without info['deep']" in caplog.text
-    assert metrics(tmp_path / "a")[0]["train_deep"] is None
+
+
+def test_infos_that_cannot_be_reported_are_refused(tmp_path):
     with pytest.raises(RunError, match=r"info\['name'\] is 'x'"):
         train(tmp_path / "b", *GROWING, "Runner.info_keys = ['name']")
     assert "train_return is a metric" in refusal(*GROWING, "Runner.info_keys = ['return']")
@@ -119,7 +131,7 @@ def test_kept_policies_are_those_of_their_iterations(tmp_path):
     assert evaluate(tmp_path, 4, 1, 0)["steps"] == 200
     before = snapshot(tmp_path)
     for name, words in [("3", "those of 0, 2, 4"), ("-1", "is unclear"), ("first", "is unclear")]:
-        result = run("evaluate", "--base_dir", tmp_path, f"--checkpoint={name}")
+        result = run_here("evaluate", "--base_dir", tmp_path, f"--checkpoint={name}")
         assert (result.returncode, words in result.stderr) == (2, True)
     assert snapshot(tmp_path) == before
     (mine := tmp_path / "policies/iteration_8.npz").write_text("mine")

@@ -1,6 +1,7 @@
 import gc
 import json
 import pickle
+import sys
 import weakref
 
 import numpy as np
@@ -126,10 +127,25 @@ def test_a_finished_run_leaves_nothing_behind_in_the_process(tmp_path):
     assert [reference() for reference in references] == [None] * 9
 
 
-def test_a_hook_ends_the_run(tmp_path):
-    hook = ["Runner.hooks = [@StopAtReturn]", "StopAtReturn.target_return = 5"]
-    train(tmp_path, *tiny(task="Constant"), *hook, "Runner.num_iterations = 9")
-    assert len(metrics(tmp_path)) == 1
+@pytest.mark.parametrize("name", ["steps", "eval_return", "train_is_success"])
+@pytest.mark.parametrize("method", ["observe", "diagnose"])
+def test_an_agents_metric_may_not_take_a_name_of_the_runners(name, method, tmp_path):
+    runner = build(*tiny(), "Runner.training_steps = 4", base_dir=tmp_path)
+    if method == "diagnose":
+        runner.agent.diagnose = lambda: {name: 1.0}
+    else:
+        runner.agent.averages.add({name: 1.0})
+    with pytest.raises(RunError, match=f"a metric named '{name}'"):
+        runner.run_experiment()
+
+
+def test_an_environment_that_exits_is_a_failure(tmp_path):
+    class Exiting(Task):
+        def pay(self, action):
+            sys.exit(0)
+
+    with pytest.raises(RunError, match=r"test_runner.py, line \d+, called sys.exit\(0\) at step 0"):
+        train(tmp_path, *tiny(task=None), create_environment_fn=Exiting)
 
 
 def test_the_cpu_holds_every_variable_when_asked():

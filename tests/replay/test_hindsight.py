@@ -100,7 +100,7 @@ def test_a_window_has_one_goal_from_its_last_step_or_later():
     np.testing.assert_array_equal(windows.discount[windows.real], 0.5 * ~reached)
 
 
-@each_agent(dopa_ext.ReplayAgent, quick=("rainbow", "sac"))
+@each_agent(dopa_ext.ReplayAgent, quick=("rainbow",))
 def test_every_replay_agent_resumes_exactly(name, tmp_path):
     continuous = issubclass(support.SHIPPED[name], dopa_ext.ActorCriticAgent)
     bindings = [*tiny(name, None), *WALK, f"Walk.continuous = {continuous}", "Runner.num_envs = 2"]
@@ -146,6 +146,53 @@ def test_discrete_goals_inside_gymnasiums_vector_class():
     runner = build(*bindings, files=OVERLAY, create_environment_fn=vector)
     play(runner, 6)
     assert set(runner.agent.sample().reward) == {33, 34, 35, 36, 44, 45, 46, 55, 56}
+
+
+class Line(Task):
+    """It walks right from 0, and a time limit cuts it at 6. It has no compute_terminated."""
+
+    observation_space = spaces.Dict(
+        dict.fromkeys(["achieved_goal", "desired_goal"], spaces.Box(0, 9, (1,)))
+    )
+    length, truncates = 6, True
+
+    def __init__(self, ends_at_goal, dense=False):
+        self.ends_at_goal, self.dense = ends_at_goal, dense
+
+    def show(self):
+        self.goal = (3.25 if self.dense else 3) if self.cue else 9
+        return {"achieved_goal": np.float32([self.t]), "desired_goal": np.float32([self.goal])}
+
+    def step(self, action):
+        shown, _, _, cut, info = super().step(action)
+        reward = self.compute_reward(*shown.values(), info)
+        return shown, reward, self.ends_at_goal and abs(self.t - self.goal) < 0.5, cut, info
+
+    def compute_reward(self, achieved, desired, info):
+        distance = np.abs(achieved - desired).sum(axis=-1)
+        return -distance if self.dense else (distance == 0) * 1.0
+
+
+def on_a_line(**task):
+    runner = build(
+        *tiny("dqn", None), *WAITING, files=OVERLAY, create_environment_fn=lambda: Line(**task)
+    )
+    play(runner, 90)
+    return runner.agent.sample()
+
+
+@pytest.mark.parametrize("ends_at_goal", [True, False])
+def test_a_task_that_ends_at_its_own_goal_ends_at_a_new_one_too(ends_at_goal):
+    batch = on_a_line(ends_at_goal=ends_at_goal)
+    assert set(batch.observation["vector"][batch.reward == 1, 1]) == {1, 2, 3, 4, 5, 6}
+    assert set(batch.discount[batch.reward == 1]) == {0 if ends_at_goal else 0.5}
+    assert set(batch.discount[batch.reward == 0]) == {0.5}
+
+
+def test_a_dense_reward_cannot_tell_where_a_task_ends():
+    assert set(on_a_line(ends_at_goal=False, dense=True).discount) == {0.5}
+    with pytest.raises(dopa_ext.RunError, match="has no compute_terminated"):
+        on_a_line(ends_at_goal=True, dense=True)
 
 
 def test_rewards_that_compute_reward_does_not_know_stop_the_run():
