@@ -16,7 +16,15 @@ PINS = Path(__file__).with_name("pinned_updates.json")
 CONTINUOUS = "Matching.continuous = True"
 OPTIONS = ["double_dqn = True", "dueling = True", "update_horizon = 2"]
 OPTIONS = [f"ValueAgent.{option}" for option in [*OPTIONS, "replay_scheme = 'prioritized'"]]
-RECYCLED = ["ReplayAgent.recycler = @NeuronRecycler", "NeuronRecycler.reset_period = 4"]
+# Where a default differs from the paper's value, the pins are of the paper's.
+REDO = ["NeuronRecycler.reset_period = 4", "NeuronRecycler.weight_scaling = False"]
+REDO += ["Adam.count_per_weight = False"]
+RECYCLED = ["ReplayAgent.recycler = @NeuronRecycler", *REDO]
+FQF = ["kappa = 1", "quantile_embedding_dim = 64", "target_weighting = 'uniform'"]
+FQF = [f"FQFAgent.{binding}" for binding in [*FQF, "fraction_learning_rate = 1e-3"]]
+GAUSSIAN = [CONTINUOUS, "PolicyGradientAgent.initial_std = 1.0"]
+SOFT = [CONTINUOUS, "StochasticPolicyAgent.entropy_units = 'environment'"]
+ACKTR = ["KFAC.cold_updates = 1", "ACKTRAgent.normalize_rewards = False"]
 PICTURES = ["Runner.create_environment_fn = @Pictures", "Agent.network = @SmallCNN"]
 PICTURES += ["SmallCNN.convolutions = [(4, 5, 4), (3, 3, 2)]", "SmallCNN.hidden_sizes = [8]"]
 APART = ["value_network = @MLP", "value_optimizer = @KFAC", "value_updates = 2", "target_kl = 0.01"]
@@ -26,21 +34,21 @@ CASES = {
     "quantile": [],
     "iqn": OPTIONS,
     "iqn-munchausen": ["ImplicitQuantileAgent.munchausen = True"],
-    "fqf": [*OPTIONS, *RECYCLED, "FQFAgent.fraction_learning_rate = 1e-3"],
-    "fqf-sqloss": ["FQFAgent.fraction_loss = 'sqloss'", "FQFAgent.fraction_learning_rate = 1e-3"],
-    "redo": [*PICTURES, "NeuronRecycler.reset_period = 4"],
+    "fqf": [*OPTIONS, *RECYCLED, *FQF],
+    "fqf-sqloss": ["FQFAgent.fraction_loss = 'sqloss'", *FQF],
+    "redo": [*PICTURES, *REDO],
     "spr": [*PICTURES, "ReplayBuffer.augmentation = @ShiftAndIntensity"],
     "drqn": OPTIONS,
     "ddpg": [CONTINUOUS, "DDPGAgent.exploration = 'ornstein_uhlenbeck'"],
     "td3": [CONTINUOUS, *RECYCLED],
-    "sac": [CONTINUOUS],
-    "tqc": [CONTINUOUS],
-    "crossq": [CONTINUOUS, "BatchRenorm.warm_up = 5"],
+    "sac": SOFT,
+    "tqc": SOFT,
+    "crossq": [*SOFT, "BatchRenorm.warm_up = 5", "BatchRenorm.unbiased_start = False"],
     "a2c": ["A2CAgent.entropy_decay_steps = 400"],
-    "ppo": [CONTINUOUS, "PPOAgent.normalize_observations = True", "PPOAgent.normalize_rewards = 1"],
+    "ppo": [*GAUSSIAN, "PPOAgent.normalize_observations = True", "PPOAgent.normalize_rewards = 1"],
     "ppo-recurrent": ["PPOAgent.recurrent = True", "RecurrentCore.size = 8"],
-    "acktr": [*PICTURES, "KFAC.cold_updates = 1", "ACKTRAgent.fisher_samples = 16"],
-    "acktr-apart": [CONTINUOUS, "KFAC.cold_updates = 1", *(f"ACKTRAgent.{b}" for b in APART)],
+    "acktr": [*PICTURES, *ACKTR, "ACKTRAgent.fisher_samples = 16"],
+    "acktr-apart": [*GAUSSIAN, *ACKTR, *(f"ACKTRAgent.{b}" for b in APART)],
     "pqn": [*PICTURES, "PQNAgent.normalize_pictures = True", "PQNAgent.num_epochs = 1"],
 }
 

@@ -43,6 +43,7 @@ class ACKTRAgent(PolicyGradientAgent):
     max_grad_norm = None
     rollout_steps = 640
     gae_lambda = 1.0
+    normalize_rewards = True  # Else large value errors would use up the trust region.
     fisher_samples: Count | None = None  # Random steps that estimate the factors. None is all.
     target_kl: Positive | None = None  # Adapts the policy's rate to this KL an update.
     # The factor by which the KL may miss that target before the rate changes.

@@ -43,11 +43,15 @@ class FQFAgent(ValueAgent):
     """
 
     initializer = "variance_scaling"
-    kappa: NonNegative = 1.0  # The quantile Huber loss's threshold. 0 gives unbiased quantiles.
-    quantile_embedding_dim: Width = 64  # The number of cosines that embed a tau.
+    # The quantile Huber loss's threshold. The paper's 1 biases the mean of a skewed return.
+    kappa: NonNegative = 0.0
+    # The number of cosines that embed a tau. None is half of num_fractions: with many more, the
+    # quantile function is arbitrary between the taus where it is trained, and it diverges.
+    quantile_embedding_dim: Width | None = None
     num_fractions: Atoms = 32  # N, the number of quantiles.
     max_fraction: Tau = 0.98  # Clips the interior fractions. The last one is always 1.
-    target_weighting: Literal["uniform", "width"] = "uniform"  # Of the N targets.
+    # How the N targets are weighed. The paper's 'uniform' biases their mean once fractions move.
+    target_weighting: Literal["uniform", "width"] = "width"
     # 'target' reads the targets at the taus that the target network proposes for the next state.
     target_fractions: Literal["online", "target"] = "online"
     fraction_loss: Literal["direct", "sqloss"] = "direct"  # W1 itself, or its gradient's square.
@@ -118,12 +122,18 @@ class FQFAgent(ValueAgent):
         outputs = self.model(observation)
         return outputs.fractions.midpoints, outputs
 
+    def build(self) -> None:
+        if self.quantile_embedding_dim is None:
+            self.quantile_embedding_dim = max(1, self.num_fractions // 2)
+        super().build()
+
     def create_network(self, builder: Builder) -> keras.Layer:
         if self.max_fraction < self.num_fractions * LEAST_PROBABILITY:
             raise ConfigError(
                 f"{self.num_fractions} fractions do not fit below max_fraction = "
                 f"{self.max_fraction}. Raise it, or lower num_fractions."
             )
+        assert self.quantile_embedding_dim is not None
         shape = (self.actions.count, self.quantile_embedding_dim, self.dueling, self.num_fractions)
         start = (self.proposal_initializer, self.proposal_gain)
         return FQFNetwork(builder, *shape, self.max_fraction, *start)

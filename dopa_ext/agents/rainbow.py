@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from dopa_ext.agents.bases import support_check
 from dopa_ext.agents.bases.value_agent import HuberThreshold, ValueAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
@@ -51,7 +52,15 @@ class RainbowAgent(ValueAgent):
             targets = batch.reward + batch.discount * best[:, 0]
             return td_loss(outputs[:, 0], targets, self.loss_type, self.huber_threshold)
         atoms = batch.reward[:, None] + batch.discount[:, None] * self.support  # [batch, atoms]
-        return cross_entropy(outputs, project(atoms, tf.nn.softmax(best), self.support))
+        probabilities = tf.nn.softmax(best)
+        self._support_check.add(batch, atoms, probabilities)
+        return cross_entropy(outputs, project(atoms, probabilities, self.support))
+
+    def update(self, batch: Batch) -> np.ndarray:
+        losses = super().update(batch)
+        if self.updates % support_check.PERIOD == 0:
+            self._support_check.check(type(self).__name__, self.replay.storage.fields["reward"])
+        return losses
 
     def expectation(self, outputs: tf.Tensor) -> tf.Tensor:
         if not self.distributional:
@@ -74,6 +83,8 @@ class RainbowAgent(ValueAgent):
             )
         self.support = tf.constant(np.linspace(vmin, self.vmax, self.num_atoms), tf.float32)
         super().build()
+        self._support_check = support_check.SupportCheck(vmin, self.vmax)
+        self.parts["support_check"] = self._support_check
 
     def create_network(self, builder: Builder) -> keras.Layer:
         atoms = self.num_atoms if self.distributional else 1

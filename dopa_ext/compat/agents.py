@@ -145,6 +145,7 @@ def _fqf(source: Source) -> None:
     source.put(f"{own}.num_fractions", counts[0], source.take(own, "num_tau_samples"))
     source.put(f"{own}.fraction_loss", "sqloss" if "sqloss" in runtype else "direct")
     source.put(f"{own}.target_fractions", "target")
+    source.put(f"{own}.target_weighting", "uniform")
     source.put(f"{own}.proposal_initializer", "variance_scaling")
     source.put(f"{own}.proposal_gain", 1.0)
     for theirs, ours, default, factor in [

@@ -24,6 +24,7 @@ def sac(source: Source) -> None:
     _network(source, own, "ActorCriticNetwork", 256, "glorot")
     entropy, to = "target_entropy", f"{own}.target_entropy"
     source.carry(own, entropy, to, None, convert=lambda value: "-d/2" if value is None else value)
+    source.put(f"{own}.entropy_units", "environment")
     source.put(f"{own}.clip_log_std", False)
     source.put(f"{own}.bootstrap_action", "target_mean")
     if source.value(own, "target_update_type", "soft", Literal["soft", "hard"]) == "soft":
@@ -42,6 +43,7 @@ def ppo_network(source: Source) -> None:
     source.carry(own, "activation", "MLP.activation", "tanh")
     source.put(f"{own}.value_network", Reference("MLP"))
     source.put(f"{own}.policy_gain", 0.1)
+    source.put(f"{own}.initial_std", 1.0)
 
 
 def _network(source: Source, own: str, only: str, width: int, initializer: str) -> None:

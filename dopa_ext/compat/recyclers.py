@@ -39,6 +39,8 @@ def translate(source: Source, dialect: Dialect) -> None:
     else:
         source.put(f"{target}.recycler", Reference(recycler), origin)
 
+    source.put("Adam.count_per_weight", False)  # Optax has one count for all weights.
+
     classes = [*[recycler] * bool(mode), *["NeuronRecycler"] * of_units, "BaseRecycler"]
     classes = list(dict.fromkeys(classes))
 

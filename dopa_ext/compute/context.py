@@ -40,11 +40,16 @@ class Penalties:
     taken_over: set[int] = dataclasses.field(default_factory=set)  # The weights' ids.
 
 
+class Refusal(str):
+    """In the place of a report's name: the message that ends the run if the report is not 0."""
+
+
 class Context(NamedTuple):
     counts: Counts
     mode: Mode  # A network that is called without `training` or `noisy` takes them from here.
     reports: dict[str, list[tf.Tensor]]  # What the function has given to `Agent.report`.
     penalties: Penalties
+    graph: tf.Graph  # A tf.cond or a loop inside the function has a graph of its own.
 
 
 _CURRENT: contextvars.ContextVar[Context | None] = contextvars.ContextVar("context", default=None)
@@ -59,6 +64,15 @@ def entered(context: Context) -> Iterator[Context]:
         yield context
     finally:
         _CURRENT.reset(token)
+
+
+def refuse_if(condition: tf.Tensor, message: str) -> None:
+    """Ends the run after a call in which `condition` held. XLA would drop an assertion."""
+    context = current()
+    if context is None:
+        tf.debugging.Assert(~condition, [message])
+    elif context.graph is tf.compat.v1.get_default_graph():  # No tensor can leave an inner one.
+        context.reports.setdefault(Refusal(message), []).append(tf.cast(condition, tf.float32))
 
 
 def without_training() -> contextlib.AbstractContextManager[Any]:

@@ -1,10 +1,11 @@
 """The one trick: while a function is traced, a method of a user's object has a stand-in.
 
 Researchers bring any Keras layer and any subclass, and neither Keras nor Python has a hook for
-the three things that we must know or decide there:
+the four things that we must know or decide there:
 
 - K-FAC and ReDo need each layer's inputs and pre-activations.
 - Dropout must draw from the run's seed, and not from a state of its own.
+- Keras's Normalization must compute from its weights, and not from the copy that it has cached.
 - A plain number that a loss reads becomes a constant, so a later change of it must be an error.
 
 Each stand-in lasts for one `with` block. Afterwards the user's object is as it was.
@@ -44,6 +45,17 @@ def seeded_by_the_run(generators: Sequence[keras.random.SeedGenerator]) -> Itera
     with contextlib.ExitStack() as stack:
         for each in generators:
             stack.enter_context(_replaced(each, "next", lambda ordered=True: noise.next_seed()))
+        yield
+
+
+@contextlib.contextmanager
+def with_stored_statistics(layers: Sequence[keras.layers.Normalization]) -> Iterator[None]:
+    """Makes these layers read their weights, which a load or a target's copy may have changed."""
+    with contextlib.ExitStack() as stack:
+        for layer in (layer for layer in layers if layer.weights):
+            for name in ("mean", "variance"):
+                stack.enter_context(_replaced(layer, name, None))
+            layer.finalize_state()
         yield
 
 

@@ -1,10 +1,12 @@
 """C51: Bellemare et al. (2017), "A distributional perspective on reinforcement learning"."""
 
 from dopa_ext.compute.backend import tf
+from dopa_ext.losses.ranges import FROM_0_TO_1, NOT_NEGATIVE, ranges
 from dopa_ext.losses.shapes import shapes
 
 
 @shapes(atoms="batch j", probabilities="batch j", support="k")
+@ranges(probabilities=FROM_0_TO_1)
 def project(atoms: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor) -> tf.Tensor:
     """Eq. 7: shares each atom's probability between its two neighbours in `support`.
 
@@ -18,6 +20,7 @@ def project(atoms: tf.Tensor, probabilities: tf.Tensor, support: tf.Tensor) -> t
 
 
 @shapes(logits="batch k", targets="batch k")
+@ranges(targets=NOT_NEGATIVE)
 def cross_entropy(logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
     """The loss of algorithm 1. [batch, k] and [batch, k] to [batch]."""
     return -tf.reduce_sum(tf.stop_gradient(targets) * tf.nn.log_softmax(logits), axis=-1)

@@ -1,6 +1,7 @@
 """Policy-gradient losses. Every argument and result is [batch]."""
 
 from dopa_ext.compute.backend import tf
+from dopa_ext.losses.ranges import NOT_NEGATIVE, ranges
 from dopa_ext.losses.shapes import shapes
 
 
@@ -12,6 +13,7 @@ def standardized(advantages: tf.Tensor) -> tf.Tensor:
 
 
 @shapes(ratios="batch", advantages="batch")
+@ranges(ratios=NOT_NEGATIVE, epsilon=NOT_NEGATIVE)
 def clipped_surrogate(ratios: tf.Tensor, advantages: tf.Tensor, epsilon: float) -> tf.Tensor:
     """PPO's loss: Schulman et al. (2017), eq. 7, negated."""
     clipped = tf.clip_by_value(ratios, 1 - epsilon, 1 + epsilon)
@@ -19,6 +21,7 @@ def clipped_surrogate(ratios: tf.Tensor, advantages: tf.Tensor, epsilon: float) 
 
 
 @shapes(values="batch", old_values="batch", targets="batch")
+@ranges(epsilon=NOT_NEGATIVE)
 def clipped_value_loss(
     values: tf.Tensor, old_values: tf.Tensor, targets: tf.Tensor, epsilon: float
 ) -> tf.Tensor:

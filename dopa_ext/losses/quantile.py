@@ -1,6 +1,7 @@
 """Quantile regression, and its Munchausen target."""
 
 from dopa_ext.compute.backend import tf
+from dopa_ext.losses.ranges import FROM_0_TO_1, NOT_NEGATIVE, NOT_POSITIVE, POSITIVE, ranges
 from dopa_ext.losses.shapes import shapes
 from dopa_ext.losses.td import huber, take
 
@@ -12,6 +13,7 @@ def midpoint_taus(count: int, batch_like: tf.Tensor) -> tf.Tensor:
 
 
 @shapes(predictions="batch i", taus="batch i", targets="batch j", target_weights="batch j")
+@ranges(taus=FROM_0_TO_1, kappa=NOT_NEGATIVE, target_weights=NOT_NEGATIVE)
 def quantile_loss(
     predictions: tf.Tensor,
     taus: tf.Tensor,
@@ -34,6 +36,7 @@ def quantile_loss(
 
 
 @shapes(values="batch actions", actions="batch")
+@ranges(temperature=POSITIVE, clip=NOT_POSITIVE)
 def munchausen_bonus(
     values: tf.Tensor, actions: tf.Tensor, temperature: float, clip: float = -1.0
 ) -> tf.Tensor:
@@ -46,6 +49,7 @@ def munchausen_bonus(
 
 
 @shapes(quantiles="batch actions j", values="batch actions")
+@ranges(temperature=POSITIVE)
 def soft_quantiles(quantiles: tf.Tensor, values: tf.Tensor, temperature: float) -> tf.Tensor:
     """The softmax policy's quantiles plus its entropy bonus, as Munchausen IQN bootstraps.
 

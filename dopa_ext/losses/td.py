@@ -4,9 +4,11 @@ from typing import Literal
 
 from dopa_ext.compute.backend import tf
 from dopa_ext.core.specs import LEGAL
+from dopa_ext.losses.ranges import POSITIVE, ranges
 from dopa_ext.losses.shapes import shapes
 
 
+@ranges(kappa=POSITIVE)
 def huber(errors: tf.Tensor, kappa: float) -> tf.Tensor:
     """u^2 / 2 up to |u| = kappa, then linear (Huber, 1964). Elementwise."""
     inside = tf.stop_gradient(tf.clip_by_value(errors, -kappa, kappa))

@@ -105,7 +105,7 @@ class SquashedGaussian:
         self._log_radius = log_radius
 
     def draw(self, normals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Actions in [-1, 1], and their log densities [batch] in the environment's units."""
+        """Actions in [-1, 1], and their log densities [batch] once `log_radius` stretches them."""
         unsquashed = self.mean + tf.exp(self.log_std) * normals
         gaussian = -tf.square(normals) / 2 - self.log_std - math.log(2 * math.pi) / 2
         # log(1 - tanh(u)^2), in a form that stays finite where tanh saturates.

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dopa_ext.compute import noise
+from dopa_ext.compute import interception, noise
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.shortcuts import product
 
@@ -142,6 +142,11 @@ class Standardizer(Named):
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         return (inputs - self.mean) * self.scale
+
+
+def call_users_layer(layer: keras.Layer, *arguments: Any, **keywords: Any) -> Any:
+    with interception.with_stored_statistics(parts_of(layer, keras.layers.Normalization)):
+        return layer(*arguments, **keywords)
 
 
 def draw_weights(layer: keras.Layer, seed: int) -> list[tuple[keras.Variable, tf.Tensor]]:

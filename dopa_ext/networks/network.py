@@ -7,7 +7,7 @@ from typing import Any
 from dopa_ext.compute import context
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.context import EVALUATING, Mode
-from dopa_ext.networks.layers import Composite
+from dopa_ext.networks.layers import Composite, call_users_layer
 
 Observation = dict[str, tf.Tensor]
 
@@ -69,7 +69,7 @@ class Wrapper(Network):
         self.wrapped = layer
 
     def _call_in(self, mode: Mode, *arguments: Any, **more: Any) -> Any:
-        return self.wrapped(*arguments, **_keywords(self.wrapped, mode), **more)
+        return call_users_layer(self.wrapped, *arguments, **_keywords(self.wrapped, mode), **more)
 
     def __getattr__(self, name: str) -> Any:
         if "wrapped" not in vars(self):

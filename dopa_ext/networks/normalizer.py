@@ -29,7 +29,9 @@ class Normalizer(Named):
         return tf.clip_by_value(scaled, -self._limit, self._limit)
 
     def deviation(self) -> np.ndarray:
-        return np.sqrt(self.variance.numpy() + _EPSILON)
+        """Gives a deviation above 0, whose floor is relative so that units do not matter."""
+        floor = np.maximum(_EPSILON * self.mean.numpy() ** 2, np.finfo(np.float32).tiny)
+        return np.sqrt(np.maximum(self.variance.numpy(), floor))
 
     def update(self, values: np.ndarray) -> None:
         """Merges in [..., width], by the pairwise formula of Chan et al. (1979)."""

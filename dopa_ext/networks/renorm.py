@@ -23,6 +23,9 @@ class BatchRenorm(Hyperparameters):
     """Normalises by the batch, and corrects the result towards the running statistics."""
 
     momentum: Proportion = 0.99  # The running statistics' own share in each move, as in Keras.
+    # The first batches are averaged equally. Otherwise the statistics start at 0 and 1, as in Keras
+    # and PyTorch, and the first thousand updates' actions are computed from wrong ones.
+    unbiased_start: bool = True
     epsilon: Positive = 1e-3  # Added to each variance.
     warm_up: Natural = 100_000  # A layer's first training passes, which get no correction.
     max_ratio: Ratio = 3.0  # Bounds r, the batch's deviation over the running one, both ways.
@@ -54,7 +57,11 @@ class _Renorm(Named, keras.layers.BatchNormalization):
         centred = inputs - mean
         variance = tf.reduce_mean(tf.square(centred), axis=0)
         scale = tf.math.rsqrt(variance + settings.epsilon)
+        kept = settings.momentum
         warm = self.passes >= settings.warm_up
+        if settings.unbiased_start:
+            kept = tf.minimum(kept, 1 - 1 / tf.cast(self.passes + 1, tf.float32))
+            warm &= self.passes > 0  # Before the first batch there is nothing to correct towards.
         ratio, shift = (
             tf.where(warm, settings.max_ratio, 1.0),
             tf.where(warm, settings.max_shift, 0.0),
@@ -62,6 +69,6 @@ class _Renorm(Named, keras.layers.BatchNormalization):
         r = tf.stop_gradient(tf.clip_by_value(running_scale / scale, 1 / ratio, ratio))
         d = tf.stop_gradient(tf.clip_by_value((mean - running_mean) * running_scale, -shift, shift))
         for running, seen in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            running.assign(settings.momentum * running + (1 - settings.momentum) * seen)
+            running.assign(kept * running + (1 - kept) * seen)
         self.passes.assign_add(1)
         return centred * (scale * r * self.gamma) + (d * self.gamma + self.beta)

@@ -8,7 +8,7 @@ from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.seeding import derive_seed
 from dopa_ext.networks.architectures import MLP, Architecture, ImageArchitecture, flatten
 from dopa_ext.networks.builder import Builder
-from dopa_ext.networks.layers import Composite, Standardizer
+from dopa_ext.networks.layers import Composite, Standardizer, call_users_layer
 from dopa_ext.networks.network import Observation
 
 _HEAD_SIZE = 128  # Where an agent needs a dense layer, and the network names none.
@@ -89,4 +89,4 @@ class Torso(Composite):
             return self.encoder(parts, noisy=noisy)
         # One tensor, or a dictionary where there are several parts.
         inputs = next(iter(parts.values())) if len(parts) == 1 else parts
-        return flatten(self.encoder(inputs, training=training))
+        return flatten(call_users_layer(self.encoder, inputs, training=training))

@@ -57,6 +57,10 @@ class Optimizer(Hyperparameters):
 class FirstOrder(Optimizer):
     """A rule that needs only each weight's own gradient."""
 
+    def resolve(self, recycled: bool) -> dict[str, Any]:
+        """Chooses the hyperparameters that depend on whether a recycler runs, and gives them."""
+        return {}
+
     def apply(self, variable: tf.Variable, gradient: tf.Tensor, slots: Slots, step: Step) -> None:
         raise NotImplementedError
 
@@ -69,7 +73,15 @@ class Adam(FirstOrder):
     beta2: Decay = 0.999  # The decay of their running mean square.
     epsilon: Positive = 1e-8  # Added to the root mean square.
     epsilon_hat: bool = False  # Adds epsilon before the bias correction, as Keras and TF1 do.
-    count_per_weight: bool = False  # A recycled weight then starts its bias correction anew.
+    # A recycled weight starts its bias correction anew, where its first steps would be several
+    # times too large. It takes two more numbers for each weight. None is True where one recycles.
+    count_per_weight: bool | None = None
+
+    def resolve(self, recycled: bool) -> dict[str, Any]:
+        if self.count_per_weight is None:
+            vars(self)["count_per_weight"] = recycled
+            return {"count_per_weight": recycled}
+        return {}
 
     def initial_slots(self) -> dict[str, float]:
         powers = {"beta1_power": 1.0, "beta2_power": 1.0} if self.count_per_weight else {}
@@ -114,6 +126,7 @@ class RMSProp(FirstOrder):
     decay: Decay = 0.95  # Of the gradients' running mean square.
     momentum: Decay = 0.0  # The last step's share in the next.
     epsilon: Positive = 1e-5  # Added inside the root, as in Keras and Optax.
+    epsilon_outside_root: bool = False  # Adds epsilon to the root instead, as PyTorch does.
     centered: bool = False  # Divides by the deviation instead: Graves (2013), eqs. 38-41.
     initial_square: NonNegative = 0.0  # The mean square before any step. TF1 has 1.
 
@@ -126,7 +139,10 @@ class RMSProp(FirstOrder):
         if self.centered:
             mean = _average(slots["mean"], gradient, self.decay)
             square = tf.maximum(square - tf.square(mean), 0.0)
-        change = step.rate * gradient * tf.math.rsqrt(square + self.epsilon)
+        if self.epsilon_outside_root:
+            change = step.rate * gradient / (tf.sqrt(square) + self.epsilon)
+        else:
+            change = step.rate * gradient * tf.math.rsqrt(square + self.epsilon)
         if self.momentum:
             change += self.momentum * slots["velocity"]
             slots["velocity"].assign(change)

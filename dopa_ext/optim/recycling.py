@@ -83,7 +83,9 @@ class Recycler(Hyperparameters):
 class UnitRecycler(Recycler):
     """Single units get new incoming weights, and no outgoing ones."""
 
-    weight_scaling: bool = False  # Gives new incoming weights the mean norm of the kept units'.
+    # Gives new incoming weights the mean norm of the kept units'. Trained weights are larger than
+    # new ones, so without it many new units start out dormant.
+    weight_scaling: bool = True
 
     def _pick(self, link: Link, scores: np.ndarray, seed: int) -> np.ndarray:
         """Which of one layer's units to recycle."""
@@ -91,6 +93,11 @@ class UnitRecycler(Recycler):
 
     def check(self, wiring: Wiring) -> None:
         left_out = [f"{link.name} ({link.obstacle})" for link in wiring.links if link.obstacle]
+        if len(left_out) == len(wiring.links):
+            raise ConfigError(
+                f"{type(self).__name__} can recycle no layer of this network: "
+                f"{'; '.join(left_out)}. Use @LayerReset, or @DormancyMonitor to only measure."
+            )
         if left_out:
             logging.warning(f"These layers are measured, but not recycled: {'; '.join(left_out)}.")
 

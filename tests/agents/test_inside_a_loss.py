@@ -145,6 +145,39 @@ def test_what_tracing_would_get_wrong_in_silence_is_refused(change, words):
         play(runner, 12)
 
 
+@pytest.mark.parametrize("xla", [False, True])
+def test_swapped_taus_and_targets_stop_a_compiled_update(xla):
+    def change(self, losses):
+        targets, taus = 2 + losses[:, None], tf.fill([8, 1], 0.5)
+        return dopa_ext.losses.quantile_loss(losses[:, None], targets, taus, 1.0)
+
+    runner = build(*with_loss("dqn", change), f"Runner.xla = {xla}")
+    with pytest.raises(dopa_ext.RunError, match="quantile_loss takes taus from 0 to 1"):
+        play(runner, 4)
+
+
+def test_an_unbuilt_keras_optimizer_is_refused():
+    class Unbuilt(dopa_ext.DQNAgent):
+        def build_training(self, example):
+            super().build_training(example)
+            self.own = keras.optimizers.SGD()
+
+    assert "Keras optimizer that is not built" in support.refusal(*quick("own", Unbuilt))
+
+
+def test_noisy_is_refused_where_the_network_has_no_noise():
+    class Quiet(keras.Layer):
+        def build(self, input_shape):
+            self.values = self.add_weight((1, 2, 1))
+
+        def call(self, observation):
+            return self.values + observation["vector"][:, :, None]
+
+    own = type("Own", (dopa_ext.DQNAgent,), {"create_network": lambda self, builder: Quiet()})
+    bindings = [binding for binding in quick("own", own) if "MLP" not in binding]
+    assert "no argument `noisy`" in support.refusal(*bindings, "Own.noisy = True")
+
+
 @without_xla
 def test_a_number_that_no_compiled_function_reads_may_change():
     runner = build(*with_loss("dqn", lambda self, x: x, halved=1.0, observe=annealing))

@@ -72,7 +72,8 @@ def test_the_ratio_is_one_in_the_first_minibatch(recurrent):
 
 def test_the_unclipped_action_is_stored_and_the_environment_gets_the_clipped_one():
     box = spaces.Box(np.float32([0, -10]), np.float32([1, 30]))
-    runner = build(*tiny("a2c", None), create_environment_fn=lambda: Spaces(None, box))
+    wide = "A2CAgent.initial_std = 1"
+    runner = build(*tiny("a2c", None), wide, create_environment_fn=lambda: Spaces(None, box))
     assert np.abs(first_rollout(runner, 40)[0]["action"]).max() > 1.5
 
 
@@ -153,18 +154,16 @@ def test_acktr_stays_finite_with_a_dead_feature_and_huge_rewards(name, actions, 
     assert all(np.isfinite(w).all() for w in dopa_ext.load_policy(tmp_path).weights.values())
 
 
-def test_the_share_of_clipped_actions_is_logged_and_a_mean_outside_is_named(caplog):
+def test_the_share_of_clipped_actions_is_logged():
     box = spaces.Box(np.float32([-np.inf, 0]), np.float32([np.inf, 4]))
     still = ["RMSProp.learning_rate = 0", "A2CAgent.initial_std = 0.5", "Runner.num_envs = 100"]
     still.append("A2CAgent.rollout_steps = 5000")
     runner = build(*tiny("a2c", None), *still, create_environment_fn=lambda: Spaces(None, box))
     # Outside [-1, 1] lie these shares of normal draws with a deviation of 0.5.
     for means, share in (([9, 0], 0.0455), ([9, 1.5], 0.8413)):
-        assert "outside" not in caplog.text
         fix_outputs(runner.agent.model.policy, means)
         play(runner, 100)
         assert runner.agent.averages.drain()["clipped_actions"] == pytest.approx(share, abs=0.01)
-    assert "outside the bounds of action dimension 1" in caplog.text
 
 
 @pytest.mark.slow

@@ -48,11 +48,13 @@ def test_the_squashed_gaussians_density(normal, radius, log_probability):
     assert np.append(action, found) == pytest.approx([math.tanh(normal), log_probability], abs=1e-4)
 
 
-def test_the_density_is_in_the_environments_units_and_the_default_target_is_not():
-    agent = runner_on("sac", actions=spaces.Box(np.float32([0, 0]), np.float32([4, 0.02]))).agent
+@pytest.mark.parametrize(("units", "shift"), [("scaled", 0), ("environment", math.log(2 * 0.01))])
+def test_the_density_and_the_default_target_have_the_same_units(units, shift):
+    box = spaces.Box(np.float32([0, 0]), np.float32([4, 0.02]))
+    agent = runner_on("sac", f"SACAgent.entropy_units = '{units}'", actions=box).agent
     _, found = agent.distribution(tf.zeros([1, 4])).draw(tf.zeros([1, 2]))
-    assert float(found[0]) == pytest.approx(2 * -0.9189 - math.log(2 * 0.01), abs=1e-4)
-    assert agent._wanted_entropy == pytest.approx(-2 + math.log(2 * 0.01))
+    assert float(found[0]) == pytest.approx(2 * -0.9189 - shift, abs=1e-4)
+    assert agent._wanted_entropy == pytest.approx(-2 + shift)
 
 
 def test_sacs_target_and_losses():
@@ -129,7 +131,7 @@ def test_tqc_pools_before_it_drops_and_its_actor_sees_every_atom():
 )
 def test_batch_renormalization(warm_up, deviation, outputs):
     layer, inputs = (
-        BatchRenorm(epsilon=1e-12, warm_up=warm_up).layer("norm"),
+        BatchRenorm(epsilon=1e-12, warm_up=warm_up, unbiased_start=False).layer("norm"),
         tf.constant([[1.0], [3]]),
     )
     layer(inputs)
@@ -150,7 +152,7 @@ def test_crossq_trains_each_networks_statistics_only_in_its_own_loss():
     )
     actors, critics = agent.model.torso.hidden[0].norm, agent.critics.torsos[1].hidden[0].norm
     update(agent, sample)
-    assert np.append(critics.moving_mean[0], critics.moving_variance[0]) == pytest.approx((0.02, 1))
+    assert np.append(critics.moving_mean[0], critics.moving_variance[0]) == pytest.approx((2, 1))
     assert (int(actors.passes), int(critics.passes)) == (0, 1)
     update(agent, sample)
     assert (int(actors.passes), int(critics.passes)) == (1, 2)
@@ -207,7 +209,7 @@ def test_images_and_dictionaries_with_recycling(name, caplog):
 @pytest.mark.parametrize(
     ("name", "binding", "words"),
     [
-        ("sac", "SACAgent.target_entropy = 1.4", "has an entropy above 1.39"),
+        ("sac", "SACAgent.target_entropy = 0.7", "has an entropy above 0.693"),
         ("sac", "SACAgent.temperature = 0", "learn_temperature = False"),
         ("tqc", "TQCAgent.dropped_atoms = 25", "Drop fewer than num_atoms"),
         ("crossq", "CrossQAgent.tau = 0.1", "tau has no effect"),

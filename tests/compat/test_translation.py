@@ -141,7 +141,9 @@ def test_the_fqf_references_settings():
 def test_the_shipped_paper_file_is_the_fqf_references_experiment():
     theirs = build(*FQF, files=[SAMPLES / "fqf/dopamine/agents/fqf/configs/fqf.gin"])
     game = "create_atari_environment.game_name = 'Centipede'"
-    ours = build(game, f"Runner.seed = {theirs.seed}", files=["configs/fqf/atari_paper.gin"])
+    ours = build(
+        game, f"Runner.seed = {theirs.settings.seed}", files=["configs/fqf/atari_paper.gin"]
+    )
     expected = {
         k: pytest.approx(v) if type(v) is float else v for k, v in theirs.config.values.items()
     }

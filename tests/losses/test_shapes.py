@@ -35,3 +35,19 @@ def test_an_unknown_batch_size_passes():
         tf.TensorSpec([None, 3, 2]), tf.TensorSpec([None], tf.int64)
     )
     assert traced(ones(4, 3, 2), ACTIONS).shape == (4, 2)
+
+
+SWAPPED = {
+    "taus": ("quantile_loss", ones(4, 5), 3 * ones(4, 5), ones(4, 5) / 2, 1.0),
+    "probabilities": ("project", ones(4, 2) / 2, 3 * ones(4, 2), tf.constant([0.0, 1])),
+    "targets": ("cross_entropy", ones(4, 2) / 2, -ones(4, 2)),
+    "ratios": ("clipped_surrogate", -ones(4), ones(4), 0.2),
+    "temperature": ("munchausen_bonus", ones(4, 3), ACTIONS, -1.0, 0.03),
+}
+
+
+@pytest.mark.parametrize("argument", SWAPPED)
+def test_a_swapped_argument_is_refused_by_name(argument):
+    name, *arguments = SWAPPED[argument]
+    with pytest.raises(ValueError, match=f"{name} takes {argument} "):
+        getattr(losses, name)(*arguments)

@@ -133,6 +133,53 @@ def test_dropout_and_batch_norm_are_on_in_updates_alone_and_resume(name, tmp_pat
     support.assert_same_run(tmp_path / "whole", tmp_path / "stopped")
 
 
+@pytest.mark.parametrize("name", ["ppo", "a2c", "acktr"])
+def test_the_policy_that_learns_is_the_one_that_acted(name):
+    def policy_loss(self, batch, policy):
+        acted = self.distribution(batch.extras["policy"])
+        self.report({"apart": tf.reduce_max(acted.divergence(policy))})
+        return SHIPPED[name].policy_loss(self, batch, policy)
+
+    own = type("Own", (SHIPPED[name],), {"policy_loss": policy_loss})
+    runner = build(*on(name, Witness, "Own.policy_gain = 5", subclass=own))
+    play(runner, 8)
+    assert runner.agent.averages.drain()["apart"] < 1e-6
+    assert MADE[0].dropped.numpy() > 0  # The value's loss has it.
+
+
+def test_dropout_that_only_the_policy_has_is_refused():
+    assert "would do nothing" in refusal(*on("ppo", Witness, "PPOAgent.value_network = @MLP"))
+
+
+def test_normalization_computes_from_its_stored_statistics(tmp_path):
+    means = iter(range(0, 1000, 10))
+
+    def make():
+        layer = L.Normalization()
+        layer.adapt(next(means) + np.float32([[-2, -2], [2, 2]]))
+        return layer
+
+    def expected(weights, observation):  # The first network's mean is 0, and its deviation 2.
+        return observation / 2 @ weights["output/kernel"] + weights["output/bias"]
+
+    bindings, observation = on("dqn", make, "Runner.training_steps = 8"), np.float32([1, 0])
+    agent = train(tmp_path / "run", *bindings).agent
+    agent.target_networks[0].copy()
+    values = expected(agent.weights.get_state(), observation)
+    assert agent.target({"vector": observation[None]}).numpy().ravel() == pytest.approx(values)
+    assert dopa_ext.load_policy(tmp_path / "run").q_values(observation) == pytest.approx(values)
+
+    export(tmp_path / "run", "latest", tmp_path / "saved", onnx=False)
+    observations = np.random.default_rng(0).normal(size=(50, 2)).astype(np.float32)
+    actions = expected(agent.weights.get_state(), observations).argmax(axis=1)
+    assert set(actions) == {0, 1}
+    np.testing.assert_array_equal(tf.saved_model.load(tmp_path / "saved")(observations), actions)
+
+    resumed = train(tmp_path / "run", *bindings, "Runner.num_iterations = 2").agent
+    found = resumed.compile(resumed.action_values)({"vector": observation[None]})[0]
+    assert found == pytest.approx(expected(resumed.weights.get_state(), observation))
+
+
 def test_an_export_has_the_averages_and_no_dropout(tmp_path):
     train(tmp_path / "run", *on("td3", Witness, "Runner.training_steps = 16"))
     export(tmp_path / "run", "latest", tmp_path / "saved", onnx=False)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dopa_ext.compute.backend import tf
 from dopa_ext.compute.context import EXPLORING
@@ -51,7 +52,7 @@ def test_scores_by_hand():
     [
         ("dqn", []),
         ("rainbow", ["RainbowAgent.dueling = True", "RainbowAgent.noisy = True"]),
-        ("iqn", ["DQNAgent.dueling = True"]),
+        ("iqn", ["ValueAgent.dueling = True"]),
         pytest.param("fqf", [], marks=pytest.mark.slow),
         pytest.param("td3", [], marks=pytest.mark.slow),
         pytest.param("drqn", [], marks=pytest.mark.slow),
@@ -165,6 +166,19 @@ def test_dormancy_is_reported_from_before_recycling_and_measuring_is_free(mode, 
     assert 2 * row["dormant_fraction"] == sum(row[f"dormant_fraction/dense_{i}"] for i in (0, 1))
     kernels = [support.weights(tmp_path / run)["output/kernel"] for run in ("dqn", "redo")]
     assert np.array_equal(*kernels) != recycles
+
+
+def test_each_recycling_reports_the_units_that_it_found_dormant(tmp_path):
+    """The monitor's own period never comes, and the iteration ends with a recycling."""
+    often = ["NeuronRecycler.reset_period = 1", "Runner.summary_period = 4"]
+    same = ["DormancyMonitor.threshold = 0.1", "Runner.training_steps = 64"]
+    train(tmp_path, *tiny("redo"), *often, *same)
+    events = EventAccumulator(str(tmp_path)).Reload()
+    shares, units = (events.Scalars(f"Agent/{x}") for x in ("dormant_fraction", "recycled_units"))
+    assert [point.step for point in shares] == [52, 56, 60, 64]
+    assert [32 * point.value for point in shares] == [point.value for point in units]
+    row = metrics(tmp_path)[0]
+    assert 32 * row["dormant_fraction"] == row["recycled_units"] > 0
 
 
 @pytest.mark.slow

@@ -157,6 +157,7 @@ class Agent(Player):
                 f"{type(self).__name__} cannot train with {type(rule).__name__}. "
                 "Bind optimizer = @Adam, @RMSProp or @SGD."
             )
+        self.resolved.setdefault(type(rule), {}).update(rule.resolve(self._redraws_weights()))
         learner = Learner(layers, rule, self.max_grad_norm)
         if not learner.variables:
             raise ConfigError(
@@ -165,6 +166,10 @@ class Agent(Player):
             )
         self._keep_learner(name, learner)
         return learner
+
+    def _redraws_weights(self) -> bool:
+        """Whether a recycler will make the optimizers forget some of their weights."""
+        return False
 
     def _keep_learner(self, name: str, learner: Learner) -> None:
         """Checkpoints the learner, and gives it its rate's schedule."""
@@ -250,6 +255,10 @@ class Agent(Player):
         if size := self.memory_size():
             parts[MEMORY] = PartSpec((size,), "float32")
         return zeros(parts, num_envs)
+
+    def example_inputs(self, count: int) -> Arrays:
+        """Zeros in the shape of all that the network takes."""
+        return {**zeros(self.inputs, count), **self.initial_state(count)}
 
     def network_input(self, observation: Arrays, state: Arrays) -> Arrays:
         return {**state, **push_frames(state, observation)} if state else observation

@@ -11,10 +11,10 @@ from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.context import EXPLORING
 from dopa_ext.compute.dispatch import eagerly
 from dopa_ext.compute.interception import recording
-from dopa_ext.core.averages import Averages
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.seeding import derive_seed, random_stream
 from dopa_ext.core.specs import Arrays, zeros
+from dopa_ext.core.state import State
 from dopa_ext.networks.affine import affine_layers
 from dopa_ext.networks.layers import parts_of
 from dopa_ext.networks.network import Observation
@@ -55,15 +55,17 @@ class Dormancy:
             self._recycler.check(self.wiring)
         self._seed = derive_seed(agent.setup.seed, "dormancy")
         self._score, self._deviations = map(self._compile, (dormancy_scores, deviations))
-        self._measured = agent.parts["dormancy"] = Averages()
+        self._has_measured = False  # In this iteration.
+        agent.parts["plasticity"] = self
 
     def after_update(self) -> None:
+        """Measures at the monitor's period, and before every recycling."""
         updates = self._agent.updates
         recycler = self._recycler if self._recycler and self._recycler.due(updates) else None
         if recycler or updates % self._monitor.period == 0:
             scores = self.scores()
-            if updates % self._monitor.period == 0:
-                self._measured.add(self._monitor.fractions(scores))
+            self._agent.report(self._monitor.fractions(scores))
+            self._has_measured = True
             if recycler:
                 seed = derive_seed(self._seed, "weights", updates)
                 scores = self._measure(self._deviations) if recycler.wants_deviations() else scores
@@ -71,10 +73,17 @@ class Dormancy:
                 self._agent.report({"recycled_units": count})
 
     def diagnose(self, can_sample: bool) -> dict[str, Any]:
-        """The iteration's measurements, each from before recycling; or one made now."""
-        if measured := self._measured.drain():
-            return measured
+        """Measures now, if the iteration that ends has no measurement."""
+        has_measured, self._has_measured = self._has_measured, False
+        if has_measured:
+            return {}
         return self._monitor.fractions(self.scores()) if can_sample else {"dormant_fraction": None}
+
+    def get_state(self) -> State:
+        return {"has_measured": self._has_measured}
+
+    def set_state(self, state: State) -> None:
+        self._has_measured = state["has_measured"]
 
     def scores(self) -> Scores:
         return self._measure(self._score)
@@ -90,9 +99,8 @@ class Dormancy:
             self.wiring = self._graph(inputs, actions).wiring()
 
         agent = self._agent
-        inputs = {**zeros(agent.inputs, 2), **agent.initial_state(2)}
         actions = zeros({"action": agent.actions.part}, 2)["action"]
-        agent.compile(find, EXPLORING).trace(inputs, actions)
+        agent.compile(find, EXPLORING).trace(agent.example_inputs(2), actions)
 
     def _compile(self, statistic: Callable[[Any], dict[str, tf.Tensor]]) -> Function:
         def of_batch(inputs: Observation, actions: tf.Tensor) -> dict[str, tf.Tensor]:

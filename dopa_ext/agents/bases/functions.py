@@ -47,10 +47,13 @@ class Functions:
     def inside(self, counts: Counts, mode: Mode, stream: str) -> Iterator[Context]:
         """Surrounds the body of a compiled function."""
         generators = parts_of(vars(self.agent), keras.random.SeedGenerator)  # Dropout has one.
+        normalizations = parts_of(vars(self.agent), keras.layers.Normalization)
+        new = Context(counts, mode, {}, Penalties(), tf.compat.v1.get_default_graph())
         with (
             noise.seeded(derive_seed(self.agent.setup.seed, stream), counts.draw),
             interception.seeded_by_the_run(generators),
-            context.entered(Context(counts, mode, {}, Penalties())) as entered,
+            interception.with_stored_statistics(normalizations),
+            context.entered(new) as entered,
         ):
             yield entered
 

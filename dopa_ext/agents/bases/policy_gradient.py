@@ -1,12 +1,12 @@
 """The base of the on-policy agents with a stochastic policy. The action space picks its kind."""
 
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any
 
 import gin
 import numpy as np
 
-from dopa_ext.agents.bases.clipping import ClippingWatch
 from dopa_ext.agents.bases.exploration import count_of
 from dopa_ext.agents.bases.on_policy import OnPolicyAgent
 from dopa_ext.agents.bases.protocol import ENVIRONMENT
@@ -28,6 +28,8 @@ from dopa_ext.networks.distributions import (
     sample_with,
     standard_draws,
 )
+from dopa_ext.networks.layers import parts_of
+from dopa_ext.networks.modes import differs_in_training
 from dopa_ext.networks.network import Observation
 from dopa_ext.networks.normalizer import Normalizer
 from dopa_ext.networks.recurrent import RecurrentCore
@@ -35,6 +37,7 @@ from dopa_ext.replay.rollouts import NEXT_MEMORY, RolloutBatch, as_batch
 
 _KL_STRIDE_ON_IMAGES = 11  # Measuring on all rows would cost a quarter of the training time.
 _WITH_A_GAUSSIAN = Idle(ENVIRONMENT, lambda agent: agent.actions.discrete)
+_WITH_TWO_MODES = Idle("network", lambda agent: not agent._has_two_modes)
 _WITH_A_NORMALIZER = Idle(
     "normalize_observations",
     lambda agent: not (agent.normalize_observations or agent.normalize_rewards),
@@ -55,8 +58,12 @@ class PolicyGradientAgent(OnPolicyAgent):
     entropy_coefficient: Scheduled[NonNegative] = 0.01  # Weighs the policy's entropy.
     entropy_decay_steps: Duration = None  # Over this many steps, that weight falls linearly to 0.
     policy_gain: Positive = 0.01  # Scales the policy head's first weights, so all states act alike.
-    # A Gaussian policy's first deviation, where the actions' bounds are -1 and 1.
-    initial_std: Annotated[Positive, _WITH_A_GAUSSIAN] = 1.0
+    # A Gaussian policy's first deviation, where the actions' bounds are -1 and 1. Near 1, so many
+    # actions are clipped that the best mean lies outside the bounds, wherever the best action is.
+    initial_std: Annotated[Positive, _WITH_A_GAUSSIAN] = 0.35
+    # Dropout and batch statistics reach the policy's loss too, which then differs from the policy
+    # that acted. Otherwise they reach only the value's loss.
+    policy_in_training_mode: Annotated[bool, _WITH_TWO_MODES] = False
     normalize_advantages: bool = False  # Standardises them in each batch.
     normalize_observations: bool = False  # Standardises vectors by their running statistics.
     normalize_rewards: bool = False  # Divides them by the deviation of the discounted return.
@@ -65,6 +72,7 @@ class PolicyGradientAgent(OnPolicyAgent):
     sample_in_evaluation: bool = False  # Evaluation draws its actions, and does not take the mode.
 
     evaluation_parameters = ("sample_in_evaluation",)
+    _has_two_modes = False  # Whether the network computes otherwise with training=True.
 
     # Learning.
 
@@ -79,7 +87,7 @@ class PolicyGradientAgent(OnPolicyAgent):
     def loss(self, batch: RolloutBatch) -> tf.Tensor:
         if self.normalize_advantages:
             batch = batch._replace(advantage=standardized(batch.advantage))
-        outputs, count = self.model(batch.observation), batch.action.shape[0]
+        outputs, count = self._learning_outputs(batch.observation), batch.action.shape[0]
         policy = self.distribution(outputs.policy)
         policy_loss = one_for_each_sample(self.policy_loss(batch, policy), count)
         value_loss = one_for_each_sample(self.value_loss(batch, outputs.value), count)
@@ -89,12 +97,20 @@ class PolicyGradientAgent(OnPolicyAgent):
         bonus = self.entropy_coefficient * entropy
         return policy_loss + self.value_coefficient * value_loss - bonus
 
+    def _learning_outputs(self, inputs: Observation) -> Any:
+        """The policy is the one that acted, so that the first probability ratio is 1."""
+        if self.policy_in_training_mode or not self._has_two_modes:
+            return self.model(inputs)
+        policy = self.model(inputs, training=False).policy  # Before the statistics move.
+        return types.SimpleNamespace(policy=policy, value=self.model(inputs).value)
+
     def learn(self, batch: RolloutBatch) -> None:
         super().learn(batch)
         self.report({"step_size": self.learner.step_size})
 
     def batches(self, rollout: Arrays) -> Iterator[RolloutBatch]:
-        self.report(self._clipping.measure(rollout["action"], rollout["policy"]))
+        if len(bounded := np.setdiff1d(np.arange(self.actions.dimensions), self.actions.unbounded)):
+            self.report({"clipped_actions": np.mean(np.abs(rollout["action"][..., bounded]) > 1)})
         if self.normalize_rewards:
             rollout = {**rollout, "reward": self._scaled_rewards(rollout)}
         return iter(self.split(rollout))
@@ -181,10 +197,22 @@ class PolicyGradientAgent(OnPolicyAgent):
 
     def build_training(self, example: Arrays) -> None:
         super().build_training(example)
-        self._clipping = ClippingWatch(self.actions)
+        self._has_two_modes = differs_in_training(self.model, self.example_inputs(2))
+        if not self.policy_in_training_mode:
+            self._check_dropout()
         if length := length_of(self.entropy_decay_steps, self.setup.run_steps):
             self._schedule_entropy(length)
         self._discounted_return: np.ndarray = np.zeros(self.setup.num_envs)
+
+    def _check_dropout(self) -> None:
+        of_the_policy = self.model.trunks[0] if isinstance(self.model, ActorCritic) else None
+        layers = parts_of(of_the_policy, keras.layers.Dropout) if self.value_network else []
+        if any(layer.rate for layer in layers):
+            raise ConfigError(
+                f"{type(self).__name__} learns from the policy that acted, which has no dropout, "
+                "so Dropout in a network that only the policy uses would do nothing. Move it to "
+                "value_network, or bind value_network = None to share one network."
+            )
 
     def _schedule_entropy(self, length: int) -> None:
         """Turns `entropy_decay_steps` into a schedule of `entropy_coefficient`."""

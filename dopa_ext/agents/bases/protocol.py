@@ -51,6 +51,8 @@ class Player(Hyperparameters):
         self.parts: dict[str, Any] = {}  # Whatever is put here is checkpointed.
         self.weights = Variables({})  # A checkpoint keeps these in its policy file.
         self.optimizer_scopes: set[str] = set()  # The gin scopes that it made optimizers in.
+        # By class, the values that it chose for the hyperparameters that were left at None.
+        self.resolved: dict[type, dict[str, Any]] = {}
 
     def prepare_training(self, example: Arrays) -> None:
         """Makes what only learning needs. A Runner calls it, with one real observation."""

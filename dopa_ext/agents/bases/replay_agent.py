@@ -23,6 +23,7 @@ from dopa_ext.datasets.dataset import Dataset
 from dopa_ext.networks.augmentation import augmented
 from dopa_ext.networks.network import Observation
 from dopa_ext.networks.target import TargetNetwork, TargetRule
+from dopa_ext.optim.recycling import Recycler
 from dopa_ext.replay.buffer import Batch, ReplayBuffer
 from dopa_ext.replay.samplers import Sampler
 from dopa_ext.replay.storage import Layout
@@ -120,11 +121,12 @@ class ReplayAgent(Agent):
         self.sampler = self.create_sampler()
         self.target_rule = self.create_target_rule()
         self.target_networks: list[TargetNetwork] = []
+        self._recycler = None if self.recycler is None else self.recycler()
         self.build_learners()
         self.dormancy = None
-        if self.recycler is not None:
-            recycler, networks = self.recycler(), self.recycled_networks()
-            self.dormancy = Dormancy(self, recycler, networks, self.probe, self.probe_sample)
+        if self._recycler is not None:
+            networks = self.recycled_networks()
+            self.dormancy = Dormancy(self, self._recycler, networks, self.probe, self.probe_sample)
 
     def compile_update(self, learn: Callable[[Batch], tf.Tensor]) -> Function:
         """With the replay's augmentation, if it has one."""
@@ -155,6 +157,9 @@ class ReplayAgent(Agent):
         return self.replay.batch(positions, rng)
 
     # Recycling.
+
+    def _redraws_weights(self) -> bool:
+        return isinstance(self._recycler, Recycler)
 
     def recycled_networks(self) -> list[keras.Layer]:
         return [self.model]

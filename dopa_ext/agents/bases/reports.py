@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from dopa_ext.compute.context import Refusal
 from dopa_ext.compute.on_device import OnDevice, read_together
 from dopa_ext.core.averages import Averages
 from dopa_ext.core.errors import RunError
@@ -37,8 +38,14 @@ class Reports(Averages):
             if len(self._waiting) == _MOST_WAITING:
                 self.catch_up()
         else:
-            for row in rows:
-                self.record(dict(zip(names, row, strict=True)), step)
+            for row in rows.tolist():
+                scalars = {}
+                for name, value in zip(names, row, strict=True):
+                    if type(name) is not Refusal:
+                        scalars[name] = value
+                    elif value:
+                        raise RunError(str(name))
+                self.record(scalars, step)
 
     def catch_up(self) -> None:
         if waiting := self._waiting:

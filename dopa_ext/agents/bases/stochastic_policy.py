@@ -9,12 +9,13 @@ import numpy as np
 
 from dopa_ext.agents.bases.actor_critic import ActorCriticAgent
 from dopa_ext.agents.bases.exploration import count_of, random_actions
+from dopa_ext.agents.bases.protocol import ENVIRONMENT
 from dopa_ext.agents.bases.scheduled import is_scheduled
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.context import EXPLORING
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import NonNegative, Positive, only_with
+from dopa_ext.core.hyperparameters import Idle, NonNegative, Positive, only_with
 from dopa_ext.core.limits import Ensemble
 from dopa_ext.core.schedules import Scheduled
 from dopa_ext.core.specs import Arrays
@@ -23,10 +24,12 @@ from dopa_ext.networks.control import Critics, GaussianActor, Temperature
 from dopa_ext.networks.distributions import SquashedGaussian, standard_draws
 from dopa_ext.networks.network import Observation
 
+_WITH_OTHER_BOUNDS = Idle(ENVIRONMENT, lambda agent: agent.actions.log_radius == 0)
+
 
 @gin.configurable
 class StochasticPolicyAgent(ActorCriticAgent):
-    """`model` gives the parameters of `distribution`. Densities are in the environment's units.
+    """`model` gives the parameters of `distribution`.
 
     A subclass supplies `targets`, and an `actor_loss` that includes `entropy_loss`.
     """
@@ -36,7 +39,10 @@ class StochasticPolicyAgent(ActorCriticAgent):
     critic_network: Callable[[], Any] | None = None  # The critics' torso. None is the actor's kind.
     learn_temperature: bool = True  # Moves the temperature so that the entropy meets its target.
     temperature: Scheduled[NonNegative] = 1.0  # Alpha: its first value, or its fixed one.
-    # In the environment's units, for d dimensions. None is -d with the bounds scaled to [-1, 1].
+    # The units of log probabilities and entropies. 'scaled' has each dimension's bounds at -1 and
+    # 1. In the environment's, a narrow box makes every step costly, and ending an episode pays.
+    entropy_units: Annotated[Literal["scaled", "environment"], _WITH_OTHER_BOUNDS] = "scaled"
+    # In those units, for d dimensions. None is -d in the scaled ones.
     target_entropy: Annotated[
         float | Literal["-d", "-d/2"] | None, only_with("learn_temperature")
     ] = None
@@ -72,7 +78,10 @@ class StochasticPolicyAgent(ActorCriticAgent):
     # Acting.
 
     def distribution(self, parameters: tf.Tensor) -> SquashedGaussian:
-        return SquashedGaussian(parameters, self.actions.log_radius, self.clip_log_std)
+        return SquashedGaussian(parameters, self._log_radius(), self.clip_log_std)
+
+    def _log_radius(self) -> float:
+        return self.actions.log_radius if self.entropy_units == "environment" else 0.0
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
         if not (training or self.sample_in_evaluation):
@@ -113,7 +122,7 @@ class StochasticPolicyAgent(ActorCriticAgent):
                 f"A learnt {name}.temperature starts from a number above 0. Bind one, or "
                 f"{name}.learn_temperature = False."
             )
-        count, log_radius = self.actions.dimensions, self.actions.log_radius
+        count, log_radius = self.actions.dimensions, self._log_radius()
         rules: dict[Any, float] = {None: log_radius - count, "-d": -count, "-d/2": -count / 2}
         self._wanted_entropy = float(rules.get(self.target_entropy, self.target_entropy))  # type: ignore[arg-type]
         if self._wanted_entropy >= (most := log_radius + count * math.log(2)):
