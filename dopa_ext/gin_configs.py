@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 import dopa_ext.compat.agent_adapter
 import dopa_ext.experiment.runner  # noqa: F401  These register all that a gin file can name.
 from dopa_ext.compat.translation import is_dopamine, translate
 from dopa_ext.configuration import loading
 from dopa_ext.configuration.binding import bind_all
-from dopa_ext.configuration.files import read_statements, read_text
-from dopa_ext.configuration.statements import SAVED_HEADING
+from dopa_ext.configuration.files import read_statements
+from dopa_ext.configuration.statements import SAVED_HEADING, Statement
 from dopa_ext.experiment.former_values import bind_former_values
-from dopa_ext.runs.migrations import with_noted_folders
+from dopa_ext.runs.migrations import parse_config
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -23,10 +22,12 @@ def load_gin_configs(
     """Replaces gin's configuration with the files, in order, and then the bindings."""
     files = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files or ()
     bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings or ()
-    statements = read_statements(files, bindings)
-    sources = dict.fromkeys(each.place.source for each in statements if each.place.line)
-    texts = (read_text(Path(source)) for source in sources if os.path.isfile(source))
-    stored = "".join(text for text in texts if text.startswith(SAVED_HEADING))
-    statements = with_noted_folders(statements, stored)
+    stored: list[str] = []  # These are the texts of the files that a run wrote.
+
+    def parse_file(text: str, name: str) -> list[Statement]:
+        stored.extend([text] * text.startswith(SAVED_HEADING))
+        return parse_config(text, name)
+
+    statements = read_statements(files, bindings, parse_file)
     configuration = bind_all(translate(statements) if is_dopamine(statements) else statements)
-    loading.keep(bind_former_values(configuration, stored))
+    loading.keep(bind_former_values(configuration, "".join(stored)))

@@ -44,8 +44,8 @@ def audit(
                 continue
             causes = _causes(binding, in_order, agent)
             if later := _later_causes(binding, causes, in_order):
-                # Whoever brings their own environment means to replace the file's.
-                if all(cause.parameter != "create_environment_fn" for cause in later):
+                # Whoever binds the same name, or their own environment, means to replace it.
+                if not any(c.key == binding.key or _is_environment(c) for c in later):
                     logging.warning(f"{_short(binding)} is idle, because of {_shown(later[-1])}.")
             else:
                 reason = _reason(binding, agent)
@@ -68,6 +68,10 @@ def episodes_in_force(count: int | None, configuration: Configuration) -> int | 
             "Leave one of them out."
         )
     return count
+
+
+def _is_environment(binding: Binding) -> bool:
+    return binding.parameter == "create_environment_fn"
 
 
 def _was_passed(binding: Binding) -> bool:
@@ -110,7 +114,7 @@ def _causes(idle: Binding, bindings: Sequence[Binding], agent: Player) -> set[st
             )
             or (other.selector == owner.selector and binding.parameter == idle.parameter)
             or (chosen and (binding.parameter == "network" or "environment" in binding.key))
-            or (owner.name == "AtariPreprocessing" and binding.parameter == "create_environment_fn")
+            or (owner.name == "AtariPreprocessing" and _is_environment(binding))
             or (owner.target is not type(agent) and binding.parameter == "agent_name")
         ):
             causes.add(binding.key)

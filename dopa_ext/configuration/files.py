@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from dopa_ext.configuration.statements import Binding, Import, Include, Place, Statement
@@ -18,13 +18,16 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # The folder that holds configs/: the package in a wheel, its parent in a checkout.
 SHIPPED_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")  # Of a file saved from a terminal's output.
+Parser = Callable[[str, str], list[Statement]]  # It takes a file's text and its name.
 
 
 def read_statements(
-    gin_files: Sequence[str | os.PathLike[str]], gin_bindings: Sequence[str]
+    gin_files: Sequence[str | os.PathLike[str]],
+    gin_bindings: Sequence[str],
+    parse_file: Parser = parse,
 ) -> list[Binding | Import]:
-    """Every statement, in the order in which it applies."""
-    reader = _Reader()
+    """Gives every statement, in the order in which it applies."""
+    reader = _Reader(parse_file)
     statements = [s for name in gin_files for s in reader.file(os.fspath(name), None, ())]
     aliases: dict[str, str] = {}
     for text in gin_bindings:
@@ -34,8 +37,8 @@ def read_statements(
 
 
 class _Reader:
-    def __init__(self) -> None:
-        self._files_read = 0
+    def __init__(self, parse_file: Parser) -> None:
+        self._parse, self._files_read = parse_file, 0
 
     def file(
         self, name: str, place: Place | None, chain: tuple[Path, ...]
@@ -50,10 +53,10 @@ class _Reader:
                 f"includes may nest {MAX_INCLUDE_DEPTH} deep and read {MAX_FILES} files in all. "
                 "Merge some of them."
             )
-        text = _COLOUR_CODE.sub("", read_text(path))
+        text = _COLOUR_CODE.sub("", _read_text(path))
         if not text.strip():
             raise ConfigError(f"{path} is empty. Save it again, or leave it out.")
-        return list(self.expand(parse(text, str(path)), (*chain, path)))
+        return list(self.expand(self._parse(text, str(path)), (*chain, path)))
 
     def expand(
         self, statements: list[Statement], chain: tuple[Path, ...]
@@ -81,7 +84,7 @@ def _find(name: str, place: Place | None, chain: tuple[Path, ...]) -> Path:
     raise place.error(message) if place else ConfigError(message)
 
 
-def read_text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)

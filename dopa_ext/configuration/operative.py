@@ -10,6 +10,7 @@ from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.configuration import gin_state, user_code
 from dopa_ext.configuration.binding import Configuration, resolve
 from dopa_ext.configuration.statements import (
+    ARGUMENT,
     FROM_PYTHON,
     SAVED_HEADING,
     Binding,
@@ -33,6 +34,7 @@ class OperativeConfig:
         """Call after all is built. `live` has the values that some classes ended with."""
         values: dict[str, Any] = {}
         bound = gin_state.bound()
+        passed = {(b.selector, b.parameter) for b in configuration.bindings if b.place == ARGUMENT}
         for (scope, selector), left_to_gin in gin_state.called().items():
             owner = resolve(selector, FROM_PYTHON)
             if owner.target in type(agent).__mro__[1:]:
@@ -47,8 +49,11 @@ class OperativeConfig:
                     own.setdefault(name, parameter.default)
             for name, value in live.get(owner.target, {}).items():
                 # A bound reference says more than the object that it gave.
-                if name not in own or is_writable(gin_state.from_gin(value)):
+                is_passed = (selector, name) in passed
+                if name not in own or is_passed or is_writable(gin_state.from_gin(value)):
                     own[name] = value
+            for name, value in agent.resolved.get(owner.target, {}).items():
+                own[name] = value if own.get(name) is None else own[name]
             if owner.target is type(agent):
                 unused = agent.unused()
                 own = {name: value for name, value in own.items() if name not in unused}

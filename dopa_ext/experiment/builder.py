@@ -155,4 +155,4 @@ def _open_dataset(settings: RunSettings, env: Environments) -> Dataset | None:
             "With Runner.dataset nothing plays, so NormalizeObservation would have no "
             "statistics. Leave it out, or take them from a run with Runner.init_from."
         )
-    return Dataset(names, env.adapters, settings.clip_rewards)
+    return Dataset(names, env.adapters, settings.clip_rewards, settings.max_steps_per_episode)

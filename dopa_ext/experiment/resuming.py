@@ -10,6 +10,7 @@ from dopa_ext.envs.reading import Reading
 from dopa_ext.experiment.former_values import former_values
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.settings import FREE, KEPT, RunSettings, keys_with, names_with
+from dopa_ext.runs.migrations import upgrade_config
 from dopa_ext.runs.run_folder import RunFolder
 
 
@@ -38,7 +39,7 @@ def check_changes(
     """Says whether a hyperparameter or the user's code differs from the saved run's."""
     if not (text := folder.checkpoints.saved_config()):
         return False
-    saved = OperativeConfig.from_text(text)
+    saved = OperativeConfig.from_text(upgrade_config(text))
     for (owner, parameter), value in former_values(text).items():
         saved.values.setdefault(f"{owner.name}.{parameter}", value)
     changes = config.changes_since(saved)

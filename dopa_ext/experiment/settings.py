@@ -68,7 +68,7 @@ class RunSettings(Hyperparameters):
     evaluation_episodes: Annotated[Natural | None, REPEAT, MEASURES] = None
     # Iterations between two evaluations. The last always has one.
     evaluation_period: Annotated[Count, REPEAT, MEASURES] = 1
-    # Numbers in an episode's last info, whose means are reported.
+    # Numbers in an episode's last info. Each one's mean is reported, with its count of episodes.
     info_keys: Annotated[Sequence[str], REPEAT, TASK] = ()
     # Truncates episodes that last longer.
     max_steps_per_episode: Annotated[Count | None, TASK] = 27_000

@@ -16,7 +16,6 @@ from dopa_ext.agents.registry import create_agent
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Configuration, bind_all, import_module, resolve
 from dopa_ext.configuration.statements import Binding, Import, Reference, leaves
-from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Hyperparameters, Natural, checked
 from dopa_ext.core.ownership import user_path
@@ -30,7 +29,7 @@ from dopa_ext.experiment.settings import RunSettings
 from dopa_ext.policies import stored_code
 from dopa_ext.runs.checkpoints import Checkpoints
 from dopa_ext.runs.kept_policies import KeptPolicies
-from dopa_ext.runs.migrations import with_noted_folders
+from dopa_ext.runs.migrations import parse_config
 
 Which = Literal["latest", "best"] | Natural  # The number is a kept iteration's.
 _MAKE_THE_AGENT = ("network", "value_network", "create_agent_fn")
@@ -124,7 +123,7 @@ def saved_configuration(
 ) -> Iterator[Configuration]:
     """Puts the run's own code and configuration in force, and then `more`, within the block."""
     config = saved["config"]
-    statements = with_noted_folders(parse(config, "the run's operative_config.gin"), config)
+    statements = parse_config(config, "the run's operative_config.gin")
     with gin_state.isolated(), stored_code.running(saved["code"]):
         statements = [s for s in statements if _needed_or_available(s, with_environment)]
         yield bind_former_values(bind_all([*statements, *more]), config)

@@ -6,16 +6,18 @@ today's layout stays as it is, and the files on disk never change.
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from dopa_ext.configuration.statements import Import, Statement
+from dopa_ext.configuration.statements import SAVED_HEADING, Import
+from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.state import State
 from dopa_ext.envs.reading import Path, part_name
 
 _NUMBERED_WEIGHT = re.compile(r"^(own_\d+/variable)_\d+\b")
+_GAME, _STICKY = "create_atari_environment.game_name", "create_atari_environment.sticky_actions"
 _NOTED_FOLDER = re.compile(r"^import (\S+)  # The run found it in (.*?)\r?$", re.MULTILINE)
 # Each of these hyperparameters is new, or has a new default. Earlier runs had the value given here,
 # unless their configuration states another.
@@ -63,6 +65,7 @@ FORMER_VALUES = {
     "Runner.observation_layout": "auto",
     "Runner.tensor_float_32": True,
     "Runner.xla": "auto",
+    "create_atari_environment.sticky_actions": True,
     "create_gym_environment.vectorized": False,
 }
 
@@ -74,20 +77,33 @@ def comparable(values: dict[str, Any]) -> dict[str, Any]:
         names = (key.rpartition("/")[2], re.sub(r"^\w+Agent\.", "Agent.", key))
         return any((name, value) in FORMER_VALUES.items() for name in names)
 
+    if values.get(_STICKY, False) is None:  # Older runs state what the game's name now implies.
+        values = {**values, _STICKY: not values[_GAME].endswith("NoFrameskip-v4")}
     return {key: value for key, value in values.items() if not is_implied(key, value)}
 
 
-def with_noted_folders(statements: Sequence[Statement], config: str) -> list[Any]:
-    """A run that kept no copy of the user's modules noted where it had found them."""
+def upgrade_config(config: str) -> str:
+    """An id such as 'PongNoFrameskip-v4' only picked the game, and did not set its protocol."""
+    named = re.search(rf"^{_GAME} = '(\w+?)(NoFrameskip|Deterministic)?-v([04])'", config, re.M)
+    sticky = re.search(rf"^{_STICKY} = (True|False)", config, re.M)
+    if not (config.startswith(SAVED_HEADING) and named and sticky):
+        return config
+    agrees = named[2] == "NoFrameskip" and (named[3] == "0") == (sticky[1] == "True")
+    return config if agrees else config.replace(named[0], f"{_GAME} = '{named[1]}'")
+
+
+def parse_config(config: str, source: str) -> list[Any]:
+    """Parses a gin file. A run that kept no copy of the user's modules noted where they were."""
     folders = dict(_NOTED_FOLDER.findall(config))
     return [
-        s._replace(folder=folders.get(s.module, s.folder)) if isinstance(s, Import) else s
-        for s in statements
+        each._replace(folder=folders.get(each.module)) if isinstance(each, Import) else each
+        for each in parse(upgrade_config(config), source)
     ]
 
 
 def upgrade_policy(policy: State) -> State:
     """Upgrades the content of a checkpoint's policy file, or of a kept policy."""
+    policy["config"] = upgrade_config(policy["config"])
     policy.setdefault("code", {})
     policy.setdefault("statistics", {})
     policy.setdefault("updates", 0)

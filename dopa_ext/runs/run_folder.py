@@ -114,6 +114,11 @@ class RunFolder:
         self._update(self.path / "run.json", json.dumps(description, indent=2) + "\n")
         self._update(self.path / CONFIG, config)
 
+    def mark_finished(self) -> None:
+        """A hook may end a run early, so the number of its iterations does not show this."""
+        description = json.loads((path := self.path / "run.json").read_text(encoding="utf-8"))
+        self._update(path, json.dumps({**description, "finished": True}, indent=2) + "\n")
+
     def rewind(self, history: History) -> None:
         """Drops the results that were written after the checkpoint that `history` is from."""
         written = self._metrics.read_bytes().count(b"\n") if self._metrics.exists() else 0

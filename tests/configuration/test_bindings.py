@@ -27,6 +27,7 @@ def test_every_shipped_file_builds_without_a_notice_and_every_line_is_in_force(
     assert caplog.messages == []
 
     overridden = {f"Runner.{binding.partition(' ')[0]}" for binding in one_environment}
+    overridden.add("Runner.evaluation_episodes")  # A later evaluation_steps takes its place.
     for line in read_statements([name], []):
         if name in line.place.source and line.key not in overridden:
             shown = tuple(line.value) if isinstance(line.value, list) else line.value

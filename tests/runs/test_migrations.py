@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 
 import dopa_ext
+from dopa_ext.configuration.statements import SAVED_HEADING
 from dopa_ext.runs import migrations, state_files
 from dopa_ext.runs.checkpoints import Checkpoints
 from dopa_ext.runs.kept_policies import KeptPolicies
 from tests.support import ROOT, build, metrics, train
 
 pytestmark = pytest.mark.usefixtures("without_xla")
+ATARI = "create_atari_environment"
 RELEASED = ROOT / "tests/released_runs"
 # Each run was stopped in its second iteration, after a change of seed. These are the training
 # return, the training episodes and the evaluation return of its second and third iterations, as
@@ -84,3 +86,25 @@ def test_a_second_upgrade_changes_nothing(saved):
         data = max(saved.glob(f"checkpoints/*.{kind}.npz")).read_bytes()
         once, again = (upgrade(state_files.decode(data)) for _ in range(2))
         np.testing.assert_equal(upgrade(again), once)
+
+
+@pytest.mark.parametrize(
+    ("name", "sticky", "read"),
+    [
+        ("PongNoFrameskip-v4", True, "Pong"),
+        ("Pong-v0", False, "Pong"),
+        ("PongNoFrameskip-v4", False, "PongNoFrameskip-v4"),
+        ("PongNoFrameskip-v4", None, "PongNoFrameskip-v4"),
+    ],
+)
+def test_an_atari_id_that_only_picked_the_game_still_does(name, sticky, read):
+    text = f"{SAVED_HEADING}\n{ATARI}.game_name = '{name}'\n{ATARI}.sticky_actions = {sticky}\n"
+    assert [each.value for each in migrations.parse_config(text, "")] == [read, sticky]
+
+
+@pytest.mark.parametrize(("name", "sticky"), [("Pong", True), ("PongNoFrameskip-v4", False)])
+def test_stated_and_implied_stickiness_compare_equal(name, sticky):
+    def compared(value):
+        return migrations.comparable({f"{ATARI}.game_name": name, f"{ATARI}.sticky_actions": value})
+
+    assert compared(None) == compared(sticky) != compared(not sticky)
