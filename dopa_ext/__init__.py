@@ -47,6 +47,7 @@ _HOMES = {
     "load_gin_configs": "gin_configs",
     "read_metrics": "analysis.runs",
     "Hook": "experiment.hooks",
+    "load_environment": "policies.environment",
     "load_policy": "policies.policy",
     "Runner": "experiment.runner",
 }

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -88,6 +89,14 @@ def run(
         sys.exit(error.exit_status)
     except Interrupted as interruption:
         sys.exit(interruption.code)
+    except SystemExit as ending:  # Its status may be 0, which would pass for success.
+        place = traceback.extract_tb(ending.__traceback__)[-1]
+        print(
+            f"error: {place.filename}, line {place.lineno}, called sys.exit({ending.code!r}) "
+            "before the command was done. Correct that, and run the same command again.",
+            file=sys.stderr,
+        )
+        sys.exit(1)
     sys.exit(0)
 
 

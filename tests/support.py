@@ -201,6 +201,7 @@ def run_here(module, *arguments, bindings=(), cwd="."):
             stack.callback(signal.signal, number, signal.getsignal(number))
         stack.callback(logging.root.setLevel, logging.root.level)
         stack.enter_context(mock.patch.object(logging.root, "handlers", []))
+        stack.enter_context(mock.patch.dict(os.environ, environment()))
         stack.enter_context(gin_state.isolated())
         stack.enter_context(mock.patch.object(loading, "_loaded", loading.loaded()))
         stack.enter_context(contextlib.chdir(cwd))

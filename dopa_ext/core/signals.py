@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 ALWAYS = (signal.SIGINT, signal.SIGTERM)
 # A dropped ssh session and Slurm send these. `nohup` or the user's own handler keeps them.
 UNLESS_TAKEN = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+EVERY = (*ALWAYS, *UNLESS_TAKEN)
 # A run's last line begins like this if a signal ended it unsaved. A sweep looks for it.
 UNSAVED = "Stopped without saving"
 

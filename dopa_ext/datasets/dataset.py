@@ -86,10 +86,6 @@ def _open(name: str, adapters: Adapters) -> Reader:
             reader = minari_format.MinariReader(found, adapters)
         elif holding := [path for path in (folder, folder / "replay_logs") if numbers_in(path)]:
             reader = DopamineReplay(holding[0], adapters)
-        elif (
-            folder.name == minari_format.UNFINISHED or (folder / minari_format.UNFINISHED).exists()
-        ):
-            raise BadData("its recording did not finish")
         elif any(folder.glob("*/replay/checkpoint.msgpack")) or any(folder.glob("*.msgpack")):
             raise BadData(
                 "the replay of Dopamine's JAX agents holds a pickle, which could run code"

@@ -1,6 +1,8 @@
 """Minari's data sets, read and written through its own package."""
 
+import contextlib
 import importlib.util
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -17,14 +19,11 @@ from dopa_ext.datasets.episodes import BadData, RecordedEpisode
 from dopa_ext.envs.reading import ACTION_MASK, factors_of, indexed, leaves, nodes
 from dopa_ext.envs.spaces import Adapters
 
-UNFINISHED = "unfinished"  # A recording's folder, until it is whole and takes the name 'data'.
-
 
 def find(name: str) -> Path | None:
     """The folder that holds metadata.json, for a data set's folder or its id."""
     folders = (user_path(name) / "data", user_path(name), _root() / name / "data")
-    whole = (folder for folder in folders if folder.name != UNFINISHED)
-    return next((folder for folder in whole if os.path.isfile(folder / "metadata.json")), None)
+    return next((folder for folder in folders if os.path.isfile(folder / "metadata.json")), None)
 
 
 def _root() -> Path:
@@ -56,31 +55,59 @@ class MinariReader:
 
 
 def write(
-    folder: Path, observed: gym.Space, acted_in: gym.Space, episodes: Iterable[RecordedEpisode]
+    data: Path,
+    out: Path,
+    observed: gym.Space,
+    acted_in: gym.Space,
+    episodes: Iterable[RecordedEpisode],
 ) -> int:
-    """Into `folder`/data, which appears only when it is whole. Gives the number of episodes."""
-    minari, folder = import_minari(), folder.resolve()  # Minari fails on a relative path.
-    buffer = minari.data_collector.EpisodeBuffer
+    """Writes the new folder `data`, which will become `out`/data. Gives the number of episodes."""
+    minari, data_format, file = import_minari(), _format_for(observed), None
     storage = minari.dataset.minari_storage.MinariStorage.new(
-        folder / UNFINISHED,
-        observed,
-        acted_in,
-        data_format=_format_for(observed),
-        jpeg_encoding=False,
+        data.absolute(), observed, acted_in, data_format=data_format, jpeg_encoding=False
     )
-    storage.update_episodes(
-        buffer(
-            None, None, None, *each[:-1], None if each.masks is None else {ACTION_MASK: each.masks}
-        )
-        for each in episodes
-    )
-    storage.update_metadata({"dataset_id": _id_of(folder), "minari_version": minari.__version__})
-    count = storage.total_episodes
-    for path in filter(Path.is_file, (folder / UNFINISHED).rglob("*")):
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-    (folder / UNFINISHED).rename(folder / "data")
-    return count
+
+    def buffers() -> Iterator[Any]:
+        for each in episodes:
+            infos = None if each.masks is None else {ACTION_MASK: each.masks}
+            yield minari.data_collector.EpisodeBuffer(None, None, None, *each[:-1], infos)
+            if file and file.failure:
+                return
+
+    if data_format == "hdf5":
+        file = storage._file_path = _ShieldedFile(storage._file_path, "r+")
+    with file or contextlib.nullcontext():
+        storage.update_episodes(buffers())
+    description = {"dataset_id": _id_of(out.resolve()), "minari_version": minari.__version__}
+    storage.update_metadata(description)
+    return storage.total_episodes
+
+
+class _ShieldedFile(io.FileIO):
+    """HDF5 crashes after a failed write, so this file raises the failure when its block ends."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        if self.failure:
+            raise self.failure
 
 
 def _format_for(observed: gym.Space) -> str:

@@ -6,7 +6,6 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import gymnasium as gym
 from gymnasium.vector import VectorEnv
 from tqdm import tqdm
 
@@ -24,21 +23,20 @@ from dopa_ext.core.specs import Transition, zeros
 from dopa_ext.core.state import State
 from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.global_random import OwnGlobals
-from dopa_ext.envs.outcomes import Episode
-from dopa_ext.envs.reading import Reading
-from dopa_ext.envs.recipe import EnvironmentRecipe
+from dopa_ext.envs.outcomes import SUCCESS, Episode, info_metrics
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.settings import MACHINE, TASK, RunSettings, names_with
+from dopa_ext.policies.environment import OneOfVector
 from dopa_ext.policies.policy import (
     Which,
+    last_metrics,
     read_policy,
     rebuild_agent,
     runner_setting,
     saved_configuration,
+    saved_recipe,
 )
-from dopa_ext.policies.video import Video, prepare_video
-
-_RECIPE = ("create_environment_fn", "wrappers", "max_steps_per_episode")
+from dopa_ext.policies.video import Video, filming, prepare_video
 
 
 def evaluate(
@@ -55,13 +53,14 @@ def evaluate(
     saved = read_policy(base_dir, checkpoint)
     with contextlib.ExitStack() as stack:
         agent, env = stack.enter_context(playing(saved, gin_bindings, seed))
+        keys = list(runner_setting("info_keys"))
         rollout = Rollout(agent, env, seed, training=False)
         step = rollout.step
         if video_path:
             quantiles = _quantile_function(agent) if show_distribution else None
-            screen = _VectorScreen(env.env) if isinstance(env.env, VectorEnv) else env.env
-            video = Video(user_path(video_path), screen)
-            step = functools.partial(_filmed_step, rollout, stack.enter_context(video), quantiles)
+            screen = OneOfVector(env.env) if isinstance(env.env, VectorEnv) else env.env
+            video = stack.enter_context(filming(user_path(video_path), screen))
+            step = functools.partial(_filmed_step, rollout, video, quantiles)
         finished: list[Episode] = []
         for _ in tqdm(range(episodes), unit="episode", leave=False, disable=None):
             while not (ended := step()[1]):
@@ -71,17 +70,21 @@ def evaluate(
     numbers = Averages()
     for episode in finished:
         numbers.add(episode.numbers)
+    # Many tasks give is_success only where they succeed, which these episodes may never have.
+    keys += [SUCCESS] * (f"train_{SUCCESS}" in last_metrics(user_path(base_dir)))
+    means = info_metrics(numbers, episodes, keys).items()
     return {
         "episodes": episodes,
         "mean_return": statistics.fmean(returns),
         "std_return": statistics.pstdev(returns),
         "returns": returns,
         "lengths": [episode.length for episode in finished],
-        **{f"mean_{key}": mean for key, mean in numbers.drain().items()},
+        **{f"mean_{key}" if key in (*keys, SUCCESS) else key: value for key, value in means},
         "environment": env.name,
         "checkpoint": checkpoint,
         "steps": saved["steps"],
         "seed": seed,
+        **({"note": saved["note"]} if "note" in saved else {}),
     }
 
 
@@ -101,10 +104,7 @@ def playing(
         machine = runtime.configure(device, "float32", threads)
         stack.enter_context(machine.scope(asked.get("eager", False), asked.get("xla", "auto")))
         stack.enter_context(OwnGlobals())
-        recipe = EnvironmentRecipe(*map(runner_setting, _RECIPE))._replace(
-            reading=Reading(**saved["spaces"]["reading"]), info_keys=runner_setting("info_keys")
-        )
-        env = Environments(recipe, 1, seed)
+        env = Environments(saved_recipe(saved), 1, seed)
         stack.callback(env.close)
         if saved["statistics"]:
             env.persistent.freeze(saved["statistics"])
@@ -113,19 +113,6 @@ def playing(
         _refuse_idle(own, loaded, agent)
         adapters.check_same(env.adapters)
         yield agent, env
-
-
-class _VectorScreen(gym.Env):
-    """It renders a vector of one environment as a plain environment would."""
-
-    def __init__(self, env: VectorEnv) -> None:
-        self._env, self.metadata = env, env.metadata
-
-    def render(self) -> Any:
-        core: Any = self._env.unwrapped
-        for each in [core, *(env.unwrapped for env in getattr(core, "envs", ()))]:
-            each.render_mode = self.render_mode
-        return (self._env.render() or [None])[0]
 
 
 def _quantile_function(agent: Agent) -> Function:

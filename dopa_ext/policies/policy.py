@@ -3,7 +3,9 @@
 import contextlib
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import gin
@@ -19,102 +21,167 @@ from dopa_ext.configuration.statements import Binding, Import, Reference, leaves
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Hyperparameters, Natural, checked
 from dopa_ext.core.ownership import user_path
-from dopa_ext.core.specs import Arrays
+from dopa_ext.core.specs import LEGAL, Arrays
 from dopa_ext.core.state import State
 from dopa_ext.envs.contract import ObservationBuffer, Violation, warn_once
-from dopa_ext.envs.persistent import NORMALIZED_OUTSIDE, observation_statistics
+from dopa_ext.envs.normalization import Normalization, describe_normalizer
+from dopa_ext.envs.persistent import observation_statistics
+from dopa_ext.envs.reading import Reading
+from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.experiment.former_values import bind_former_values
 from dopa_ext.experiment.settings import RunSettings
 from dopa_ext.policies import stored_code
 from dopa_ext.runs.checkpoints import Checkpoints
 from dopa_ext.runs.kept_policies import KeptPolicies
+from dopa_ext.runs.locks import is_locked
 from dopa_ext.runs.migrations import parse_config
+from dopa_ext.runs.run_folder import read_rows
 
 Which = Literal["latest", "best"] | Natural  # The number is a kept iteration's.
 _MAKE_THE_AGENT = ("network", "value_network", "create_agent_fn")
 _MAKE_THE_TASK = ("create_environment_fn", "wrappers")
+_UNNAMED = re.compile(r"^# (\S+) was a Python object", re.MULTILINE)
 
 
 class Policy:
-    """A policy acts greedily, or with the distribution's mode, on one observation at a time."""
+    """A trained policy, which `load_policy` gives. It takes one observation at a time.
 
-    def __init__(self, agent: Agent, adapters: Adapters, statistics: Arrays) -> None:
-        self._agent, self._adapters, self._statistics = agent, adapters, statistics
-        self._warn = warn_once()
-        self._observation = ObservationBuffer(adapters.observations, 1, self._warn)
-        self._action_values = agent.compile(agent.action_values)
-        self._quantiles = agent.compile(agent.quantiles)
+    It acts greedily, or with the mode of its distribution, and never explores.
+    """
+
+    def __init__(self, saved: State, normalization: Normalization | None) -> None:
+        self.agent, self.adapters = rebuild_agent(saved)
+        self.normalization = normalization
+        self._statistics = observation_statistics(saved["statistics"])
+        self._observation = ObservationBuffer(self.adapters.observations, 1, warn_once())
+        self._action_values = self.agent.compile(self.agent.action_values)
+        self._quantiles = self.agent.compile(self.agent.quantiles)
         self.reset()
 
     def reset(self) -> None:
-        """Clears the frame stack and the memory. Call it at an episode's start."""
-        self._state = self._agent.initial_state(1)
+        """Clears the frame stack and the memory. Call it at the start of each episode."""
+        self._state = self.agent.initial_state(1)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """Gives an action of the environment's space. `action_mask` is `info['action_mask']`."""
-        adapter = self._adapters.observations
+        """Gives an action of the environment's action space.
+
+        A policy that was trained with `info['action_mask']` needs it as `action_mask`. A missing
+        mask, or an observation that does not fit or is not finite, raises a `ValueError`.
+        """
+        adapter = self.adapters.observations
         if action_mask is None and adapter.mask_size and not adapter.mask_in_observation:
-            self._warn(
-                "no mask",
-                "This policy was trained with action masks, and got none, so its action may be "
-                "illegal. Call policy.act(observation, info['action_mask']).",
+            raise ValueError(
+                "This policy was trained with action masks, so without one its action may be "
+                "illegal. Call policy.act(observation, info['action_mask'])."
             )
-        elif action_mask is not None and not adapter.mask_size:
-            self._warn(
-                "idle mask",
-                "This policy was trained without action masks, so it ignores the one given.",
+        if action_mask is not None and not adapter.mask_size:
+            raise ValueError(
+                "This policy was trained without action masks, so it cannot obey one. Leave it "
+                "out, or train with the mask in the environment's info['action_mask']."
             )
         inputs = self._inputs(observation, action_mask)
-        outputs = self._agent.compiled_greedy(inputs)
+        if LEGAL in inputs and not inputs[LEGAL].any():
+            raise ValueError("The action mask allows no action.")
+        outputs = self.agent.compiled_greedy(inputs)
         self._state = {name: outputs.get(name, inputs[name]) for name in self._state}
-        return self._adapters.actions.decode(outputs["action"][0])
+        return self.adapters.actions.decode(outputs["action"][0])
 
     def q_values(self, observation: Any) -> np.ndarray:
-        """Gives [actions], as `act` would see them. It does not advance the stack or memory."""
+        """Gives the value of each action, as `act` would see it, in an array of shape [actions].
+
+        It does not advance the frame stack or the memory. The agent must have action values.
+        """
         return self._action_values(self._inputs(observation))[0]
 
     def quantiles(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Gives fractions [n], and each action's ascending quantiles of return [actions, n]."""
+        """Gives fractions [n], and each action's quantiles of the return at them [actions, n].
+
+        Both ascend. FQF's fractions are its midpoints, and the other agents' are evenly spaced.
+        The agent must be a distributional one.
+        """
         fractions, values = self._quantiles(self._inputs(observation))
         # Learnt quantiles can cross; sorting them only brings them nearer to the true ones.
         return fractions[0], np.sort(values[0], axis=-1)
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
-        return {**self._agent.weights.get_state(), **self._statistics}
+        """These are the arrays of the acting network and of its normalisers, by name."""
+        return {**self.agent.weights.get_state(), **self._statistics}
 
     def _inputs(self, observation: Any, action_mask: Any = None) -> Arrays:
-        mask = action_mask if self._adapters.observations.mask_size else None
         try:
-            self._observation.write(0, observation, mask)
+            if self.normalization:
+                if (shape := np.shape(observation)) != (due := self.normalization.mean.shape):
+                    raise Violation(f"the observation has the shape {shape}, not {due}")
+                observation = self.normalization.apply(observation)
+            self._observation.write(0, observation, action_mask)
         except Violation as violation:
             raise ValueError(f"This policy takes one observation at a time: {violation}.") from None
-        return self._agent.network_input(self._observation.encode(), self._state)
+        parts = self._observation.encode()
+        if not all(np.isfinite(part).all() for part in parts.values()):
+            raise ValueError("The observation holds a NaN or an infinite number.")
+        return self.agent.network_input(parts, self._state)
 
 
 def load_policy(base_dir: str | os.PathLike[str], checkpoint: Which = "latest") -> Policy:
-    """Loading needs no environment, and leaves the caller's gin configuration alone."""
-    saved = read_policy(base_dir, checkpoint)
+    """Loads the policy of the run in `base_dir`, which chooses the actions that `evaluate` would.
+
+    `checkpoint` is "latest", "best", or the number of an iteration that `Runner.keep_every` kept.
+    The policy takes observations as `load_environment(base_dir)` gives them. Loading executes the
+    code that the run stored, and leaves the caller's gin configuration as it was.
+    """
+    return rebuild_policy(read_policy(base_dir, checkpoint))
+
+
+def rebuild_policy(saved: State) -> Policy:
+    normalization = normalization_of(saved)
     with saved_configuration(saved):
-        return Policy(*rebuild_agent(saved), statistics_outside(saved))
+        return Policy(saved, normalization)
 
 
-def statistics_outside(saved: State) -> Arrays:
-    """Gives the statistics of a wrapper that normalised what the policy saw, with a warning."""
-    if statistics := observation_statistics(saved["statistics"]):
-        logging.warning(NORMALIZED_OUTSIDE)
-    return statistics
+def normalization_of(saved: State) -> Normalization | None:
+    """Gives what the run's NormalizeObservation did, if it had one."""
+    if not (statistics := observation_statistics(saved["statistics"])):
+        return None
+    if not (wrapper := saved.get("normalizer")):
+        with saved_configuration(saved, with_environment=True):
+            wrapper = describe_normalizer(saved_recipe(saved))
+    if not wrapper["is_last"]:
+        raise ConfigError(
+            "A wrapper changes this run's observations after NormalizeObservation, so the "
+            "statistics cannot be part of its policy. `evaluate` and `record` can still play it. "
+            "For load_policy and export, train with NormalizeObservation after those wrappers, or "
+            "with normalize_observations = True (A2C, PPO, ACKTR) in its place."
+        )
+    mean, variance = statistics.values()
+    return Normalization(mean, variance, wrapper["epsilon"], wrapper["dtype"])
 
 
 def read_policy(base_dir: str | os.PathLike[str], checkpoint: Which) -> State:
     folder, which = user_path(base_dir), checked("checkpoint", checkpoint, Which)
     if isinstance(which, int):
         return KeptPolicies(folder).load(which)
-    saved = Checkpoints(folder).load_policy(which)
+    saved, problems = Checkpoints(folder).load_policy_and_problems(which)
+    # An iteration's metrics are written just before its checkpoint, so a running run may be ahead.
+    reached = 0 if is_locked(folder) else last_metrics(folder).get("steps", 0)
+    if not problems and which == "latest" and reached > saved["steps"]:
+        problems = [f"the checkpoint of step {reached:,} is missing or unfinished"]
+    if problems:
+        saved["note"] = (
+            f"This is the policy of step {saved['steps']:,}, since {'; '.join(problems)}."
+        )
+        logging.warning(saved["note"])
     if saved["steps"] == 0:
         raise ConfigError(f"{base_dir} has no trained policy yet. Let it train for longer.")
     return saved
+
+
+def last_metrics(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(read_rows(folder, -1)[0])
+    except (OSError, ValueError, LookupError, TypeError):  # A policy needs no metrics.
+        return {}
 
 
 @contextlib.contextmanager
@@ -131,6 +198,21 @@ def saved_configuration(
 
 def runner_setting(name: str) -> Any:
     return gin.get_bindings(RunSettings).get(name, getattr(RunSettings, name))
+
+
+def saved_recipe(saved: State) -> EnvironmentRecipe:
+    """Gives the run's way to make environments. Its configuration must be in force."""
+    for key in _UNNAMED.findall(saved["config"]):
+        name = key.removeprefix("Runner.")
+        if name in _MAKE_THE_TASK and name not in gin.get_bindings(RunSettings):
+            raise ConfigError(
+                f"This run got its {key} as a Python object, which it could not store, so its "
+                "environment cannot be made again. Make that object @gin.configurable in a module, "
+                "and bind it by name: in training, or now with --gin_bindings."
+            )
+    task = map(runner_setting, (*_MAKE_THE_TASK, "max_steps_per_episode"))
+    reading = Reading(**saved["spaces"]["reading"])
+    return EnvironmentRecipe(*task)._replace(reading=reading, info_keys=runner_setting("info_keys"))
 
 
 def rebuild_agent(saved: State) -> tuple[Agent, Adapters]:

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,8 @@ from tqdm import tqdm
 
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.bases.exploration import random_actions
-from dopa_ext.core.errors import ConfigError, RunError
+from dopa_ext.core.drafts import SUFFIX, draft_in
+from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import claim_folder
 from dopa_ext.core.specs import Arrays
 from dopa_ext.datasets import minari_format
@@ -38,11 +38,7 @@ def record(
     gin_bindings: Sequence[str] = (),
 ) -> dict[str, Any]:
     claim_folder(out, "--out")
-    if os.path.isdir(out) and (held := sorted(os.listdir(out))):
-        left = " It holds an unfinished recording: delete that." * (
-            held == [minari_format.UNFINISHED]
-        )
-        raise ConfigError(f"{out} is not empty.{left} Give --out a new or empty folder.")
+    _refuse_filled(out)
     minari_format.import_minari()
     saved, returns = read_policy(base_dir, checkpoint), list[float]()
     with playing(saved, gin_bindings, seed) as (agent, env):
@@ -52,16 +48,17 @@ def record(
         rollout.restart(seed)
         observed = _seen(env.adapters.observations.space)
         episodes = _episodes(rollout, tap, observed, steps, returns)
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-            count = minari_format.write(out, observed, env.adapters.actions.space, episodes)
-        except BaseException as error:
-            shutil.rmtree(out / minari_format.UNFINISHED, ignore_errors=True)
-            if isinstance(error, OSError):
-                raise RunError(f"cannot write {out}: {error}. Choose another --out.") from None
-            raise
+        with draft_in(out, "data") as draft:
+            acted_in = env.adapters.actions.space
+            count = minari_format.write(draft / "data", out, observed, acted_in, episodes)
+            _refuse_filled(out)
     mean = float(np.mean(returns)) if returns else None
     return {"out": str(out), "steps": steps, "episodes": count, "mean_return": mean}
+
+
+def _refuse_filled(out: Path) -> None:
+    if os.path.isdir(out) and not all(name.endswith(SUFFIX) for name in os.listdir(out)):
+        raise ConfigError(f"{out} is not empty. Give --out a new or empty folder.")
 
 
 class _Behaviour:

@@ -1,8 +1,9 @@
 """Films an evaluation, without a screen, as H.264 that browsers play."""
 
+import contextlib
 import os
 import sys
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import cv2
 import gymnasium as gym
 import numpy as np
 
+from dopa_ext.core.drafts import draft_in, write_failure
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.ownership import begins, claim, is_ours
 
@@ -33,43 +35,36 @@ def prepare_video(path: Path) -> None:
         os.environ.setdefault("MUJOCO_GL", "egl")
 
 
-class Video:
+@contextlib.contextmanager
+def filming(path: Path, env: gym.Env) -> Iterator["Video"]:
     """The file appears, whole, when the block ends well."""
+    with draft_in(path.parent, path.name) as draft:
+        with contextlib.closing(Video(draft / path.name, env)) as video:
+            yield video
+        if not is_ours(draft / path.name, _OUR_VIDEO):
+            raise video.failure()
+        claim(path, _OUR_VIDEO, "--video")
 
-    def __init__(self, path: Path, env: gym.Env) -> None:
+
+class Video:
+    def __init__(self, draft: Path, env: gym.Env) -> None:
         try:
             import imageio_ffmpeg
         except ImportError:
             raise ConfigError(
                 '--video needs FFmpeg. In the clone: pip install ".[video]"'
             ) from None
-        self._ffmpeg, self._path, self._env = imageio_ffmpeg, path, env
+        self._ffmpeg, self._draft, self._env = imageio_ffmpeg, draft, env
         env.unwrapped.render_mode = "rgb_array"
-        self._image()  # A refusal must come before anything is written.
         self._writer: Any = None
         self._range = np.array([np.inf, -np.inf])  # The panel spans every quantile so far.
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._scratch = tempfile.TemporaryDirectory(dir=path.parent)
-        except OSError as error:
-            raise ConfigError(f"cannot write {path}: {error.strerror}. Choose another.") from None
-        self._draft = Path(self._scratch.name, "video.mp4").absolute()
 
-    def __enter__(self) -> "Video":
-        return self
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
 
-    def __exit__(self, failure: object, *_: object) -> None:
-        with self._scratch:
-            if self._writer is not None:
-                self._writer.close()
-                if failure is None:
-                    if not is_ours(self._draft, _OUR_VIDEO):  # FFmpeg did not finish it.
-                        raise self._failure()
-                    claim(self._path, _OUR_VIDEO, "--video")
-                    self._draft.replace(self._path)
-
-    def _failure(self) -> RunError:
-        return RunError(f"FFmpeg could not write {self._path}. Make room, or choose another.")
+    def failure(self) -> RunError:
+        return write_failure(self._draft.parent.parent, "FFmpeg could not finish the video")
 
     def add(self, image: np.ndarray) -> None:
         if self._writer is None:
@@ -90,7 +85,7 @@ class Video:
         try:
             self._writer.send(np.ascontiguousarray(image))
         except OSError:
-            raise self._failure() from None
+            raise self.failure() from None
 
     def screen(self) -> np.ndarray:
         image = self._image()

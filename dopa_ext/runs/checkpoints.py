@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from dopa_ext.core.drafts import sync
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.ownership import begins, claim, claim_folder, is_ours
 from dopa_ext.core.state import Segment, State
@@ -120,7 +121,10 @@ class Checkpoints:
         return self._from_newest(read)
 
     def load_policy(self, which: Literal["latest", "best"]) -> State:
-        """Needs no replay files, and takes no lock."""
+        return self.load_policy_and_problems(which)[0]
+
+    def load_policy_and_problems(self, which: Literal["latest", "best"]) -> tuple[State, list[str]]:
+        """Says too what is wrong with each newer checkpoint. It needs no replay, and no lock."""
 
         def read(manifest: Manifest) -> State:
             entry = manifest["best" if which == "best" else "policy"]
@@ -132,7 +136,7 @@ class Checkpoints:
             return self._read_policy(entry)
 
         try:
-            return self._from_newest(read)
+            return self._newest_whole(read)
         except RunError:
             if which != "best":
                 raise
@@ -186,22 +190,24 @@ class Checkpoints:
             "segments": segments,
         }
         manifest["best"] = manifest["policy"] if is_best else previous["best"]
-        state_files.sync_folder(self.folder)
+        sync(self.folder)
         text = json.dumps({**manifest, "sha256": _checksum(manifest)}, indent=1)
         state_files.replace_durably(self.folder / manifest["file"], text.encode())
         return manifest
 
     def _from_newest(self, read: Callable[[Manifest], Result]) -> Result:
+        result, problems = self._newest_whole(read)
+        for problem in problems:
+            logging.warning(f"Using an older checkpoint, since {problem}.")
+        return result
+
+    def _newest_whole(self, read: Callable[[Manifest], Result]) -> tuple[Result, list[str]]:
         problems: list[str] = []
         for path in self._manifest_paths():
             try:
-                result = read(self._read_manifest(path))
+                return read(self._read_manifest(path)), problems
             except _Damaged as damage:
                 problems.append(f"checkpoint {path.name.split('.')[0]} is damaged: {damage}")
-                continue
-            for problem in problems:
-                logging.warning(f"{problem}. Using the one before, {path.name.split('.')[0]}.")
-            return result
         if not problems:
             raise ConfigError(
                 f"{self.folder.parent} holds no checkpoint. Name the --base_dir of a training run."

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dopa_ext.core.drafts import sync
 from dopa_ext.core.errors import RunError
 from dopa_ext.core.state import Segment, State
 
@@ -84,12 +85,4 @@ def replace_durably(path: Path, data: bytes) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
-    sync_folder(path.parent)
-
-
-def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync(path.parent)

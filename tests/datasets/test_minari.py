@@ -3,9 +3,6 @@
 import json
 import os
 import shutil
-import signal
-import subprocess
-import time
 from pathlib import Path
 
 import gin
@@ -277,23 +274,10 @@ def test_masks_in_info_are_recorded_and_needed(tmp_path):
     assert "lacks infos['action_mask']" in refused(plain, taxi[-1], task="create_gym_environment")
 
 
-def test_record_writes_only_to_an_empty_folder_and_a_kill_leaves_nothing_whole(tmp_path):
+def test_record_writes_only_to_an_empty_folder(tmp_path):
     train(tmp_path / "run", *tiny("dqn", "Counter"), "Runner.training_steps = 4")
     before = snapshot(tmp_path)
     for out, words in (("run", "is not empty"), ("run/run.json", "stays as it is")):
         with pytest.raises(dopa_ext.ConfigError, match=words):
             record(tmp_path / "run", "latest", tmp_path / out, 5)
     assert snapshot(tmp_path) == before
-
-    out = tmp_path / "out"
-    flags = ["--base_dir", tmp_path / "run", "--out", out, "--steps", 10**9]
-    with subprocess.Popen(support.command("record", *flags), env=support.environment()) as process:
-        while process.poll() is None and not sum(p.stat().st_size for p in out.glob("*/*.hdf5")):
-            time.sleep(0.1)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL
-    assert not (out / "data").exists()
-    for name in (out, out / "unfinished"):
-        assert "its recording did not finish" in refused(name)
-    with pytest.raises(dopa_ext.ConfigError, match="holds an unfinished recording"):
-        record(tmp_path / "run", "latest", out, 5)

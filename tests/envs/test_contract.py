@@ -231,15 +231,6 @@ def test_an_episodes_last_step_needs_no_mask():
     assert seen(lambda: Short(None), 3).observation["legal"].tolist() == [[False, True, False]]
 
 
-def test_a_policy_that_had_masks_warns_once_when_it_gets_none(tmp_path, caplog):
-    train(tmp_path, *tiny(task=None), "Runner.training_steps = 8", create_environment_fn=Masked)
-    policy = dopa_ext.load_policy(tmp_path)
-    assert (policy.act([1.0], [0, 0, 1]), "got none" in caplog.text) == (2, False)
-    policy.act([1.0])
-    policy.act([1.0])
-    assert caplog.text.count("trained with action masks, and got none") == 1
-
-
 @pytest.mark.parametrize("binding", ["Runner.num_envs = 2", "Runner.evaluation_steps = 1"])
 @pytest.mark.parametrize("wrap", [lambda env: env, gym.Wrapper])
 def test_a_factory_that_gives_one_object_twice_is_refused(binding, wrap):

@@ -187,7 +187,6 @@ def test_gymnasiums_normalisers_are_saved_and_frozen_and_the_games_return_is_rep
 ):
     bindings = [*tiny(task="Counter"), *TWO, "Runner.wrappers = [@normalized]"]
     train(tmp_path / "whole", *bindings)
-    assert "load_policy and export do not apply them" in caplog.text
     train_until_stopped(tmp_path / "pieces", *bindings, calls=100)
     train(tmp_path / "pieces", *bindings)
     assert_same_run(tmp_path / "whole", tmp_path / "pieces")
@@ -195,9 +194,9 @@ def test_gymnasiums_normalisers_are_saved_and_frozen_and_the_games_return_is_rep
         (3, 3)
     ] * 2
     # Training saw 0, 1, 2 and 3 equally often: their mean is 1.5, and their variance 1.25.
-    assert dopa_ext.load_policy(tmp_path / "whole").weights["Spy/mean"] == pytest.approx(1.5, 0.01)
     for play in (lambda: None, lambda: evaluate(tmp_path / "whole", "latest", 1, 0)):
         play()
         updating, raw, value = np.transpose(SHOWN[-4:])
         assert not updating.any()
         assert value == pytest.approx((raw - 1.5) / 1.25**0.5, abs=0.02)
+    assert dopa_ext.load_policy(tmp_path / "whole").weights["Spy/mean"] == pytest.approx(1.5, 0.01)

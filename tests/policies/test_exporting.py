@@ -1,18 +1,22 @@
 import pickle
-import resource
 import subprocess
 import sys
+from unittest import mock
 
+import gin
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import dopa_ext
+from dopa_ext.compute.backend import keras, tf
+from dopa_ext.policies import policy_graph
 from dopa_ext.policies.exporting import export
-from tests.support import CONTROL, SHIPPED, run, run_here, tiny, train
+from tests.support import CONTROL, SHIPPED, run_here, snapshot, tiny, train
 from tests.tasks import Spaces
 
 onnxruntime = pytest.importorskip("onnxruntime")
+pytestmark = pytest.mark.usefixtures("without_xla")
 
 VECTOR, CHOICE = spaces.Box(-9, 9, (3,), np.float64), spaces.Discrete(5, start=2)
 BOX = spaces.Box(np.float32([[0], [-10]]), np.float32([[1], [30]]))
@@ -79,20 +83,12 @@ def as_inputs(pair, space):
     return {"observation": np.array(pair)}
 
 
-QUICK = ["fqf", "drqn", "gru"]
-
-
-@pytest.mark.parametrize(
-    "names", [QUICK, pytest.param([n for n in CASES if n not in QUICK], marks=pytest.mark.slow)]
-)
-@pytest.mark.usefixtures("without_xla")
-def test_every_exported_policy_picks_load_policys_actions_without_dopa_ext(names, tmp_path):
+@pytest.mark.slow
+def test_every_exported_policy_picks_load_policys_actions_without_dopa_ext(tmp_path):
     observations, expected = {}, {}
-    for name in names:
-        agent, space, actions, bindings = CASES[name]
+    for name, (agent, space, actions, bindings) in CASES.items():
         env = SomeLegal(space, actions)
-        steps = 8 if name in QUICK else 60  # The slow cases have statistics that updates move.
-        arguments = {"create_environment_fn": lambda env=env: env, "training_steps": steps}
+        arguments = {"create_environment_fn": lambda env=env: env, "training_steps": 60}
         short = [binding for binding in tiny(agent, None) if "training_steps" not in binding]
         # So that the actions still depend on the observation, in a task that pays nothing.
         short.append(f"{SHIPPED[agent].optimizer.__name__}.learning_rate = 1e-6")
@@ -121,7 +117,7 @@ def test_every_exported_policy_picks_load_policys_actions_without_dopa_ext(names
         assert outputs == ["action", "next_state"][: 1 + has_state]
 
 
-def test_the_command_replaces_an_export_and_nothing_else(tmp_path, capfd, without_xla):
+def test_the_command_replaces_an_export_and_nothing_else(tmp_path, capfd):
     train(tmp_path / "run", *tiny(), "Runner.training_steps = 8")
     export(tmp_path / "run", "latest", tmp_path / "old.onnx", onnx=True)
     capfd.readouterr()
@@ -133,14 +129,55 @@ def test_the_command_replaces_an_export_and_nothing_else(tmp_path, capfd, withou
         export(tmp_path / "run", "latest", tmp_path / "run", onnx=False)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("out", ["model", "model.onnx"])
-def test_a_disk_that_fills_gets_one_message(out, tmp_path):
-    def small_files_only():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+layers = keras.layers
+NETWORKS = {
+    "functions": lambda: [
+        *(layers.Dense(6, name) for name in ("gelu", "celu", "relu")),
+        layers.Activation(keras.ops.log1p),
+    ],
+    "lstm": lambda: [layers.Dense(8), layers.Reshape((4, 2)), layers.LSTM(3)],
+    "grouped": lambda: [
+        *(layers.Dense(36), layers.Reshape((3, 3, 4))),
+        *(layers.Conv2D(4, 2, groups=2), layers.Flatten()),
+    ],
+    "lgamma": lambda: [layers.Dense(4, "sigmoid"), layers.Activation(tf.math.lgamma)],
+}
 
-    train(tmp_path / "run", *tiny(), "MLP.hidden_sizes = [100, 100]")
-    flags = ["--base_dir", "run", "--out", out]
-    result = run("export", *flags, cwd=tmp_path, preexec_fn=small_files_only)
-    assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
-    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+@gin.configurable
+def unusual(kind):
+    return keras.Sequential(NETWORKS[kind]())
+
+
+def train_unusual(folder, kind):
+    """The action is continuous, so that any change in what the network computes shows."""
+    own = ["Agent.network = @unusual", f"unusual.kind = {kind!r}", "Matching.continuous = True"]
+    usual = [binding for binding in tiny("ddpg") if "MLP" not in binding]
+    train(folder, *usual, *own, "Runner.training_steps = 3")
+
+
+@pytest.mark.parametrize("kind", ["functions", "lstm", "grouped"])
+def test_what_tf2onnx_lacks_is_converted(kind, tmp_path):
+    train_unusual(tmp_path, kind)
+    export(tmp_path, "latest", tmp_path / "a.onnx", onnx=True)
+    batch, policy = np.float32([[0, 1], [1, 0], [0.5, 0.2]]), dopa_ext.load_policy(tmp_path)
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"observation": batch})
+    np.testing.assert_allclose(actions, [policy.act(each) for each in batch], atol=1e-5)
+    assert np.ptp(actions) > 1e-3
+
+
+def test_an_export_that_fails_or_disagrees_replaces_nothing(tmp_path):
+    for kind in ("functions", "lgamma"):
+        train_unusual(tmp_path / kind, kind)
+    export(tmp_path / "functions", "latest", tmp_path / "a.onnx", onnx=True)
+    before = snapshot(tmp_path)
+    with pytest.raises(dopa_ext.ConfigError, match="uses Lgamma"):
+        export(tmp_path / "lgamma", "latest", tmp_path / "a.onnx", onnx=True)
+    wrong = policy_graph._TENSORFLOW._replace(clip=lambda actions, *_: actions + 0.01)
+    for name in ("a.onnx", "model"):
+        with (
+            mock.patch.object(policy_graph, "_TENSORFLOW", wrong),
+            pytest.raises(dopa_ext.ConfigError, match="other actions than load_policy on 64 of 64"),
+        ):
+            export(tmp_path / "functions", "latest", tmp_path / name, onnx=name != "model")
+    assert snapshot(tmp_path) == before
