@@ -24,7 +24,9 @@ def _main(*folders: str) -> None:
     from dopa_ext.analysis.report_files import write_report
 
     options = (_FLAGS.metric, _FLAGS.format, _FLAGS.against, _FLAGS.smooth, _FLAGS.label)
-    cli.show(write_report(list(map(user_path, folders)), user_path(_FLAGS.out), *options))
+    out = user_path(_FLAGS.out)
+    table = write_report(list(map(user_path, folders)), out, *options)
+    cli.show(f"{out / 'index.html'}\n{table}")
 
 
 if __name__ == "__main__":

@@ -2,12 +2,12 @@
 
 import base64
 import html
-import math
 from collections.abc import Iterable, Sequence
 
 from dopa_ext.analysis.across_tasks import Comparison
 from dopa_ext.analysis.plots import LEAST_SEEDS_FOR_A_BAND
 from dopa_ext.analysis.runs import Group
+from dopa_ext.analysis.score_table import COLUMNS, cells, interval
 from dopa_ext.analysis.statistics import Score
 
 _HEAD = """<!doctype html>
@@ -38,7 +38,6 @@ _AGGREGATES = (
     "stratified bootstrap interval. It takes the games that all these groups played, and equally "
     "many seeds of each."
 )
-_COLUMNS = ("group", "environment", "score", "95% interval", "seeds", "unfinished", "steps", "of")
 
 
 def make_page(
@@ -57,7 +56,7 @@ def make_page(
         parts += [f"<h2>Across tasks</h2><p>{_COMPARISON}</p>"]
         parts += [_image("Performance profiles", pictures["profiles"])]
         if lines := [
-            [each.group, each.over, f"{each.probability:.2f}", _interval(each.low, each.high)]
+            [each.group, each.over, f"{each.probability:.2f}", interval(each.low, each.high)]
             for each in comparison.improvements
         ]:
             parts += [_table(["group", "beats", "with probability", "95% interval"], lines)]
@@ -66,7 +65,7 @@ def make_page(
         ("Final scores", _FINALS, finals),
     ]:
         if scores:
-            parts += [f"<h2>{title}</h2><p>{text}</p>", _table(_COLUMNS, map(_cells, scores))]
+            parts += [f"<h2>{title}</h2><p>{text}</p>", _table(COLUMNS, map(cells, scores))]
     if keys := list(groups[0].settings):
         rows = ([group.label, *group.settings.values()] for group in groups)
         parts += ["<h2>How the groups differ</h2>", _table(["group", *keys], rows)]
@@ -77,21 +76,6 @@ def make_page(
 
 def _image(title: str, png: bytes) -> str:
     return f'<img alt="{title}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
-
-
-def _shown(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
-def _interval(low: float, high: float) -> str:
-    return "" if math.isnan(low) else f"{_shown(low)} to {_shown(high)}"
-
-
-def _cells(score: Score) -> list[str]:
-    interval = _interval(score.low, score.high)
-    counts = [f"{count:,}" for count in (score.seeds, score.unfinished, score.steps)]
-    measure = score.measure.replace("_", " ")
-    return [score.group, score.environment, _shown(score.score), interval, *counts, measure]
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

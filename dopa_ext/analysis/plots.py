@@ -56,7 +56,11 @@ class Drawing:
         kinds = list(itertools.product(dict.fromkeys(each.metric for each in series), axes))
         across = math.ceil(math.sqrt(len(environments) / 2 / len(kinds)))
         columns, files = across * len(kinds), dict[str, bytes]()
-        count, labels = len(environments) * len(kinds), {each.group for each in series}
+        count, labels = len(environments) * len(kinds), {}
+        for group, legend in self._legends.items():
+            drawn = {each.metric for each in series if each.group == group}
+            lacking = dict.fromkeys(metric for metric, _ in kinds if metric not in drawn)
+            labels[group] = legend + "".join(f", which has no {metric}" for metric in lacking)
         with self._figure(
             count, columns if columns <= 4 or across > 1 else 4, labels, files
         ) as panels:
@@ -69,7 +73,8 @@ class Drawing:
 
     def profiles(self, comparison: Comparison) -> dict[str, bytes]:
         files: dict[str, bytes] = {}
-        with self._figure(1, 1, {each.group for each in comparison.profiles}, files) as (panel,):
+        labels = {each.group: self._legends[each.group] for each in comparison.profiles}
+        with self._figure(1, 1, labels, files) as (panel,):
             for group, thresholds, share, low, high in comparison.profiles:
                 self._band(panel, thresholds, low, high, group)
                 panel.plot(thresholds, share, **self._styles[group])
@@ -79,11 +84,10 @@ class Drawing:
 
     @contextlib.contextmanager
     def _figure(
-        self, count: int, columns: int, groups: set[str], files: dict[str, bytes]
+        self, count: int, columns: int, legends: dict[str, str], files: dict[str, bytes]
     ) -> Iterator[list[Any]]:
         """Gives the panels, and then fills `files`."""
-        shown = [group for group in self._styles if group in groups]
-        labels = [textwrap.fill(self._legends[group], 55 * min(columns, 2)) for group in shown]
+        labels = [textwrap.fill(legend, 55 * min(columns, 2)) for legend in legends.values()]
         legend_height = _LEGEND_LINE * (1 + sum(1 + label.count("\n") for label in labels))
         rows = math.ceil(count / columns)
         width, height = columns * _PANEL_WIDTH, rows * _PANEL_HEIGHT + legend_height
@@ -98,7 +102,7 @@ class Drawing:
             for panel in panels:
                 panel.grid(alpha=0.25)
             yield panels
-            handles = [Line2D([], [], **self._styles[group]) for group in shown]
+            handles = [Line2D([], [], **self._styles[group]) for group in legends]
             figure.legend(handles, labels, loc="lower center", frameon=False)
             for name in self._formats:
                 file, dpi = io.BytesIO(), 100 if columns < 6 else 60

@@ -13,11 +13,11 @@ from dopa_ext.analysis.labels import read_labels
 from dopa_ext.analysis.page import make_page
 from dopa_ext.analysis.plots import Drawing
 from dopa_ext.analysis.runs import group_runs, read_runs
+from dopa_ext.analysis.score_table import as_text
 from dopa_ext.analysis.series import RETURN, Series, collect
 from dopa_ext.analysis.statistics import Score, score_groups
-from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.drafts import write_files
 from dopa_ext.core.ownership import Manifest, claim, claim_folder
-from dopa_ext.runs.state_files import replace_durably
 
 _CURVES = ["group", "environment", "metric", "steps", "seconds", "mean", "low", "high", "seeds"]
 _PROFILES = ["group", "threshold", "share", "low", "high"]
@@ -31,13 +31,14 @@ def write_report(
     against: str | None = None,
     smooth: int = 1,
     labels: Sequence[str] = (),
-) -> Path:
+) -> str:
+    """Gives the table of final scores, as text."""
     claim_folder(out, "--out")
     runs, notes = read_runs(folders, read_labels(labels, folders))
     groups = group_runs(runs)
-    series = collect(groups, list(dict.fromkeys(metrics)) or [RETURN], smooth)
+    series, lacking = collect(groups, list(dict.fromkeys(metrics)) or [RETURN], smooth)
     finals, aggregates, remarks = score_groups(groups)
-    notes += remarks
+    notes += [*remarks, *lacking]
     drawing = Drawing(groups, list(dict.fromkeys(["png", figure_format])))
     figures = {"curves": drawing.curves(series, [against] if against else ["steps", "time"])}
     files = {
@@ -53,24 +54,18 @@ def write_report(
     pictures = {name: forms["png"] for name, forms in figures.items()}
     page = make_page(groups, finals, aggregates, comparison, pictures, smooth, notes)
     files["index.html"] = page.encode(errors="replace")
-    _write(out, {out / name: data for name, data in files.items()})
+    _write(out, files)
     for note in notes:
         logging.warning(note)
-    return out / "index.html"
+    return as_text([*finals, *aggregates])
 
 
-def _write(out: Path, files: dict[Path, bytes]) -> None:
-    try:
-        manifest = Manifest(out, "--out")
-        for path in files:
-            claim(path, manifest.lists, "--out")
-        out.mkdir(parents=True, exist_ok=True)
-        for path, data in {manifest.path: manifest.text_with(files), **files}.items():
-            replace_durably(path, data)
-    except OSError as error:
-        raise ConfigError(
-            f"cannot write to {out}: {error.strerror}. Choose another --out."
-        ) from None
+def _write(out: Path, files: dict[str, bytes]) -> None:
+    manifest = Manifest(out, "--out")
+    for name in files:
+        claim(out / name, manifest.lists, "--out")
+    listing = manifest.text_with({out / name: data for name, data in files.items()})
+    write_files(out, "report", {manifest.path.name: listing, **files})
 
 
 def _points(series: Sequence[Series]) -> Iterable[Sequence[Any]]:

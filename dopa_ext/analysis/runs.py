@@ -14,21 +14,17 @@ import numpy as np
 from dopa_ext.configuration.statements import Reference, map_leaves
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import user_path
+from dopa_ext.envs.outcomes import SUCCESS
 from dopa_ext.experiment.settings import MEASURES, REPEAT, keys_with
 from dopa_ext.runs.migrations import comparable
 from dopa_ext.runs.run_folder import CONFIG, read_code_digests, read_config, read_rows
 
 _AGENT = "create_agent.agent_name"
 # Runs that differ only in these are repeats of one setting, or the same setting on another task.
-_INCIDENTAL = re.compile(
-    "|".join(
-        [
-            *keys_with(REPEAT),
-            r"StopAtReturn\..*",
-            r"create_\w+_environment\.(game|environment)_name",
-        ]
-    )
-)
+_TASK_NAME = r"create_(\w+)_environment\.(?:game|environment)_name"
+_INCIDENTAL = re.compile("|".join([*keys_with(REPEAT), r"StopAtReturn\..*", _TASK_NAME]))
+# Text that reads like another value, such as 'None' or '1', keeps its quotes.
+_LIKE_ANOTHER_VALUE = re.compile(r"""None|True|False|-?inf|nan|-|-?[\d.][\d.e+-]*|[@%(\[{'"].*""")
 _SCHEDULE = "Runner.schedule_steps"
 _SIGNS_OF_A_RUN = {CONFIG, "metrics.jsonl", "run.json"}
 _ABSENT = "-"
@@ -50,10 +46,11 @@ class Run:
     values: dict[str, Any]  # This is its whole configuration.
     rows: list[dict[str, Any]]
     code: dict[str, str]  # These are the digests of the user's files.
+    finished: bool  # Its record says so. That of an older run says nothing.
 
     def __post_init__(self) -> None:
         self.settings = {
-            _shared_name(key): value if isinstance(value, str) else repr(value)
+            _shared_name(key): _as_text(value)
             for key, value in comparable(self.values).items()
             if not _INCIDENTAL.fullmatch(key)
         }
@@ -61,9 +58,8 @@ class Run:
         self.score_by("eval_return" if evaluated else "train_return")
         target = self.values.get("StopAtReturn.target_return", np.inf)
         self.reached_target = any(self.returns.values[-1:] >= target)
-        self.finished = (
-            self.reached_target or len(self.rows) >= self.values["Runner.num_iterations"]
-        )
+        planned = self.values["Runner.num_iterations"]
+        self.finished = self.finished or self.reached_target or len(self.rows) >= planned
 
     def score_by(self, measure: str) -> None:
         self.measure, self.returns = measure, self.trace(measure)
@@ -112,6 +108,8 @@ def read_runs(
             by_folder[folder] = _read(folder, name)
         except (OSError, ValueError, KeyError, TypeError, ConfigError) as error:
             notes.append(f"{name} is left out, since it cannot be read: {error}")
+    _tell_tasks_apart(list(by_folder.values()))
+    _count_failures(list(by_folder.values()))
     runs = _with_returns(list(by_folder.values()), notes)
     if all(run.is_scheduled_over_its_length() for run in runs):
         for run in runs:
@@ -138,6 +136,7 @@ def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
         return read_rows(top)
     runs = [_read(path, str(path.relative_to(top))) for path in found]
     _tell_code_apart(runs)
+    _tell_tasks_apart(runs)
     keys, rows = _differing(runs), []
     for run in runs:
         values = {_shared_name(key): value for key, value in run.values.items()}
@@ -155,6 +154,34 @@ def _differing(runs: Sequence[Run]) -> list[str]:
 
 def _plain(leaf: Any) -> Any:
     return repr(leaf) if isinstance(leaf, Reference) else leaf
+
+
+def _as_text(value: Any) -> str:
+    is_plain_text = isinstance(value, str) and not _LIKE_ANOTHER_VALUE.fullmatch(value)
+    return value if is_plain_text else repr(value)
+
+
+def _tell_tasks_apart(runs: Sequence[Run]) -> None:
+    """Where several games have one class, and so one name, each gets its game's name too."""
+    games: dict[str, list[tuple[Run, str]]] = {}
+    for run in runs:
+        # Our own functions take several spellings of a game, and give each game its own id.
+        spelled = ("gym", "atari", "minatar") if re.search(r"-v\d+$", run.environment) else ()
+        keys = (re.fullmatch(_TASK_NAME, key) for key in run.values)
+        if names := [run.values[key[0]] for key in keys if key and key[1] not in spelled]:
+            games.setdefault(run.environment, []).append((run, ", ".join(map(_as_text, names))))
+    for namesakes in games.values():
+        if len({game for _, game in namesakes}) > 1:
+            for run, game in namesakes:
+                run.environment += f" ({game})"
+
+
+def _count_failures(runs: Sequence[Run]) -> None:
+    """A task may give is_success only where it succeeds, so a run lacks it until its first time."""
+    telling = {run.environment for run in runs if f"train_{SUCCESS}" in (run.rows or [{}])[-1]}
+    for row in (row for run in runs if run.environment in telling for row in run.rows):
+        for phase in ("train", "eval"):
+            row.setdefault(f"{phase}_{SUCCESS}", None if row[f"{phase}_return"] is None else 0)
 
 
 def _shared_name(key: str) -> str:
@@ -296,4 +323,4 @@ def _find(folder: Path) -> Iterator[Path]:
 def _read(folder: Path, name: str) -> Run:
     description = json.loads((folder / "run.json").read_text(encoding="utf-8-sig"))
     contents = read_config(folder), read_rows(folder), read_code_digests(folder)
-    return Run(name, str(description["environment"]), *contents)
+    return Run(name, str(description["environment"]), *contents, bool(description.get("finished")))

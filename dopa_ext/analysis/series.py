@@ -20,9 +20,11 @@ class Series(NamedTuple):
     curve: Curve
 
 
-def collect(groups: Sequence[Group], metrics: Sequence[str], smooth: int) -> list[Series]:
-    """A group that lacks a metric, as PPO lacks epsilon, gets no series of it."""
-    found = []
+def collect(
+    groups: Sequence[Group], metrics: Sequence[str], smooth: int
+) -> tuple[list[Series], list[str]]:
+    """Gives the series, and a note on each group that lacks a metric, as PPO lacks epsilon."""
+    found, notes = [], []
     for metric in metrics:
         for group in groups:
             for environment, runs in group.runs.items():
@@ -30,6 +32,9 @@ def collect(groups: Sequence[Group], metrics: Sequence[str], smooth: int) -> lis
                 if traces := [t for run in runs if len((t := run.trace(column, smooth)).steps)]:
                     own = (metric, column, traces, curve(traces))
                     found.append(Series(group.label, environment, *own))
+                if missing := len(runs) - len(traces):
+                    where = f"{missing} of its {len(runs)} runs" if traces else "any run"
+                    notes.append(f"{group.label} has no {metric} in {where} on {environment}.")
         if all(each.metric != metric for each in found):
             rows = (row for g in groups for runs in g.runs.values() for r in runs for row in r.rows)
             names = sorted({RETURN, *(key for row in rows for key in row if row[key] is not None)})
@@ -37,4 +42,4 @@ def collect(groups: Sequence[Group], metrics: Sequence[str], smooth: int) -> lis
                 f"No run has a value of the metric '{metric}'. {suggest(metric, names)} They have: "
                 f"{', '.join(names)}.".replace("  ", " ")
             )
-    return found
+    return found, notes

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special, stats
+import scipy  # Its parts load on first use, and a sweep's table seldom needs the slowest.
 
 from dopa_ext.analysis.atari_scores import reference_scores
 from dopa_ext.analysis.runs import Group, Run, Trace
@@ -40,7 +40,7 @@ def mean_and_margin(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count, mean = np.isfinite(values).sum(axis=0), np.nanmean(values, axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
         variance = np.nansum((values - mean) ** 2, axis=0) / (count - 1)
-        return mean, special.stdtrit(count - 1, 0.975) * np.sqrt(variance / count)
+        return mean, scipy.special.stdtrit(count - 1, 0.975) * np.sqrt(variance / count)
 
 
 def curve(runs: Sequence[Trace]) -> Curve:
@@ -55,7 +55,7 @@ def curve(runs: Sequence[Trace]) -> Curve:
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:
     """Gives the mean of the middle half, along the last axis."""
-    return stats.trim_mean(values, 0.25, axis=-1)
+    return scipy.stats.trim_mean(values, 0.25, axis=-1)
 
 
 def stratified_interval(scores: np.ndarray) -> np.ndarray:
@@ -64,7 +64,8 @@ def stratified_interval(scores: np.ndarray) -> np.ndarray:
     def pooled(*games: np.ndarray, axis: int) -> np.ndarray:
         return interquartile_mean(np.concatenate(games, axis=axis))
 
-    result = stats.bootstrap(scores, pooled, n_resamples=_RESAMPLES, method="percentile", rng=0)
+    options = {"n_resamples": _RESAMPLES, "method": "percentile", "rng": 0}
+    result = scipy.stats.bootstrap(scores, pooled, **options)
     return np.array(result.confidence_interval)
 
 
@@ -78,6 +79,7 @@ class Pool:
         self._unfinished = sum(not run.finished for runs in by_task for run in runs)
         counted = [[run for run in runs if run.finished] or runs for runs in by_task]
         self._runs = [run for runs in counted for run in runs]
+        self._left_out = sum(map(len, by_task)) - len(self._runs)
         # A run that stopped at its target keeps its last return, and cuts no other run short.
         self._longest = max(self._runs, key=_end)
         others = [run for run in self._runs if not run.reached_target]
@@ -105,6 +107,10 @@ class Pool:
     def notes(self) -> Iterator[str]:
         """Says where the score leaves steps or runs out."""
         where = f"The score of {self._group.label} on {self._name} is at step {self._steps:,}"
+        if self._unfinished and len(self._tasks) == 1:
+            verb = "leaves out" if self._left_out else "comes from"
+            runs = f"{self._unfinished} unfinished run{'s' * (self._unfinished > 1)}"
+            yield f"{where}, and {verb} {runs}."
         if self._steps < (most := _end(self._longest)):
             first, last = self._shortest.name, self._longest.name
             yield f"{where}, where {first} ends. {last} goes on to {most:,}."

@@ -14,7 +14,7 @@ from dopa_ext import ConfigError
 from dopa_ext.analysis.report_files import write_report
 from dopa_ext.analysis.runs import read_runs
 from dopa_ext.analysis.statistics import curve, interquartile_mean, stratified_interval
-from tests.support import environment, tiny, train
+from tests.support import environment, run_here, tiny, train
 
 
 def fake_run(folder, returns, *bindings, name="CartPole-v1", planned=2):
@@ -51,6 +51,64 @@ def test_runs_are_grouped_by_what_differs_and_unfinished_ones_are_counted_apart(
         "100",
     ]
     assert "a4 is left out" in (tmp_path / "report/index.html").read_text()
+
+
+def test_unfinished_runs_get_a_note(tmp_path, caplog):
+    for name, returns in {"a": [0, 1], "b": [5], "c": [6]}.items():
+        fake_run(tmp_path / name, returns)
+    scores(tmp_path)
+    assert "is at step 200, and leaves out 2 unfinished runs" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["None", "1", "-0.5", "True", "[1]", "@MLP"])
+def test_text_is_another_setting_than_the_value_that_it_spells(text, tmp_path):
+    fake_run(tmp_path / "a", [1, 1], f"A.x = {text}")
+    fake_run(tmp_path / "b", [2, 2], f"A.x = {text!r}")
+    found = {group: row["score"] for (group, _), row in scores(tmp_path).items()}
+    assert found == {f"x={text}": "1.0", f"x={text!r}": "2.0"}
+
+
+def test_two_games_of_one_class_are_two_tasks(tmp_path):
+    for game, value in {"easy": 5650, "hard": 9.5}.items():
+        binding = f"create_maze_environment.game_name = '{game}'"
+        fake_run(tmp_path / game, [0, value], binding, name="Maze")
+    for game in ("Pong", "ALE_Pong"):
+        binding = f"create_atari_environment.game_name = '{game}'"
+        fake_run(tmp_path / game, [0, 1], binding, name="ALE/Pong-v5")
+    found = {task: (row["score"], row["seeds"]) for (_, task), row in scores(tmp_path).items()}
+    assert found == {
+        "ALE/Pong-v5": ("1.0", "2"),
+        "Maze (easy)": ("5650.0", "1"),
+        "Maze (hard)": ("9.5", "1"),
+    }
+
+
+def test_a_group_that_lacks_a_metric_is_named(tmp_path, caplog):
+    fake_run(tmp_path / "a", [1, 2], "A.x = 1")
+    fake_run(tmp_path / "b", [None, None], "A.x = 2")
+    write_report([tmp_path], tmp_path, ["return", "eval_return"], "svg", "steps")
+    assert "x=2 has no eval_return in any run on CartPole-v1" in caplog.text
+    assert "x=2 (1 seed), which has no eval_return" in (tmp_path / "curves.svg").read_text()
+
+
+def test_a_seed_that_never_succeeds_counts_in_the_success_rate(tmp_path):
+    for name in "ab":
+        fake_run(tmp_path / name, [1, 2])
+    path = tmp_path / "a/metrics.jsonl"
+    path.write_text(path.read_text().replace("2}", '2, "train_is_success": 1}'))
+    runs = read_runs([tmp_path])[0]
+    assert curve([run.trace("train_is_success") for run in runs]).mean.tolist() == [0, 0.5]
+
+
+def test_the_command_ends_with_its_scores(tmp_path):
+    for name, value in {"a": 1, "b": 3}.items():
+        fake_run(tmp_path / name, [0, value])
+    # The interval is 2 plus and minus 12.706, which is Student's t for one degree of freedom.
+    assert run_here("report", ".", "--against=steps", cwd=tmp_path).stdout.splitlines() == [
+        "report/index.html",
+        "group     environment  score  95% interval     seeds  unfinished  steps  of",
+        "all runs  CartPole-v1  2      -10.71 to 14.71  2      0           200    eval return",
+    ]
 
 
 def test_a_copied_run_counts_once(tmp_path, caplog):
