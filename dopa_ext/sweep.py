@@ -5,15 +5,18 @@ python -m dopa_ext.sweep --base_dir runs/rates --gin_files configs/dqn/cartpole.
 """
 
 import json
+import logging
 import shlex
 import sys
+from pathlib import Path
 
 from absl import flags
 
 from dopa_ext import cli
-from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.ownership import claim_folder, user_path
 from dopa_ext.runs.locks import locked
+from dopa_ext.runs.run_folder import CONFIG
 from dopa_ext.sweeps import backends
 from dopa_ext.sweeps.checking import check, check_axes
 from dopa_ext.sweeps.local import threads_for
@@ -50,14 +53,32 @@ def _main() -> None:
         return
     if _FLAGS.base_dir:
         claim_folder(base_dir, "--base_dir")
+    backends.share_cores(_FLAGS, len(runs))
     runs = check(runs, _FLAGS.gpus, elsewhere=_FLAGS.backend == "ray")
     if _FLAGS.dry_run:
         cli.show(json.dumps({"runs": [run.folder.name for run in runs]}))
         return
     backend = backends.make_backend(_FLAGS, len(runs))
     with locked(base_dir):
-        run_all(runs, backend)
-    cli.show(f"All {len(runs)} runs are finished, in {base_dir}")
+        failed = run_all(runs, backend)
+    if not failed:
+        cli.show(f"All {len(runs)} runs are finished, in {base_dir}")
+    _show_scores([run.folder for run in runs if (run.folder / CONFIG).exists()])
+    if failed:
+        raise RunError(f"{len(failed)} of {len(runs)} runs failed. The same command retries them.")
+
+
+def _show_scores(folders: list[Path]) -> None:
+    from dopa_ext.analysis.score_table import table_of_runs
+
+    try:
+        table, notes = table_of_runs(folders)
+    except ConfigError:
+        logging.info("No run has a return to show.")
+        return
+    for note in notes:
+        logging.warning(note)
+    cli.show(table)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,8 @@ def _main() -> None:
     study = Study(base_dir, space)
     if _FLAGS.base_dir:
         plan.open(study, _FLAGS.trials)
-    plan.check(study, _FLAGS.gpus, elsewhere=_FLAGS.backend == "ray")
+    backends.share_cores(_FLAGS, _FLAGS.trials)
+    plan = plan.checked(study, _FLAGS.gpus, elsewhere=_FLAGS.backend == "ray")
     if _FLAGS.dry_run:
         cli.show(json.dumps({"search": [each.key for each in space], "trials": _FLAGS.trials}))
         return
@@ -52,8 +53,8 @@ def _main() -> None:
     with locked(base_dir):
         plan.open(study, _FLAGS.trials)  # Another search may have held the lock until now.
         best = tuning.search(study, _FLAGS.trials, plan.runs_of, backend)
-        plan.write_best(best)
-    _conclude(best, plan.best_file, plan.chosen_seeds())
+        best_file = plan.write_best(study, best)
+    _conclude(best, best_file, plan.chosen_seeds())
 
 
 def _conclude(best: Trial, best_file: Path, seeds: list[int | None]) -> None:

@@ -24,6 +24,7 @@ from tests.support import (
 )
 
 CARTPOLE = ["--gin_files", "configs/dqn/cartpole.gin"]
+MISHAP = ["import tests.sweeps.mishaps", *tiny(task="Mishap")]
 SHORT = ["Runner.seed = 1", "Runner.num_threads = 1", "Runner.num_iterations = 3"]
 DOMAINS = {
     "cartpole": ["Runner.training_steps = 2000", "Runner.evaluation_steps = 300"],
@@ -129,6 +130,13 @@ def test_a_command_in_this_process_leaves_it_as_it_was():
     assert run_here("train", "--dry_run", bindings=tiny()).returncode == 0
     assert state() == before
     assert "--base_dir is missing" in run_here("train", bindings=tiny()).stderr
+
+
+def test_an_environment_that_exits_with_0_fails_the_command(tmp_path):
+    train(tmp_path, *MISHAP, "Runner.training_steps = 3")
+    flags = ["--base_dir", tmp_path, "--episodes=20"]
+    result = run_here("evaluate", *flags, bindings=["Mishap.what = 'sys_exit'"])
+    assert (result.returncode, "called sys.exit(0)" in result.stderr) == (1, True)
 
 
 def test_help():

@@ -39,8 +39,7 @@ def sweep(out):
     (each,) = make_plan(out.parent, [], [], [], "0", False)
     each = each._replace(folder=out)
     each.claim()
-    with each.open_log() as log:
-        print("iteration 0: step 8", file=log)
+    each.begin_log()
     each.mark_finished()
 
 

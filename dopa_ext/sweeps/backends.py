@@ -5,7 +5,7 @@ import os
 from absl import flags
 
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.sweeps.local import LocalBackend
+from dopa_ext.sweeps.local import LocalBackend, limit_threads, threads_for
 from dopa_ext.sweeps.ray_backend import RayBackend
 from dopa_ext.sweeps.scheduling import Backend
 
@@ -40,7 +40,16 @@ def check_backend_flags(values: flags.FlagValues) -> None:
             )
 
 
+def share_cores(values: flags.FlagValues, most_jobs: int) -> None:
+    """Call this before the configurations are checked, since that imports TensorFlow for all."""
+    limit_threads(threads_for(_local_jobs(values, most_jobs)))
+
+
 def make_backend(values: flags.FlagValues, most_jobs: int) -> Backend:
     if values.backend == "ray":
         return RayBackend(values.ray_address, values.jobs, values.ray_gpus)
-    return LocalBackend(min(values.jobs or len(values.gpus) or 1, most_jobs), values.gpus)
+    return LocalBackend(_local_jobs(values, most_jobs), values.gpus)
+
+
+def _local_jobs(values: flags.FlagValues, most_jobs: int) -> int:
+    return min(values.jobs or len(values.gpus) or 1, most_jobs)

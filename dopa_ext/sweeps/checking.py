@@ -8,28 +8,34 @@ import hashlib
 import logging
 import multiprocessing
 import os
-import signal
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import dopa_ext
 from dopa_ext.configuration.files import command_line_source
 from dopa_ext.configuration.statements import map_leaves
+from dopa_ext.configuration.user_code import Code
 from dopa_ext.core.errors import ConfigError, Interrupted, ReportedError, RunError
 from dopa_ext.core.log import log_to_stderr
 from dopa_ext.core.signals import on_stop_signals
 from dopa_ext.experiment.settings import LOCAL, keys_with
 from dopa_ext.runs.migrations import comparable
 from dopa_ext.runs.run_folder import CONFIG, config_values, read_config
-from dopa_ext.sweeps.local import end_with_parent
+from dopa_ext.sweeps.local import begin_process, processes
 from dopa_ext.sweeps.run import SEED, Run
 
 _PRECISION = "Runner.precision"
 _SECONDS_BETWEEN_LINES = 10
 _RUNS_PER_PROCESS = 200  # TensorFlow keeps about 0.5 MB of each agent that it has built.
+
+
+class _Setting(NamedTuple):
+    signature: str
+    asked: dict[str, Any]  # These are the seed and the precision, which the signature leaves out.
+    code: Code
 
 
 def check(runs: Sequence[Run], gpus: Sequence[str], elsewhere: bool = False) -> list[Run]:
@@ -38,7 +44,7 @@ def check(runs: Sequence[Run], gpus: Sequence[str], elsewhere: bool = False) -> 
     for run in runs:
         run.claim()
     more = ["Runner.device = 'cpu'"] if elsewhere else []
-    settings: dict[tuple[str, ...], tuple[str, dict[str, Any]]] = {}  # Seeds share one build.
+    settings: dict[tuple[str, ...], _Setting] = {}  # Seeds share one build.
     checked, shown_at = list[Run](), time.monotonic()
     while batch := runs[len(checked) : len(checked) + _RUNS_PER_PROCESS]:
         with _worker(gpus) as worker:
@@ -50,8 +56,8 @@ def check(runs: Sequence[Run], gpus: Sequence[str], elsewhere: bool = False) -> 
                     shown_at = time.monotonic()
                 if (setting := (*run.gin_files, *run.bindings)) not in settings:
                     settings[setting] = _ask(worker, run.name, _check_setting, run, more)
-                digest, asked = settings[setting]
-                run = run._replace(signature=digest)
+                digest, asked, code = settings[setting]
+                run = run._replace(signature=digest, code=code)
                 if (run.folder / CONFIG).exists() and not (run.finished() and _had(run, asked)):
                     _ask(worker, run.name, _check_resume, run, more)
                     if run.finished() and run.allow_changed_config:
@@ -93,8 +99,10 @@ def _worker(gpus: Sequence[str]) -> Iterator[Executor]:
             process.kill()
         raise Interrupted(number)
 
-    spawn = multiprocessing.get_context("spawn")
-    with on_stop_signals(interrupt), ProcessPoolExecutor(1, spawn, _prepare, (gpus,)) as worker:
+    with (
+        on_stop_signals(interrupt),
+        ProcessPoolExecutor(1, processes(), _prepare, [gpus]) as worker,
+    ):
         yield worker
 
 
@@ -109,8 +117,7 @@ def _ask(worker: Executor, name: str, function: Callable[..., Any], *arguments: 
 
 
 def _prepare(gpus: Sequence[str]) -> None:
-    end_with_parent()
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    begin_process()
     log_to_stderr(each_message_once=True)
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(dict.fromkeys(gpus))
@@ -153,13 +160,13 @@ def _load(run: Run, more: Sequence[str] = ()) -> None:
             )
 
 
-def _check_setting(run: Run, more: Sequence[str]) -> tuple[str, dict[str, Any]]:
-    """Gives the run's signature, and its seed and precision."""
+def _check_setting(run: Run, more: Sequence[str]) -> _Setting:
     _load(run, more)
     runner = dopa_ext.Runner(None)
     runner.dry_run()
     config = config_values(runner.config.text())
-    return signature(config), {key: config[key] for key in (SEED, _PRECISION)}
+    asked = {key: config[key] for key in (SEED, _PRECISION)}
+    return _Setting(signature(config), asked, runner.config.code)
 
 
 def _check_resume(run: Run, more: Sequence[str]) -> None:

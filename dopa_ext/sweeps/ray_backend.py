@@ -11,7 +11,7 @@ from typing import Any
 
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.runs.locks import is_locked
-from dopa_ext.sweeps.local import Training
+from dopa_ext.sweeps.local import MACHINE_FAILED, Training, limit_threads
 from dopa_ext.sweeps.run import Run
 
 _RESTARTS = 20  # A run starts again this often, if its worker or its machine dies.
@@ -48,17 +48,17 @@ class _Task:
     def __init__(self, ray: Any, reference: Any, run: Run) -> None:
         self._ray, self._reference, self._run = ray, reference, run
 
-    def poll(self) -> int | None:
-        if not self._ray.wait([self._reference], timeout=0)[0]:
+    def poll(self, seconds: float) -> int | None:
+        if not self._ray.wait([self._reference], timeout=seconds)[0]:
             return None
         try:
             return self._ray.get(self._reference)
         except self._ray.exceptions.TaskCancelledError:
             return 128 + signal.SIGTERM
         except self._ray.exceptions.RayError as error:
-            with self._run.open_log() as log:
-                print(f"Ray could not run it: {error}", file=log)
-            return 1
+            self._run.begin_log()
+            self._run.add_to_log(f"Ray could not run it: {error}")
+            return MACHINE_FAILED
 
     def terminate(self) -> None:
         self._ray.cancel(self._reference)
@@ -72,12 +72,13 @@ def _train(run: Run, threads: int, has_gpus: bool, working_folder: str) -> int:
         os.chdir(working_folder)
     while is_locked(run.folder):  # The process of a worker that died may still be saving.
         time.sleep(0.1)
+    limit_threads(threads)
     # Ray names the cards that a task reserved, but hides none from one that reserved none.
-    training = Training(run, threads, None if has_gpus else "")
+    training = Training(run, None if has_gpus else "")
     while True:
         try:
-            while (status := training.poll()) is None:
-                time.sleep(0.1)
+            while (status := training.poll(0.1)) is None:
+                pass
             return status
         except KeyboardInterrupt:  # Ray cancels a task in this way.
             training.terminate()

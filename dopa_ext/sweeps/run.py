@@ -2,10 +2,12 @@
 
 import itertools
 import os
+import tokenize
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
+from dopa_ext.configuration.user_code import Code, digest, file_name
 from dopa_ext.core.ownership import begins, claim
 from dopa_ext.runs.run_folder import RunFolder
 from dopa_ext.runs.state_files import replace_durably, writing_to
@@ -24,7 +26,9 @@ class Run(NamedTuple):
     seed: int | None
     allow_changed_config: bool
     axes: int  # This many of the last bindings come from the grid or the search space.
-    signature: str = ""  # `checking.check` fills in this digest of the configuration.
+    # `checking.check` fills in a digest of the configuration, and the user's code that it uses.
+    signature: str = ""
+    code: Code | None = None
 
     @property
     def name(self) -> str:
@@ -50,6 +54,15 @@ class Run(NamedTuple):
             if not self._mark.exists():  # A finished run may have lost its checkpoints.
                 folder.claim()
 
+    def edited_file(self) -> str | None:
+        """Names a file of the user's whose code has changed since the check."""
+        for name, source in (self.code or {}).items():
+            if source["path"] and os.path.isfile(source["path"]):
+                with tokenize.open(source["path"]) as file:
+                    if digest(file.read()) != digest(source["text"]):
+                        return file_name(name, source)
+        return None
+
     def varied(self) -> list[str]:
         """Gives the bindings that the folder is named after."""
         return self.all_bindings()[len(self.bindings) - self.axes :]
@@ -70,16 +83,19 @@ class Run(NamedTuple):
         return self._mark.is_file() and self._mark.read_text() == self.signature
 
     def mark_finished(self) -> None:
+        """Only the run's own process calls this, since an exit status of 0 proves nothing."""
         with writing_to(self.folder):
             replace_durably(self._mark, self.signature.encode())
 
-    def open_log(self) -> TextIO:
-        """Opens the log for the output of one more start."""
+    def begin_log(self) -> None:
+        """Prepares the log for the output of one more start."""
+        self.add_to_log(_STARTING)
+
+    def add_to_log(self, line: str) -> None:
         with writing_to(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             with self.log.open("a") as log:
-                print(_STARTING, file=log)
-            return self.log.open("a")
+                print(line, file=log)
 
     def log_tail(self) -> str:
         """Gives the end of what the newest start has logged."""

@@ -18,17 +18,20 @@ from typing import Literal, Protocol, TypeVar
 from dopa_ext.core.errors import Interrupted
 from dopa_ext.core.signals import UNSAVED, on_stop_signals
 from dopa_ext.runs.locks import is_locked
+from dopa_ext.sweeps.local import MACHINE_FAILED
 from dopa_ext.sweeps.run import Run
 
 Item = TypeVar("Item")
-# The scheduler asked a 'stopped' run to end. A signal from elsewhere ended a 'killed' one.
-Outcome = Literal["finished", "failed", "pruned", "stopped", "killed"]
+# The scheduler asked a 'stopped' run to end. A 'broken' one met a full disk, a signal from
+# elsewhere, or another fault that says nothing about its settings.
+Outcome = Literal["finished", "failed", "pruned", "stopped", "broken"]
 _SECONDS_BETWEEN_POLLS = 0.1
 _SECONDS_BETWEEN_NOTICES = 5  # Runs that are slow to stop are named this often.
 
 
 class Job(Protocol):
-    def poll(self) -> int | None: ...
+    def poll(self, seconds: float) -> int | None:
+        """Waits so long for the end, and gives the exit status if there is one."""
 
     def terminate(self) -> None: ...
 
@@ -83,7 +86,7 @@ class Scheduler:
         outcome: Outcome
         if is_poor():
             outcome = "pruned"
-        elif code == 0:
+        elif run.finished():
             outcome = "finished"
         elif self._signals:
             outcome = "stopped"
@@ -91,7 +94,9 @@ class Scheduler:
             if not (code == -signal.SIGTERM or code > 128) or UNSAVED in run.log_tail():
                 self._unsaved.append(run)
         else:
-            outcome = "failed" if 0 < code <= 128 else "killed"
+            outcome = "failed" if 0 <= code <= 128 and code != MACHINE_FAILED else "broken"
+            if code <= 0:  # It had no time to say why.
+                run.add_to_log(f"error: The process ended with status {code}, before the run did.")
         say(f"{outcome:8} {run.name}")
         return outcome
 
@@ -109,7 +114,7 @@ class Scheduler:
 
     def _wait(self, run: Run, job: Job, is_poor: Callable[[], bool]) -> int:
         passed_on, next_notice = 0, 0.0
-        while (code := job.poll()) is None:
+        while (code := job.poll(_SECONDS_BETWEEN_POLLS)) is None:
             # Each signal is passed on, because a second one ends a run that is stuck.
             if (requests := len(self._signals) + is_poor()) > passed_on:
                 passed_on, next_notice = requests, time.monotonic() + _SECONDS_BETWEEN_NOTICES
@@ -117,7 +122,6 @@ class Scheduler:
             if passed_on and time.monotonic() > next_notice:
                 next_notice += _SECONDS_BETWEEN_NOTICES
                 say(f"waiting for {run.name}: {run.last_line()}")
-            time.sleep(_SECONDS_BETWEEN_POLLS)
         return code
 
 

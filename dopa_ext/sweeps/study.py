@@ -26,7 +26,8 @@ _STATES = {
     "running": TrialState.RUNNING,
     "complete": TrialState.COMPLETE,
     "pruned": TrialState.PRUNED,
-    "failed": TrialState.FAIL,
+    # The sampler ignores a failed trial, and ranks a pruned one without reports below all others.
+    "failed": TrialState.PRUNED,
 }
 
 
@@ -50,11 +51,14 @@ class Study:
         self.trials: list[Trial] = []
         self._saving = threading.Lock()  # Trials end in threads of their own.
 
+    def exists(self) -> bool:
+        return self._path.exists()
+
     def load(self, setting: dict[str, Any]) -> None:
         """Refuses a folder whose trials are of another `setting`, since they would not compare."""
         self._setting = setting = {"--search": repr(sorted(self._space.items())), **setting}
         claim(self._path, begins(rb'\{\s*"dopa_ext_search": \d'), "--base_dir")
-        if not self._path.exists():
+        if not self.exists():
             return
         try:
             saved = json.loads(self._path.read_bytes())
@@ -114,7 +118,7 @@ class Study:
             value=trial.score if state == TrialState.COMPLETE else None,
             params=trial.values,
             distributions=self._space,
-            intermediate_values=dict(trial.reports),
+            intermediate_values={} if trial.state == "failed" else dict(trial.reports),
         )
 
 

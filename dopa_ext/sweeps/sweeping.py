@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Sequence
 
-from dopa_ext.core.errors import RunError
 from dopa_ext.sweeps.run import Run
 from dopa_ext.sweeps.scheduling import Backend, Scheduler, logs_of
 
 
-def run_all(runs: Sequence[Run], backend: Backend) -> None:
+def run_all(runs: Sequence[Run], backend: Backend) -> list[Run]:
+    """Gives the runs that failed."""
     scheduler, failed = Scheduler(backend), list[Run]()
     finished = {run.folder for run in runs if run.finished()}
     if finished:
@@ -16,7 +16,6 @@ def run_all(runs: Sequence[Run], backend: Backend) -> None:
 
     def train(run: Run) -> None:
         if (outcome := scheduler.train(run)) == "finished":
-            run.mark_finished()
             finished.add(run.folder)
         elif outcome != "stopped":
             failed.append(run)
@@ -29,5 +28,4 @@ def run_all(runs: Sequence[Run], backend: Backend) -> None:
     finally:
         if failed:
             logging.warning(f"These runs failed. Their logs:{logs_of(failed)}")
-    if failed:
-        raise RunError(f"{len(failed)} of {len(runs)} runs failed. The same command retries them.")
+    return failed

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dopa_ext.core.errors import RunError
 from dopa_ext.runs.run_folder import read_config, read_rows
 from dopa_ext.sweeps.run import Run
-from dopa_ext.sweeps.scheduling import Backend, Scheduler, say
+from dopa_ext.sweeps.scheduling import Backend, Scheduler, logs_of, say
 from dopa_ext.sweeps.study import Study, Trial
 
 MAX_TRIALS = 2000
@@ -63,6 +63,11 @@ class _Attempt:
         for seed, run in enumerate(self._runs):
             self._seed, self._rows_read = seed, 0
             run.claim()
+            if file := run.edited_file():
+                raise RunError(
+                    f"{file} has changed during the search, so new trials would not compare with "
+                    "the others. Undo that and run the same command again, or use a new --base_dir."
+                )
             match scheduler.train(run, self._is_poor):
                 case "stopped":
                     return "running", ""
@@ -72,10 +77,11 @@ class _Attempt:
                     return "failed", f"{run.last_line()} Its log is {run.log}"
                 case "finished" if len(self._scores) == seed:
                     return "failed", f"No episode ended, so it has no return. Its log is {run.log}"
-                case "killed":
+                case "broken":
                     raise RunError(
-                        f"A signal ended trial {self._trial.number}, whose log is {run.log}. The "
-                        "same command goes on with it."
+                        f"A signal or a fault of the machine, such as a full disk, ended trial "
+                        f"{self._trial.number}. The same command goes on with it. Its log:"
+                        f"{logs_of([run])}"
                     )
         return "complete", f"Its score is {statistics.fmean(self._scores):.4g}."
 

@@ -11,9 +11,10 @@ from tests.support import train
 def without_processes(monkeypatch, without_xla):
     """Makes a sweep or a search of one job check and train in this process."""
 
-    def training(run, threads, gpu):
-        with run.open_log():
-            train(run.folder, *run.all_bindings(), files=run.gin_files)
+    def training(run, gpu):
+        run.begin_log()
+        train(run.folder, *run.all_bindings(), files=run.gin_files)
+        run.mark_finished()
         return mock.Mock(**{"poll.return_value": 0})
 
     monkeypatch.setattr(checking, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))

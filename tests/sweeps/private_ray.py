@@ -37,7 +37,7 @@ def main(home, base_dir, *line):
         with subprocess.Popen(line) as sweep:
             wait_until(lambda: midway(base_dir))
             for process in trainings(base_dir):
-                process.parent().send_signal(signal.SIGKILL)
+                process.parent().parent().send_signal(signal.SIGKILL)  # Ray's worker.
             wait_until(lambda: finished(base_dir) >= 2 and trainings(base_dir))
             sweep.send_signal(signal.SIGINT)
             assert sweep.wait() == 130

@@ -1,5 +1,6 @@
 import importlib.util
 import itertools
+import multiprocessing
 import os
 import shlex
 import shutil
@@ -45,8 +46,10 @@ def assert_undisturbed(base_dir, seeds, scratch):
 
 
 def trainings(base_dir):
-    lines = ((p, p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"]))
-    return [p for p, line in lines if "dopa_ext.train" in line and str(base_dir) in " ".join(line)]
+    """Gives the processes that hold a run's lock."""
+    locks = {str(path) for path in Path(base_dir).glob("*/.lock")}
+    processes = psutil.process_iter(["open_files"])
+    return [p for p in processes if locks & {file.path for file in p.info["open_files"] or ()}]
 
 
 def finished(base_dir):
@@ -97,13 +100,64 @@ def test_on_ray_with_workers_killed(tmp_path):
     assert_undisturbed(folder, SEEDS, tmp_path)
 
 
+MISHAP = ["import tests.sweeps.mishaps", *tiny(task="Mishap"), "Runner.training_steps = 80"]
+
+
+def test_what_one_run_does_to_its_process_touches_no_other(tmp_path):
+    endings = {
+        "sys_exit": "called sys.exit(0)",
+        "os_exit": "ended with status 0, before the run did",
+        "kill": "ended with status -9",
+        "error": "ValueError: the simulator's own words",
+    }
+    flags = ["--base_dir=a", f"--grid=Mishap.what = {[*endings, 'take_notes', 'nothing']}"]
+    result = run_here("sweep", *flags, bindings=MISHAP, cwd=tmp_path)
+    assert (result.returncode, "4 of 6 runs failed" in result.stderr) == (1, True), result.stderr
+    for name, words in endings.items():
+        assert words in result.stderr.partition(f"what={name}/train.log\n")[2].splitlines()[0]
+    marked = {mark.parent.name for mark in tmp_path.glob("a/*/.finished")}
+    assert marked == {"what=nothing", "what=take_notes"}
+    assert (tmp_path / "notes").read_text() == f"{multiprocessing.get_start_method()}\n"
+    train(tmp_path / "alone", *MISHAP)
+    assert_same_run(tmp_path / "a/what=nothing", tmp_path / "alone")
+    score = f"{support.metrics(tmp_path / 'alone')[0]['train_return']:.4g}"
+    assert [line.split()[:3] for line in result.stdout.splitlines()] == [
+        ["group", "environment", "score"],
+        ["what=nothing", "Mishap", score],
+        ["what=take_notes", "Mishap", score],
+    ]
+
+
 @pytest.mark.slow
-def test_a_failed_run_is_listed_and_the_others_finish(tmp_path):
-    flags = ["--base_dir", tmp_path, "--grid", "Broken.at = [70, 999]"]
-    result = run("sweep", *flags, bindings=tiny(task="Broken"))
-    assert result.returncode == 1
-    assert f"{tmp_path}/at=70/train.log\n    error: The environment gave a NaN" in result.stderr
-    assert support.metrics(tmp_path / "at=999")[0]["steps"] == 200
+def test_a_sweep_works_without_forking_as_on_macos(tmp_path):
+    with mock.patch.object(local, "_START_METHOD", "spawn"):
+        result = run_here("sweep", "--base_dir", tmp_path, bindings=tiny())
+    assert result.returncode == 0, result.stderr
+    train(tmp_path / "alone", *tiny())
+    assert_same_run(tmp_path / "run", tmp_path / "alone")
+
+
+@pytest.mark.slow
+def test_a_run_with_threads_and_workers_equals_the_same_command_alone(tmp_path):
+    bindings = [*tiny("rainbow", "Pictures"), "Agent.network = None", "Runner.num_threads = 2"]
+    bindings = [b for b in bindings if "MLP" not in b]
+    bindings += ["Runner.num_envs = 2", "Runner.num_workers = 1"]
+    for module, folder in (("sweep", tmp_path), ("train", tmp_path / "alone")):
+        result = run(module, "--base_dir", folder, bindings=bindings)
+        assert result.returncode == 0, result.stderr
+    assert_same_run(tmp_path / "run", tmp_path / "alone")
+
+
+@pytest.mark.slow
+def test_a_signal_to_every_process_as_slurm_sends_it_saves_the_runs(tmp_path):
+    line = command("sweep", "--base_dir", tmp_path, bindings=[*RUN, "Runner.num_iterations = 999"])
+    with subprocess.Popen(line, env=environment(), stderr=subprocess.PIPE, text=True) as sweep:
+        wait_until(lambda: list(tmp_path.glob("run/checkpoints/000003*")))
+        for process in [*psutil.Process(sweep.pid).children(recursive=True), sweep]:
+            process.send_signal(signal.SIGTERM)
+        assert sweep.wait() == 143
+        assert (tmp_path / "run/train.log").read_text().splitlines()[-1].startswith("Saved at")
+        assert sweep.stderr.read().endswith("The same command goes on from here.\n")
 
 
 def test_every_configuration_is_checked_before_any_starts(tmp_path, without_processes):
@@ -121,7 +175,7 @@ def test_every_configuration_is_checked_before_any_starts(tmp_path, without_proc
 @pytest.mark.slow
 def test_a_finished_sweep_is_refused_with_another_seed_precision_or_setting(tmp_path):
     def again(*more):
-        return run("sweep", "--base_dir", tmp_path, bindings=[*tiny(), *more])
+        return run_here("sweep", "--base_dir", tmp_path, bindings=[*tiny(), *more])
 
     assert again().returncode == 0
     before = support.snapshot(tmp_path)
@@ -131,7 +185,7 @@ def test_a_finished_sweep_is_refused_with_another_seed_precision_or_setting(tmp_
     assert "1 of 1 runs are finished already" in again("Runner.num_threads = 1").stderr
     assert support.snapshot(tmp_path) == before
     flags = ["--base_dir", tmp_path, "--allow_changed_config"]
-    result = run("sweep", *flags, bindings=[*tiny(), "Runner.precision = 'bfloat16'"])
+    result = run_here("sweep", *flags, bindings=[*tiny(), "Runner.precision = 'bfloat16'"])
     assert (result.returncode, "would train no step" in result.stderr) == (1, True)
 
 
@@ -168,7 +222,7 @@ def test_axes_of_one_name_in_two_scopes_are_two():
 @pytest.mark.slow
 def test_colliding_axes_are_not_printed_either(tmp_path):
     grid = ["--grid", "DQNAgent.gamma = [0.9, 0.99]", "--grid", "Agent.gamma = [0.5]"]
-    result = run("sweep", "--base_dir", tmp_path, "--print", *grid, bindings=tiny())
+    result = run_here("sweep", "--base_dir", tmp_path, "--print", *grid, bindings=tiny())
     assert (result.returncode, result.stdout) == (2, "")
 
 
@@ -215,21 +269,27 @@ def test_a_wrong_plan_is_refused(grid, seeds, words):
 
 
 def test_a_gpu_goes_to_the_next_run_as_it_comes_free():
-    def training(run, threads, gpu):
-        return mock.Mock(threads=threads, gpu=gpu, **{"poll.return_value": None})
+    def training(run, gpu):
+        return mock.Mock(gpu=gpu, **{"poll.return_value": None})
 
-    with mock.patch.multiple(local, Training=training, usable_cores=lambda: 9):
+    with mock.patch.object(local, "Training", training):
         backend = local.LocalBackend(2, ["3", "5"])
         first, second = backend.start(None), backend.start(None)
         second.poll.return_value = 0
         assert [first.gpu, second.gpu, backend.start(None).gpu] == ["3", "5", "5"]
-    assert first.threads == 4
+
+
+@pytest.mark.parametrize(("preset", "threads"), [("", 4), ("8", 4), ("3", 3)])
+def test_a_run_gets_its_share_of_the_cores_and_no_more_than_alone(preset, threads, monkeypatch):
+    monkeypatch.setattr(local, "usable_cores", lambda: 9)
+    monkeypatch.setenv("OMP_NUM_THREADS", preset)
+    assert local.threads_for(2) == threads
 
 
 @pytest.mark.slow
 def test_ray_is_never_started_in_place_of_joined(tmp_path):
     flags = ["--base_dir", tmp_path / "new", "--backend", "ray", "--ray_address", "local"]
-    result = run("sweep", *flags, bindings=tiny())
+    result = run_here("sweep", *flags, bindings=tiny())
     assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
     assert "Give the cluster's host:port" in result.stderr
 

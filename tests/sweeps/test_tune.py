@@ -1,4 +1,5 @@
 import json
+import math
 import signal
 import subprocess
 import time
@@ -9,7 +10,7 @@ import pytest
 
 from dopa_ext import ConfigError, RunError
 from dopa_ext.core.errors import Interrupted
-from dopa_ext.sweeps import scheduling, tuning
+from dopa_ext.sweeps import tuning
 from dopa_ext.sweeps.plan import make_plan
 from dopa_ext.sweeps.search_space import read_dimension
 from dopa_ext.sweeps.study import Study
@@ -17,13 +18,17 @@ from tests.support import ROOT, command, environment, run, run_here, snapshot, t
 
 
 class Pretend:
-    """A backend whose runs write one iteration at each poll. The return is x, plus the seed."""
+    """A backend whose runs write one iteration at each poll.
 
-    def __init__(self, jobs=1, kill_at=None):
+    The return is `score(x)`, plus the seed. A run fails where that score is negative.
+    """
+
+    def __init__(self, jobs=1, kill_at=None, score=float):
         self.jobs, self.polls, self.kill_at, self.iterations = jobs, 0, kill_at, 0
+        self.score = score
 
     def start(self, planned):
-        backend, x = self, float(planned.bindings[-1].partition("=")[2])
+        backend, x = self, self.score(float(planned.bindings[-1].partition("=")[2]))
         path = planned.folder / "metrics.jsonl"
         planned.folder.mkdir(parents=True, exist_ok=True)
         planned.folder.joinpath("operative_config.gin").write_text("Runner.num_iterations = 6")
@@ -31,11 +36,13 @@ class Pretend:
         class Job:
             stopped = False
 
-            def poll(self):
+            def poll(self, seconds):
                 backend.polls += 1
                 if backend.polls == backend.kill_at:
                     raise Interrupted(signal.SIGKILL)
                 done = path.read_text().count("\n") if path.exists() else 0
+                if done == 6:
+                    planned.mark_finished()
                 if self.stopped or done == 6 or x < 0:
                     return 143 if self.stopped else int(x < 0)
                 row = {"iteration": done, "eval_episodes": 1, "eval_return": x + planned.seed}
@@ -52,7 +59,7 @@ class Pretend:
 
 @pytest.fixture
 def searching(monkeypatch):
-    monkeypatch.setattr(scheduling, "_SECONDS_BETWEEN_POLLS", 0)
+    monkeypatch.setattr("os.fsync", lambda _: None)
     monkeypatch.setattr("dopa_ext.sweeps.run.Run.claim", lambda self: None)
 
     def search(folder, backend, space="A.x = uniform(0, 1)", count=12):
@@ -114,6 +121,69 @@ def test_no_setting_runs_twice_and_a_failed_one_stops_no_other(searching, tmp_pa
         searching(tmp_path / "a", Pretend(), "A.x = [1, 2]")
     with pytest.raises(RunError, match="No trial is complete"):
         searching(tmp_path / "b", Pretend(), "A.x = [-1]")
+
+
+def test_a_search_learns_to_avoid_the_settings_that_fail(searching, tmp_path):
+    backend = Pretend(score=lambda x: -1 if x > 0.1 else 5 - abs(math.log10(x) + 3))
+    study = searching(tmp_path, backend, "A.x = log_uniform(1e-5, 1)", count=40)
+    # A fifth of the range fails, so blind draws would lose 8 trials.
+    assert 0 < sum(trial.state == "failed" for trial in study.trials) < 8
+    assert study.best().values["A.x"] == pytest.approx(1e-3, rel=0.5)
+
+
+def test_a_full_disk_stops_the_search_and_an_error_counts_against_its_trial(tmp_path):
+    flags = ["--base_dir=a", "--trials=2", "--search=Mishap.what = ['error', 'fill_the_disk']"]
+    bindings = ["import tests.sweeps.mishaps", *tiny(task="Mishap"), "Runner.training_steps = 40"]
+
+    def states():
+        trials = json.loads((tmp_path / "a/trials.json").read_text())["trials"]
+        return {trial["values"]["Mishap.what"].strip("'"): trial["state"] for trial in trials}
+
+    (tmp_path / "full").touch()
+    result = run_here("tune", *flags, bindings=bindings, cwd=tmp_path)
+    assert (result.returncode, states()["fill_the_disk"]) == (1, "running"), result.stderr
+    assert "The same command goes on with it" in result.stderr
+    (tmp_path / "full").unlink()
+    assert run_here("tune", *flags, bindings=bindings, cwd=tmp_path).returncode == 0
+    assert states() == {"fill_the_disk": "complete", "error": "failed"}
+
+
+EDITS_ITSELF = """
+import gin, pathlib, tests.tasks
+
+@gin.configurable
+class Edited(tests.tasks.Constant):
+    def close(self):
+        if pathlib.Path("a/trial=0").exists():
+            path = pathlib.Path(__file__)
+            path.write_text(path.read_text().replace("VERSION = " + "1", "VERSION = " + "22"))
+
+VERSION = 1
+"""
+
+
+def test_a_search_never_compares_two_versions_of_the_users_code(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "edited.py").write_text(EDITS_ITSELF)
+    flags = ["--base_dir=a", "--trials=2", "--search=Agent.gamma = [0.1, 0.2]"]
+    bindings = ["import edited", *tiny(task="Edited"), "Runner.training_steps = 8"]
+    for status, words in [(1, "edited.py has changed during"), (2, "another version of edited.py")]:
+        result = run_here("tune", *flags, bindings=[*bindings, "Runner.xla = False"], cwd=tmp_path)
+        assert (result.returncode, words in result.stderr) == (status, True), result.stderr
+    assert not (tmp_path / "a/trial=1").exists()
+
+
+def test_an_edited_best_file_is_kept(tmp_path, without_processes):
+    def search():
+        flags = ["--base_dir", tmp_path, "--trials=1", "--search=Agent.gamma = [0.25]"]
+        return run_here("tune", *flags, bindings=[*tiny(), "Runner.training_steps = 8"]).stdout
+
+    assert "best.gin" in search()
+    ours = (tmp_path / "best.gin").read_text()
+    assert "best.gin" in search()
+    (tmp_path / "best.gin").write_text(edited := ours.replace("0.25", "0.3"))
+    assert "best-2.gin" in search()
+    assert [(tmp_path / n).read_text() for n in ("best.gin", "best-2.gin")] == [edited, ours]
 
 
 @pytest.mark.parametrize(
