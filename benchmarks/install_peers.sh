@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs Dopamine, and Stable-Baselines3 with SBX and d3rlpy, in two environments under .peers/.
+# To keep them elsewhere, make .peers a link to that folder first.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -60,7 +60,20 @@ DATA = {
 }
 ON_CARTPOLE = ("dqn", "rainbow", "quantile", "iqn", "fqf", "redo", "a2c", "acktr", "ppo", "pqn")
 ON_PENDULUM = ("ddpg", "td3", "sac", "tqc", "crossq", "a2c", "acktr", "ppo")
+GAMES = ("Breakout", "Freeway", "SpaceInvaders", "Asterix", "Seaquest")
+
+
+def on_minatar(game: str) -> str:
+    return f"create_minatar_environment.game_name = '{game}'"
+
+
 STUDIES = {
+    **{
+        f"young_tian/{game.lower()}": Study(
+            "dqn/minatar_paper", FRESH, (on_minatar(game), *length(20, 50_000))
+        )
+        for game in GAMES[:3]
+    },
     **{f"cartpole/{agent}": Study(f"{agent}/cartpole until_balanced") for agent in ON_CARTPOLE},
     "fourier/cartpole": Study(""),
     "acrobot/dqn": Study("dqn/acrobot"),
