@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from dopa_ext.compute.backend import tf
+from dopa_ext.compute.shortcuts import padding_totals
 
-# Above this, BLAS starts threads of its own, which would compete with TensorFlow's.
-_MAX_MULTIPLICATIONS = 250_000
+_MAX_MULTIPLICATIONS = 1_000_000  # Above this, TensorFlow's cost per call no longer matters.
+# For a larger product BLAS starts threads of its own, which would compete with TensorFlow's.
+_MAX_IN_ONE_PRODUCT = 250_000
 
 _ZERO = np.zeros((), np.int8)  # NumPy would convert a Python 0 at every call.
 
@@ -30,7 +32,43 @@ def _reduction(reduce: Kernel) -> Callable[[tf.Operation], Kernel]:
 
 def _matmul(op: tf.Operation) -> Kernel:
     left, right = op.get_attr("transpose_a"), op.get_attr("transpose_b")
-    return lambda a, b: (a.T if left else a).dot(b.T if right else b)
+    dot = _product(op)
+    return (lambda a, b: dot(a.T if left else a, b.T if right else b)) if left or right else dot
+
+
+def _product(op: tf.Operation) -> Kernel:
+    """Gives the matrix product for this operation, in as many parts as keep BLAS on one thread."""
+    if (parts := math.ceil(_multiplications(op) / _MAX_IN_ONE_PRODUCT)) <= 1:
+        return np.ndarray.dot
+    inner = _multiplications(op) // op.outputs[0].shape.num_elements()
+    width = max(1, inner // parts)
+    spans = [slice(start, start + width) for start in range(0, inner, width)]
+    return lambda a, b: sum(a[:, span].dot(b[span]) for span in spans)
+
+
+def _convolution(op: tf.Operation) -> Kernel:
+    """A convolution is the product of the image's patches and the kernel."""
+    batch, *sides, channels = op.inputs[0].shape
+    *window, _, filters = op.inputs[1].shape
+    shape, strides = tuple(op.outputs[0].shape), op.get_attr("strides")[1:3]
+    totals = padding_totals(sides, window, strides, op.get_attr("padding").decode())
+    padded = np.zeros((batch, *np.add(sides, totals), channels), np.float32)
+    top, left = (total // 2 for total in totals)
+    image = padded[:, top : top + sides[0], left : left + sides[1]]
+    patches = np.lib.stride_tricks.sliding_window_view(padded, window, axis=(1, 2))
+    patches = np.moveaxis(patches[:, :: strides[0], :: strides[1]], 3, -1)
+    rows, dot = math.prod(shape[:3]), _product(op)
+
+    def convolve(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+        image[...] = x
+        return dot(patches.reshape(rows, -1), kernel.reshape(-1, filters)).reshape(shape)
+
+    return convolve
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
 
 
 def _cast(op: tf.Operation) -> Kernel:
@@ -64,6 +102,7 @@ def _slice(op: tf.Operation) -> Kernel:
     return lambda x, *_: x[indices]
 
 
+_FLOAT_ONLY = ("Conv2D", "Mean", "Sum")
 _ALIASES = ("Identity", "ReadVariableOp", "StopGradient")
 _KERNELS: dict[str, Callable[[tf.Operation], Kernel]] = {
     "AddV2": lambda _: np.add,
@@ -71,6 +110,7 @@ _KERNELS: dict[str, Callable[[tf.Operation], Kernel]] = {
     "BiasAdd": lambda _: np.add,
     "Cast": _cast,
     "ConcatV2": lambda _: lambda *parts: np.concatenate(parts[:-1], int(parts[-1])),
+    "Conv2D": _convolution,
     "Exp": lambda _: np.exp,
     "MatMul": _matmul,
     "Max": _reduction(np.max),
@@ -83,8 +123,11 @@ _KERNELS: dict[str, Callable[[tf.Operation], Kernel]] = {
     "Reshape": _reshape,
     "Rsqrt": lambda _: lambda x: 1 / np.sqrt(x),
     "SelectV2": lambda _: np.where,
+    "Softmax": lambda _: _softmax,
+    "Square": lambda _: np.square,
     "StridedSlice": _slice,
     "Sub": lambda _: np.subtract,
+    "Sum": _reduction(np.add.reduce),
     "Tanh": lambda _: np.tanh,
 }
 
@@ -120,7 +163,7 @@ class NumpyGraph:
 
 
 def translate(graph: Any) -> NumpyGraph | None:
-    """None where the graph changes state, is large, or has an operation without a kernel here."""
+    """Gives None where the graph changes state, is large, or has an operation with no kernel."""
     if any(op.op_def.is_stateful and op.type != "ReadVariableOp" for op in graph.get_operations()):
         return None
     needed = {tensor.op for tensor in graph.outputs}
@@ -130,9 +173,13 @@ def translate(graph: Any) -> NumpyGraph | None:
     operations = [op for op in graph.get_operations() if op in needed]
     if not all(_is_served(op) for op in operations):
         return None
-    products = [op for op in operations if op.type == "MatMul"]
-    work = sum(math.prod([*op.inputs[0].shape, op.outputs[0].shape[1]]) for op in products)
+    work = sum(_multiplications(op) for op in operations if op.type in ("MatMul", "Conv2D"))
     return NumpyGraph(graph, operations) if work <= _MAX_MULTIPLICATIONS else None
+
+
+def _multiplications(op: tf.Operation) -> int:
+    outputs = op.outputs[0].shape
+    return outputs[:-1].num_elements() * op.inputs[1].shape.num_elements()
 
 
 def _changes_no_shape(op: tf.Operation) -> bool:
@@ -144,7 +191,19 @@ def _is_served(op: tf.Operation) -> bool:
         return False
     if op.type == "StridedSlice" and any(x.op.type != "Const" for x in op.inputs[1:]):
         return False
+    if op.type == "Conv2D" and not _is_plain_convolution(op):
+        return False
     result = op.outputs[0]
-    # NumPy's mean of integers is a float, and it has no bfloat16.
-    dtypes = [tf.float32] if op.type == "Mean" else [tf.float32, tf.int32, tf.int64, tf.bool]
-    return result.shape.is_fully_defined() and result.dtype in [*dtypes, tf.resource]
+    # NumPy's mean and sum of integers have other types, and it has no bfloat16.
+    others = [tf.int32, tf.int64, tf.uint8, tf.bool, tf.resource] * (op.type not in _FLOAT_ONLY)
+    return result.shape.is_fully_defined() and result.dtype in [tf.float32, *others]
+
+
+def _is_plain_convolution(op: tf.Operation) -> bool:
+    """Says whether it has no dilation, groups or explicit padding, and its channels come last."""
+    return (
+        op.get_attr("data_format") == b"NHWC"
+        and op.get_attr("padding") != b"EXPLICIT"
+        and set(op.get_attr("dilations")) == {1}
+        and op.inputs[0].shape[-1] == op.inputs[1].shape[2]
+    )

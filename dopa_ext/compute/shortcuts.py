@@ -6,7 +6,8 @@ operations, and K-FAC and ReDo must see every unit.
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 from dopa_ext.compute.backend import keras, tf
 
@@ -43,6 +44,16 @@ def _with_kernel_first_gradient(inputs: tf.Tensor, kernel: tf.Tensor) -> tuple[t
         return by_inputs, tf.matmul(inputs, upstream, transpose_a=True)
 
     return tf.matmul(inputs, kernel), gradients
+
+
+def padding_totals(
+    sides: Sequence[int], window: Sequence[int], strides: Sequence[int], padding: str
+) -> list[int]:
+    """Gives the rows and the columns that TensorFlow adds. The smaller half of each goes first."""
+    return [
+        max(0, (math.ceil(side / stride) - 1) * stride + size - side) if padding == "SAME" else 0
+        for side, size, stride in zip(sides, window, strides, strict=True)
+    ]
 
 
 def without_silent_features(

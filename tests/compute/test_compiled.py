@@ -12,6 +12,7 @@ from tests.support import build, fix_outputs, play, tiny
 from tests.tasks import Spaces
 
 X = np.random.default_rng(0).normal(size=(3, 4)).astype(np.float32)
+WIDE = np.eye(4, 30_001, 29_997, np.float32)
 FUNCTIONS = {
     "layer": lambda x, w: tf.nn.relu(tf.nn.bias_add(x @ w, X[0])),
     "transposed": lambda x, w: tf.matmul(tf.matmul(x, w, transpose_b=True), x, transpose_a=True),
@@ -20,6 +21,9 @@ FUNCTIONS = {
     "mean of one": lambda x, w: tf.reduce_mean(tf.reshape(x @ w, [-1, 4, 1]), axis=-1),
     "max": lambda x, w: tf.reduce_max(x @ w, axis=[0, 1]),
     "choice": lambda x, w: tf.argmax(tf.where(tf.constant(X > 0), x @ w, -1e30), 1, tf.int32),
+    "expectation": lambda x, w: tf.reduce_sum(tf.nn.softmax(100 * x @ w) * X[0], axis=-1),
+    "moments": lambda x, w: tf.nn.moments(x @ w, [1], keepdims=True)[1] / 10,
+    "in parts": lambda x, w: x @ w @ tf.constant(WIDE) @ tf.constant(WIDE.T),
     "cast": lambda x, w: tf.cast(x @ w, tf.int64),
 }
 
@@ -44,8 +48,23 @@ def test_numpy_gives_what_tensorflow_does(name, numpy_calls):
     np.testing.assert_allclose(result, expected, atol=1e-5, strict=True)
 
 
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize(("window", "strides"), [((3, 3), 1), ((4, 2), (2, 3)), ((1, 1), 5)])
+def test_numpy_convolves_as_tensorflow_does(window, strides, padding, numpy_calls):
+    rng = np.random.default_rng(0)
+    kernel = tf.Variable(rng.integers(-3, 4, (*window, 3, 5)).astype(np.float32))
+
+    def convolve(images):
+        return tf.nn.conv2d(tf.cast(images, tf.float32), kernel, strides, padding)
+
+    function = compiled(convolve)
+    for images in rng.integers(256, size=(2, 2, 7, 9, 3), dtype=np.uint8):
+        np.testing.assert_array_equal(function(images), convolve(images).numpy(), strict=True)
+    assert numpy_calls.call_count == 2
+
+
 def test_tensorflow_keeps_what_writes_is_large_or_is_unknown(numpy_calls):
-    total, large = tf.Variable(0.0), tf.Variable(tf.ones([4, 30_000]))
+    total, large = tf.Variable(0.0), tf.Variable(tf.ones([4, 100_000]))
 
     def counting(x):
         total.assign_add(1)
