@@ -15,11 +15,6 @@ from dopa_ext.core.state import State
 from dopa_ext.envs.global_random import wrapper_chain
 
 Numbers = dict[str, Any]  # They are attributes, by names such as 'Maze.level'.
-NORMALIZED_OUTSIDE = (
-    "NormalizeObservation's statistics are saved, and frozen in evaluation, but load_policy and "
-    "export do not apply them. Do so with 'NormalizeObservation/mean' and '/var' of the policy's "
-    "weights, or bind normalize_observations = True (A2C, PPO, ACKTR) in the wrapper's place."
-)
 
 
 class PersistentState:

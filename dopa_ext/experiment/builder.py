@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from typing import NamedTuple
 
 import dopa_ext.envs.atari
@@ -21,11 +22,13 @@ from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import values_of
 from dopa_ext.core.ownership import user_path
 from dopa_ext.core.seeding import derive_seed
+from dopa_ext.core.state import State
 from dopa_ext.datasets.dataset import Dataset
 from dopa_ext.envs.batch import refuse_shared
 from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.global_random import OwnGlobals
 from dopa_ext.envs.goals import Goals
+from dopa_ext.envs.normalization import describe_normalizer
 from dopa_ext.envs.persistent import observation_statistics
 from dopa_ext.envs.reading import Reading
 from dopa_ext.envs.recipe import EnvironmentRecipe
@@ -51,6 +54,7 @@ class Parts(NamedTuple):
     evaluation_globals: OwnGlobals
     dataset: Dataset | None
     hooks: list[Hook]
+    normalizer: State | None  # It describes a NormalizeObservation wrapper, for a saved policy.
 
     @property
     def seed(self) -> int:
@@ -121,9 +125,20 @@ def build_parts(
     config.code = code_in_use(config, settings, agent, env.env, hooks)
     if source_config:
         check_same_meaning(config, source_config)
-    return Parts(
-        settings, config, runtime, agent, training, evaluation, evaluation_globals, dataset, hooks
-    )
+    rollouts, normalizer = (training, evaluation, evaluation_globals), _normalizer(recipe, env)
+    return Parts(settings, config, runtime, agent, *rollouts, dataset, hooks, normalizer)
+
+
+def _normalizer(recipe: EnvironmentRecipe, env: Environments) -> State | None:
+    if not observation_statistics(env.persistent.statistics()):
+        return None
+    normalizer = describe_normalizer(recipe)
+    if not normalizer["is_last"]:
+        logging.warning(
+            "A wrapper changes the observations after NormalizeObservation. Training and "
+            "`evaluate` are right, but load_policy and export will refuse this run."
+        )
+    return normalizer
 
 
 def _prepare_agent(agent: Player, settings: RunSettings, env: Environments) -> None:

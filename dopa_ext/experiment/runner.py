@@ -17,7 +17,6 @@ from dopa_ext.configuration.binding import Configuration
 from dopa_ext.core.errors import ConfigError, ContractError, RunError
 from dopa_ext.core.ownership import user_path
 from dopa_ext.envs.global_random import OwnGlobals
-from dopa_ext.envs.persistent import NORMALIZED_OUTSIDE, observation_statistics
 from dopa_ext.experiment.builder import build_parts
 from dopa_ext.experiment.former_values import bind_former_values
 from dopa_ext.experiment.resuming import check_changes, with_kept_values
@@ -65,8 +64,6 @@ class Runner:
         self._parts, self.settings, self.config = parts, parts.settings, parts.config
         self.agent, self.training, self.evaluation = parts.agent, parts.training, parts.evaluation
         self._tell_of_late_first_update()
-        if observation_statistics(self.training.env.persistent.statistics()):
-            logging.warning(NORMALIZED_OUTSIDE)
 
     def run_experiment(
         self, allow_changed_config: bool = False, skip_damaged_replay: bool = False

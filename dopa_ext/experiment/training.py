@@ -240,6 +240,7 @@ class Training:
         return {
             "config": parts.config.text(),
             "code": parts.config.code,
+            "normalizer": parts.normalizer,
             "spaces": parts.training.env.adapters.describe(),
             "statistics": parts.training.env.persistent.statistics(),
             **self._agent.get_counts(),

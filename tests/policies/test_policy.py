@@ -321,3 +321,11 @@ def test_evaluate_load_policy_and_both_exports_choose_the_same_actions(seed, tmp
     for name, act in players.items():
         actions = play(folder, episode_seed, act)
         np.testing.assert_allclose(actions, evaluated, rtol=1e-4, atol=1e-4, err_msg=name)
+
+
+def test_wrappers_that_a_run_could_not_store_are_not_left_out_in_silence(tmp_path):
+    train(tmp_path, HERE, *tiny(task="Counter"), *BRIEF, wrappers=[lambda env: PaysDouble(env)])
+    for load in (dopa_ext.load_environment, lambda run: evaluate(run, "latest", 1, 0)):
+        with pytest.raises(ConfigError, match=r"Runner\.wrappers as a Python object"):
+            load(tmp_path)
+    assert evaluate(tmp_path, "latest", 1, 0, ["Runner.wrappers = [@PaysDouble]"])["returns"] == [6]
