@@ -19,11 +19,13 @@ fi
 
 # games DEFAULT: the games as a gin list.
 games() {
-  local names name list=""
+  # Bash 3.2, which macOS has, reads a literal quote or backslash in a substitution differently.
+  local names name list="" quote="'" slash=\\
   read -r -d '' -a names <<<"${GAMES:-$1}" || true
   for name in "${names[@]}"; do
-    name="${name//\\/\\\\}"
-    list+="${list:+, }'${name//\'/\\\'}'"
+    name=${name//"$slash"/"$slash$slash"}
+    name=${name//"$quote"/"$slash$quote"}
+    list+="${list:+, }'$name'"
   done
   echo "[$list]"
 }

@@ -12,7 +12,7 @@ from dopa_ext.core.seeding import derive_seed
 from dopa_ext.envs.global_random import seed_globals
 from dopa_ext.envs.persistent import refuse_unsavable_vector
 from dopa_ext.envs.reading import Reading
-from dopa_ext.envs.vector_repairs import seeding_async_processes
+from dopa_ext.envs.vector_repairs import preparing_async_processes
 
 _FACTORY = "Runner.create_environment_fn"
 
@@ -52,7 +52,7 @@ class EnvironmentRecipe(NamedTuple):
 
     def _create(self, seed: int, **arguments: int) -> Any:
         seed_globals(seed := derive_seed(seed, "making"))
-        with seeding_async_processes(seed):
+        with preparing_async_processes(seed):
             return self.create(**arguments)
 
     def _size_parameter(self) -> inspect.Parameter | None:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import gin
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
@@ -38,16 +39,17 @@ def has_independent_rows(env: VectorEnv) -> bool:
 
 
 @contextlib.contextmanager
-def seeding_async_processes(seed: int) -> Iterator[None]:
-    """An AsyncVectorEnv that is made inside this block seeds each process's own generators.
+def preparing_async_processes(seed: int) -> Iterator[None]:
+    """An AsyncVectorEnv that is made inside this block gives each process a seed and the bindings.
 
     Its constructor is the only place from which we can reach into those processes.
     """
     construct = AsyncVectorEnv.__init__
 
     def construct_seeded(self: Any, env_fns: Any, *args: Any, **kwargs: Any) -> None:
+        bindings = gin.config_str()
         seeded = [
-            functools.partial(_InItsOwnProcess, create, derive_seed(seed, row))
+            functools.partial(_InItsOwnProcess, create, derive_seed(seed, row), bindings)
             for row, create in enumerate(env_fns)
         ]
         construct(self, seeded, *args, **kwargs)
@@ -92,7 +94,9 @@ class FinalObservationCheck:
 
 
 class _InItsOwnProcess(gym.Wrapper):
-    def __init__(self, create: Callable[[], gym.Env], seed: int) -> None:
+    def __init__(self, create: Callable[[], gym.Env], seed: int, bindings: str) -> None:
+        if not gin.config_str():  # A spawned process, as macOS has them, starts without any.
+            gin.parse_config(bindings, skip_unknown=True)
         seed_globals(seed)
         super().__init__(create())
 

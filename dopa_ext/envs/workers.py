@@ -91,7 +91,8 @@ class Worker:
         self._process.join(max(0, deadline - time.monotonic()))
         self._process.kill()
         self._process.join()
-        with self._guard:
+        # Where every process of a group has ended, macOS says that we may not signal it.
+        with self._guard, contextlib.suppress(PermissionError):
             os.killpg(self._guard.pid, signal.SIGKILL)
 
 

@@ -12,6 +12,7 @@ from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Hyperparameters
 from dopa_ext.core.packing import pack, unpack
 from dopa_ext.core.state import State
+from dopa_ext.envs.global_random import OwnGlobals
 from dopa_ext.runs.history import Metrics
 
 _CALLS = ("on_start", "on_summary", "on_iteration", "should_stop", "close")
@@ -70,28 +71,32 @@ class Hooks:
             self._hooks[f"{name}/{counts[name]}"] = hook
         self._rows_seen: int | None = None  # It is None until the hooks have started.
         self.ask_to_stop = False
+        self._globals = OwnGlobals()  # A tracker that draws a name must not change an environment.
 
     def start(self, run: Run, rows: Sequence[Metrics], saved: State) -> None:
         self._rows_seen = len(rows)
-        for key, hook in self._hooks.items():
-            if kept := saved.get(key):
-                hook.set_state(unpack(kept["state"]))
-            hook.on_start(run._replace(bindings=dict(run.bindings)))
-            if kept and kept["rows_seen"] == len(rows):
-                continue  # Its state is from after it was asked, and it let the run go on.
-            if kept:  # An iteration's checkpoint is saved before the hooks hear of the iteration.
-                hook.on_iteration(dict(rows[-1]))
-            self._ask(hook, rows)
+        with self._globals:
+            for key, hook in self._hooks.items():
+                if kept := saved.get(key):
+                    hook.set_state(unpack(kept["state"]))
+                hook.on_start(run._replace(bindings=dict(run.bindings)))
+                if kept and kept["rows_seen"] == len(rows):
+                    continue  # Its state is from after it was asked, and it let the run go on.
+                if kept:  # An iteration's checkpoint is saved before the hooks hear of it.
+                    hook.on_iteration(dict(rows[-1]))
+                self._ask(hook, rows)
 
     def on_summary(self, steps: int, scalars: dict[str, float]) -> None:
         for hook in self._hooks.values():
-            hook.on_summary(steps, dict(scalars))
+            with self._globals:
+                hook.on_summary(steps, dict(scalars))
 
     def on_iteration(self, rows: Sequence[Metrics]) -> None:
         self._rows_seen = len(rows)
         for hook in self._hooks.values():
-            hook.on_iteration(dict(rows[-1]))
-            self._ask(hook, rows)
+            with self._globals:
+                hook.on_iteration(dict(rows[-1]))
+                self._ask(hook, rows)
 
     def get_state(self) -> State:
         return {

@@ -10,7 +10,8 @@ from pathlib import Path
 from dopa_ext.core.errors import ConfigError
 
 _LOCK = ".lock"  # We never write to it or delete it, so it may as well be someone else's.
-_NO_LOCKS_HERE = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+# The last two are one number on Linux, and two on macOS.
+_NO_LOCKS_HERE = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 
 
 @contextlib.contextmanager

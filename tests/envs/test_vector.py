@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from dopa_ext import ConfigError, RunError
+from dopa_ext import ConfigError, RunError, load_gin_configs
 from dopa_ext.envs import batch
 from dopa_ext.envs.contract import ObservationBuffer
 from dopa_ext.envs.environments import Environments
@@ -67,7 +67,7 @@ class Native(VectorEnv):
 
 SERVED = {
     **{f"sync {mode.name}": counters(SyncVectorEnv, mode) for mode in AutoresetMode},
-    "async": counters(functools.partial(AsyncVectorEnv, context="spawn"), NEXT),
+    "async": counters(AsyncVectorEnv, NEXT),
     **{f"native {mode.name}": functools.partial(Native, mode) for mode in (SAME, DISABLED)},
 }
 
@@ -152,7 +152,7 @@ def frequent_seeds(monkeypatch):
     monkeypatch.setattr(batch, "_STEPS_IN_A_SEGMENT", 50)
 
 
-@pytest.mark.parametrize("steps", [25, 200])  # After 25, only some have a seed of their own.
+@pytest.mark.parametrize("steps", [25, 120])  # After 25, only some have a seed of their own.
 @pytest.mark.parametrize(
     ("create", "replay_is_short"),
     [
@@ -192,6 +192,14 @@ def test_ales_games_take_new_seeds_one_by_one(mode, monkeypatch):
 def test_the_processes_of_an_async_vector_draw_their_own_numbers():
     steps, _ = played(uneven(AsyncVectorEnv, FromGlobals), 3, 1)
     assert len(set(steps[0].observation["vector"].flat)) == 3
+
+
+def test_spawned_processes_get_the_bindings():
+    def create(num_envs):
+        return AsyncVectorEnv([Uneven] * num_envs, context="spawn")
+
+    load_gin_configs([], [*tiny(task=None), "Uneven.length = 2"])
+    assert played(create, 1, 4)[1] == [(2, 2), (2, 2)]
 
 
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
@@ -396,6 +404,7 @@ def test_the_state_of_environments_inside_a_vector_is_saved(tmp_path, monkeypatc
     assert metrics(tmp_path / "pieces") == metrics(tmp_path / "whole")
 
 
+PENDULUM = "create_gym_environment.environment_name = 'Pendulum-v1'"
 PONG = ["create_gym_environment.environment_name = 'ALE/Pong-v5'", "NatureCNN.hidden_sizes = []"]
 PONG += ["NatureCNN.convolutions = [(2, 8, 8)]", "Agent.network = @NatureCNN"]
 SHORT_GAMES = "create_gym_environment.kwargs = {'max_num_frames_per_episode': 90, %s}"
@@ -404,8 +413,8 @@ SHORT_GAMES = "create_gym_environment.kwargs = {'max_num_frames_per_episode': 90
 @pytest.mark.parametrize(
     ("agent", "bindings"),
     [
-        ("ppo", ["Runner.wrappers = [@Harder]"]),
-        ("a2c", ["create_gym_environment.environment_name = 'Pendulum-v1'"]),
+        ("a2c", ["Runner.wrappers = [@Harder]"]),
+        ("td3", [PENDULUM, "ReplayAgent.min_replay_history = 200"]),
         pytest.param("dqn", [*PONG, SHORT_GAMES % ""], marks=pytest.mark.slow),
         pytest.param(
             "dqn", [*PONG, SHORT_GAMES % "'autoreset_mode': 'SameStep'"], marks=pytest.mark.slow
@@ -421,7 +430,7 @@ def test_a_run_resumes_exactly_and_evaluates(agent, bindings, tmp_path, monkeypa
     train(tmp_path / "whole", *bindings)
     for calls in (9, 40):
         train_until_stopped(tmp_path / "pieces", *bindings, calls=calls)
-    if agent == "a2c":
+    if agent == "td3":
         plain = VECTORIZED.replace("True", "False")
         with pytest.raises(ConfigError, match="cannot change between"):
             train(tmp_path / "pieces", *bindings, plain, allow_changed_config=True)

@@ -2,6 +2,7 @@
 
 import random
 
+import gin
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -55,6 +56,7 @@ class Margin(Reusing):
         return *super().step(action)[:4], {"margin": max(0, self.margin)}
 
 
+@gin.configurable
 class Uneven(gym.Env):
     """An episode lasts `length` steps. What it shows depends on its seed and actions."""
 

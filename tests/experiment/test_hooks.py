@@ -1,11 +1,13 @@
 """What a hook is told, and that it neither changes a run nor is changed by a resume."""
 
 import json
+import random
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import dopa_ext
+from tests.envs.test_persistent import Dice
 from tests.support import metrics, refusal, tiny, train, train_until_stopped
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -62,6 +64,19 @@ def test_a_hook_cannot_change_the_runs_record(tmp_path):
     train(tmp_path, *SHORT, "Runner.num_iterations = 4")
     rows = [(row["steps"], row["train_return"]) for row in metrics(tmp_path)]
     assert rows == [(5, 5), (10, 5), (15, 5), (20, 5)]
+
+
+def test_a_hook_that_draws_numbers_does_not_change_an_environments(tmp_path):
+    class Drawing(dopa_ext.Hook):
+        def on_start(self, *_):
+            random.random()
+
+        on_summary = on_iteration = on_start
+
+    bindings = [*tiny(task=None), "Runner.training_steps = 7", "Runner.num_iterations = 2"]
+    train(tmp_path / "plain", *bindings, create_environment_fn=Dice)
+    train(tmp_path / "hooked", *bindings, create_environment_fn=Dice, hooks=[Drawing])
+    assert metrics(tmp_path / "hooked") == metrics(tmp_path / "plain")
 
 
 def test_a_hook_hears_of_each_start_and_of_what_tensorboard_gets(tmp_path):
