@@ -46,7 +46,8 @@ def pack(value: Any, owner: str) -> list[Any]:
         ) from None
 
 
-def unpack(packed: list[Any]) -> Any:
+def unpack(packed: list[Any], pickles: bool = False) -> Any:
+    """Only a resume allows `pickles`, since loading one can run code."""
     kind, content = packed
     match kind:
         case "plain":
@@ -58,9 +59,13 @@ def unpack(packed: list[Any]) -> Any:
         case "bytes":
             return content.tobytes()
         case "pickle":
+            if not pickles:
+                raise ContractError(
+                    "A saved policy holds a pickle, which dopa_ext never puts there."
+                )
             return pickle.loads(content.tobytes())
         case _ if kind in _MAPPINGS:
-            return _MAPPINGS[kind]({unpack(key): unpack(item) for key, item in content})
+            return _MAPPINGS[kind]({unpack(k, pickles): unpack(v, pickles) for k, v in content})
         case "deque":
-            return collections.deque(*unpack(content))
-    return _COLLECTIONS[kind](map(unpack, content))
+            return collections.deque(*unpack(content, pickles))
+    return _COLLECTIONS[kind](unpack(item, pickles) for item in content)

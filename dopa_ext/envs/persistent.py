@@ -49,7 +49,7 @@ class PersistentState:
 
     def set_state(self, state: State) -> None:
         for name in self._parts.keys() & state.keys():
-            self._parts[name].set_state(unpack(state[name]))
+            self._parts[name].set_state(unpack(state[name], pickles=name not in self._normalizers))
 
     def statistics(self) -> State:
         """Gives the state of the normalising wrappers alone."""

@@ -78,7 +78,7 @@ class Hooks:
         with self._globals:
             for key, hook in self._hooks.items():
                 if kept := saved.get(key):
-                    hook.set_state(unpack(kept["state"]))
+                    hook.set_state(unpack(kept["state"], pickles=True))
                 hook.on_start(run._replace(bindings=dict(run.bindings)))
                 if kept and kept["rows_seen"] == len(rows):
                     continue  # Its state is from after it was asked, and it let the run go on.

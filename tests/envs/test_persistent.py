@@ -3,6 +3,7 @@
 import collections
 import itertools
 import random
+import re
 import signal
 import threading
 
@@ -12,6 +13,7 @@ import pytest
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, StickyAction
 
 import dopa_ext
+from dopa_ext.core.packing import pack
 from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.factories import create_minatar_environment
 from dopa_ext.envs.persistent import PersistentState
@@ -19,7 +21,7 @@ from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.policies.evaluation import evaluate
 from dopa_ext.runs import state_files
 from tests.envs.vector_tasks import FromGlobals, FromItsSpace
-from tests.support import assert_same_run, metrics, tiny, train, train_until_stopped
+from tests.support import ROOT, assert_same_run, metrics, tiny, train, train_until_stopped
 from tests.tasks import Task
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -55,6 +57,13 @@ class Dice(Task):
 
     def pay(self, action):
         return np.random.random() + random.random()
+
+
+def run_python_blocks(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    # A registered name would hide the tutorial's own from the tests that import it.
+    exec("\n".join(blocks).replace("@gin.configurable", ""), names := {"__name__": __name__})
+    return names
 
 
 @pytest.fixture(autouse=True)
@@ -107,6 +116,22 @@ def test_a_state_that_cannot_be_saved_is_refused():
     env.episodes = threading.Lock()
     with pytest.raises(dopa_ext.RunError, match=r"SavedCurriculum.get_state\(\) holds a lock"):
         PersistentState(env).get_state()
+
+
+def test_a_policys_statistics_are_never_unpickled():
+    statistics = {"NormalizeObservation": pack({"mean": np.finfo}, "Own")}
+    with pytest.raises(dopa_ext.RunError, match="holds a pickle"):
+        PersistentState(NormalizeObservation(Task())).freeze(statistics)
+
+
+def test_the_manuals_environment_with_a_state_resumes():
+    names = run_python_blocks("own-environment.md")
+    first, second = (Environments(EnvironmentRecipe(names["CountingCorridor"]), 1, 0) for _ in "ab")
+    for _ in range(99):
+        first.step(np.ones(1, int), {})
+    assert not second.restore(first.get_state()).any()
+    assert second.env.starts == first.env.starts
+    assert len(first.env.starts) > 20
 
 
 def test_a_placeholder_offers_no_state():

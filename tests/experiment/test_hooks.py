@@ -7,7 +7,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import dopa_ext
-from tests.envs.test_persistent import Dice
+from tests.envs.test_persistent import Dice, run_python_blocks
 from tests.support import metrics, refusal, tiny, train, train_until_stopped
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -48,6 +48,13 @@ def test_a_hook_that_counts_stops_a_resumed_run_where_it_stops_a_whole_one(hook,
     for _ in range(2):  # The second start finds it finished.
         train(tmp_path / "pieces", *SHORT, hooks=[hook])
         assert len(metrics(tmp_path / "pieces")) == len(metrics(tmp_path / "whole")) == 4
+
+
+def test_the_manuals_hook_waits_three_iterations_across_a_resume(tmp_path):
+    hook = run_python_blocks("tracking.md")["StopWhenStuck"]
+    train(tmp_path, *SHORT, "Runner.num_iterations = 2", hooks=[hook])
+    train(tmp_path, *SHORT, hooks=[hook])
+    assert len(metrics(tmp_path)) == 1 + 3
 
 
 def test_a_hook_cannot_change_the_runs_record(tmp_path):
