@@ -160,7 +160,7 @@ def frequent_seeds(monkeypatch):
         (uneven(mode=SAME), True),
         (uneven(task=FromItsSpace), True),
         (uneven(AsyncVectorEnv, FromGlobals), True),
-        (uneven(AsyncVectorEnv, FromItsSpace, SAME), True),
+        pytest.param(uneven(AsyncVectorEnv, FromItsSpace, SAME), True, marks=pytest.mark.slow),
         (uneven(task=FromGlobals), False),  # They share one generator.
         (lambda num_envs: Harder(uneven()(num_envs)), False),
     ],

@@ -15,8 +15,9 @@ import sys
 import time
 
 LINUX_ONLY = {
-    os: r"sched_.*(affinity|param|scheduler)|posix_fa.*|POSIX_FADV_.*|fdatasync|pipe2|.*xattr|memfd.*"
-    r"|eventfd.*|pidfd.*|copy_file_range|splice|getrandom|waitid|O_(DIRECT|TMPFILE|PATH|NOATIME)",
+    os: r"sched_.*(affinity|param|scheduler)|posix_fa.*|POSIX_FADV_.*|fdatasync|pipe2|.*xattr"
+    r"|memfd.*|eventfd.*|pidfd.*|copy_file_range|splice|getrandom|waitid"
+    r"|O_(DIRECT|TMPFILE|PATH|NOATIME)",
     signal: r"sigwaitinfo|sigtimedwait|pidfd.*|SIGRT.*|SIGPWR",
     resource: r"prlimit|RUSAGE_THREAD",
     select: r"epoll",
