@@ -77,6 +77,7 @@ class Training:
             folder.rewind(history)
             if resumed and self.finished():
                 logging.info(f"This run is finished, at step {self._agent.steps:,}.")
+                folder.mark_finished()
                 return
             for line in parts.training.env.adapters.explain():
                 logging.info(line)
@@ -95,6 +96,7 @@ class Training:
             self._progress = Progress(start, start + left - history.train.steps)
             stack.callback(self._progress.close)
             self._iterate()
+            folder.mark_finished()
 
     def _iterate(self) -> None:
         parts, history = self._parts, self._history
