@@ -146,7 +146,7 @@ def test_help():
 
 
 def test_evaluate_scores_the_saved_policy_and_changes_nothing(tmp_path, without_xla):
-    train(tmp_path, *tiny(), "Runner.training_steps = 1000")
+    train(tmp_path, *tiny(), "Runner.training_steps = 400")
     for path in tmp_path.glob("checkpoints/*.state.npz"):
         path.unlink()
     before = snapshot(tmp_path)

@@ -145,6 +145,7 @@ def test_what_we_wrote_is_replaced_beside_other_files(name, trained, tmp_path, w
         shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
     else:
         COMMANDS[name][1](tmp_path, trained)
+    (tmp_path / ".DS_Store").write_text("Finder has shown this folder.")
     if name != "saved_model":  # Its folder is replaced as a whole.
         (tmp_path / "slurm-1.out").write_text("mine")
     for path in snapshot(tmp_path):

@@ -12,6 +12,7 @@ from pathlib import Path
 from dopa_ext.core.errors import ConfigError
 
 Proof = Callable[[Path], bool]
+FINDERS_CACHE = ".DS_Store"  # A Mac puts this into every folder that a user looks at.
 _HEAD_BYTES = 4096
 _MANIFEST_HEADING = b"# dopa_ext wrote these files, and replaces each only while it is unchanged."
 

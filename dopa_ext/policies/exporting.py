@@ -15,7 +15,7 @@ from dopa_ext.compute.backend import native_log_hidden, tf
 from dopa_ext.configuration.statements import Reference, leaves
 from dopa_ext.core.drafts import NO_ROOM, draft_in
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.ownership import Manifest, claim, in_the_way
+from dopa_ext.core.ownership import FINDERS_CACHE, Manifest, claim, in_the_way
 from dopa_ext.core.specs import Arrays
 from dopa_ext.core.state import State
 from dopa_ext.envs.reading import ACTION_MASK
@@ -63,7 +63,8 @@ def _claim(out: Path, onnx: bool) -> None:
 
 
 def _files(folder: Path) -> list[Path]:
-    return [path for path in sorted(folder.rglob("*")) if path.is_symlink() or not path.is_dir()]
+    paths = sorted(path for path in folder.rglob("*") if path.name != FINDERS_CACHE)
+    return [path for path in paths if path.is_symlink() or not path.is_dir()]
 
 
 def _environment(saved: State) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from dopa_ext.agents.bases.base import Agent
 from dopa_ext.agents.bases.exploration import random_actions
 from dopa_ext.core.drafts import SUFFIX, draft_in
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.ownership import claim_folder
+from dopa_ext.core.ownership import FINDERS_CACHE, claim_folder
 from dopa_ext.core.specs import Arrays
 from dopa_ext.datasets import minari_format
 from dopa_ext.datasets.episodes import RecordedEpisode
@@ -57,7 +57,8 @@ def record(
 
 
 def _refuse_filled(out: Path) -> None:
-    if os.path.isdir(out) and not all(name.endswith(SUFFIX) for name in os.listdir(out)):
+    names = os.listdir(out) if os.path.isdir(out) else ()
+    if not all(name == FINDERS_CACHE or name.endswith(SUFFIX) for name in names):
         raise ConfigError(f"{out} is not empty. Give --out a new or empty folder.")
 
 

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import math
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ def make_plan(
         in [*axes, *(s.key for s in read_statements(files, bindings) if type(s) is Binding)]
         for name, files in files_by_name.items()
     }
-    chosen: Sequence[int | None] = [None] if seeds is None else _seeds(seeds)
+    chosen: Sequence[int | None] = [None] if seeds is None else parse_seeds(seeds)
     factors = (chosen, files_by_name, *axes.values())
     if math.prod(map(len, factors)) > MAX_RUNS:
         raise ConfigError(f"This sweep has over {MAX_RUNS:,} runs. Give it fewer values.")
@@ -56,7 +57,8 @@ def make_plan(
         named = [("gin", variant)] * bool(variants) + list(zip(labels, values, strict=True))
         folder, own = base_dir / _name(dict(named), seed), (*bindings, *varied)
         runs.append(Run(folder, files_by_name[variant], own, seed, allow_changed_config, len(axes)))
-    name, count = collections.Counter(run.folder.name for run in runs).most_common(1)[0]
+    as_stored = str.lower if sys.platform == "darwin" else str  # A Mac's disk ignores case.
+    name, count = collections.Counter(as_stored(run.folder.name) for run in runs).most_common(1)[0]
     if count > 1:
         raise ConfigError(f"Two runs would share the folder {name}. Remove the repeated value.")
     return runs
@@ -81,7 +83,7 @@ def _axis(text: str) -> Binding:
     raise ConfigError(f"--grid {text!r} is no axis. Write 'Name.parameter = [first, second]'.")
 
 
-def _seeds(text: str) -> list[int]:
+def parse_seeds(text: str) -> list[int]:
     words = text.replace(",", " ").split()
     if not words or not all(word.isdecimal() for word in words):
         raise ConfigError(f"--seeds {text!r} is unclear. Give whole numbers, as in 0,1,2.")

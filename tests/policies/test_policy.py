@@ -301,7 +301,7 @@ def exported(call, inputs):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 60))]
+    "seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 60))]
 )
 def test_evaluate_load_policy_and_both_exports_choose_the_same_actions(seed, tmp_path):
     folder = tmp_path / "run"

@@ -18,7 +18,12 @@ def frames(path):
 
 
 @pytest.mark.parametrize(
-    ("factory", "size"), [("gym", (600, 400)), ("minatar", (400, 400)), ("atari", (320, 420))]
+    ("factory", "size"),
+    [
+        ("gym", (600, 400)),
+        ("minatar", (400, 400)),
+        pytest.param("atari", (320, 420), marks=pytest.mark.slow),
+    ],
 )
 def test_a_video_has_a_frame_for_each_step(factory, size, tmp_path):
     task = [*tiny("quantile", f"create_{factory}_environment"), "Runner.max_steps_per_episode = 3"]

@@ -19,7 +19,10 @@ from dopa_ext.runs.run_folder import RunFolder
 from tests import support
 from tests.support import assert_same_run, metrics, snapshot, tiny, train, train_until_stopped
 
-RUN = [*tiny(), "Runner.num_iterations = 3", "Runner.evaluation_steps = 10"]
+# These tests are about files, so their runs are short, and spend no time on XLA.
+RUN = [*tiny(), "Runner.num_iterations = 3", "Runner.evaluation_steps = 10", "Runner.xla = False"]
+RUN += ["Runner.training_steps = 60", "MLP.hidden_sizes = []"]
+pytestmark = pytest.mark.usefixtures("without_xla")
 
 
 @pytest.fixture(scope="module")
@@ -97,11 +100,11 @@ def test_a_full_disk_loses_nothing(failing, finished, tmp_path):
 
 
 @pytest.mark.parametrize("agent", ["dqn", "rainbow", "drqn"])
-@pytest.mark.usefixtures("without_xla")
 def test_a_damaged_replay_file_is_named_and_a_flag_goes_on_without_it(agent, tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "SEGMENT_SIZE", 50)
     bindings = [*tiny(agent, "Counter"), "Counter.length = 999", "Runner.training_steps = 100"]
     bindings += ["ReplayAgent.update_horizon = 3", "Runner.num_iterations = 3"]
+    bindings += ["ReplayAgent.min_replay_history = 310", "MLP.hidden_sizes = [2]"]
     train(tmp_path, *bindings)
     flip_a_bit(path := newest(tmp_path, "replay-50"))
     bindings.append("Runner.num_iterations = 4")
@@ -119,21 +122,23 @@ def test_a_damaged_replay_file_is_named_and_a_flag_goes_on_without_it(agent, tmp
         assert (drawn.next_observation["vector"][:, 0] == positions + 3).all()
 
 
-def test_a_damaged_best_policy_costs_only_itself(tmp_path):
+def test_the_best_policy_outlives_its_checkpoint_and_its_damage_costs_only_itself(tmp_path):
     with mock.patch("dopa_ext.runs.history.mean_return", return_value=9.0):
         train(tmp_path, *RUN, "Runner.num_iterations = 1")
-    best = newest(tmp_path, "policy")
-    train(tmp_path, *RUN)
+    best, first = newest(tmp_path, "policy"), support.weights(tmp_path)
+    train(tmp_path, *RUN, "Runner.num_iterations = 4")
+    np.testing.assert_equal(dopa_ext.load_policy(tmp_path, "best").weights, first)
+    assert not np.array_equal(support.weights(tmp_path)["output/bias"], first["output/bias"])
     flip_a_bit(best)
     with pytest.raises(RunError, match="Only the best policy is lost"):
         dopa_ext.load_policy(tmp_path, "best")
-    train(tmp_path, *RUN, "Runner.num_iterations = 4")
-    assert len(metrics(tmp_path)) == 4
+    train(tmp_path, *RUN, "Runner.num_iterations = 5")
+    assert len(metrics(tmp_path)) == 5
 
 
-@pytest.mark.usefixtures("without_xla")
 def test_a_long_history_is_written_in_pieces_and_outlives_a_damaged_one(tmp_path):
     bindings = [*tiny(task="Counter"), "Runner.training_steps = 3", "Runner.num_iterations = 100"]
+    bindings.append("ReplayAgent.min_replay_history = 999")
     train(tmp_path, *bindings)
     state = state_files.decode(newest(tmp_path, "state").read_bytes(), str)["history"]
     assert (state["segments"], len(state["rows"])) == (["history-0-64", "history-64-96"], 4)
@@ -146,7 +151,7 @@ def test_a_long_history_is_written_in_pieces_and_outlives_a_damaged_one(tmp_path
 
 
 def test_a_stop_during_evaluation(finished, tmp_path):
-    train_until_stopped(tmp_path, *RUN, calls=205)
+    train_until_stopped(tmp_path, *RUN, calls=65)
     train(tmp_path, *RUN)
     assert_same_run(tmp_path, finished)
 
@@ -189,6 +194,7 @@ def test_a_newer_format_is_refused(copy):
 
 def test_each_segment_is_written_once_and_deleted_when_overwritten(tmp_path):
     bindings = [*tiny(), "Runner.num_iterations = 5", "ReplayBuffer.max_capacity = 300"]
+    bindings.append("ReplayAgent.update_period = 9999")
     with (
         mock.patch.object(storage, "SEGMENT_SIZE", 100),
         mock.patch.object(state_files, "write_durably", wraps=state_files.write_durably) as write,
@@ -201,7 +207,6 @@ def test_each_segment_is_written_once_and_deleted_when_overwritten(tmp_path):
 
 
 @pytest.mark.parametrize("agent", ["dqn", "ppo", "drqn"])
-@pytest.mark.usefixtures("without_xla")
 def test_an_unrepeatable_environment_goes_on_with_a_truncated_episode(agent, tmp_path, caplog):
     train_until_stopped(tmp_path, *tiny(agent, "Unrepeatable"), calls=70)
     runner = train(tmp_path, *tiny(agent, "Unrepeatable"))
@@ -219,16 +224,6 @@ def test_policies_load_without_replay_and_leave_gin_alone(copy, finished):
     dopa_ext.load_gin_configs([], [*tiny(), "DQNAgent.gamma = 0.25"])
     np.testing.assert_equal(dopa_ext.load_policy(copy).weights, support.weights(finished))
     assert dopa_ext.Runner(None).agent.gamma == 0.25
-
-
-def test_the_best_policy_outlives_its_checkpoint(tmp_path):
-    scores = mock.patch("dopa_ext.runs.history.mean_return", return_value=9.0)
-    with scores:
-        train(tmp_path, *RUN, "Runner.num_iterations = 1")
-    first = support.weights(tmp_path)
-    train(tmp_path, *RUN, "Runner.num_iterations = 4")
-    np.testing.assert_equal(dopa_ext.load_policy(tmp_path, "best").weights, first)
-    assert not np.array_equal(support.weights(tmp_path)["output/bias"], first["output/bias"])
 
 
 def test_a_save_frees_its_copies_without_waiting_for_the_collector(tmp_path):

@@ -101,6 +101,7 @@ def test_on_ray_with_workers_killed(tmp_path):
 
 
 MISHAP = ["import tests.sweeps.mishaps", *tiny(task="Mishap"), "Runner.training_steps = 80"]
+MISHAP += ["Runner.xla = False", "MLP.hidden_sizes = []"]
 
 
 def test_what_one_run_does_to_its_process_touches_no_other(tmp_path):
@@ -126,6 +127,13 @@ def test_what_one_run_does_to_its_process_touches_no_other(tmp_path):
         ["what=nothing", "Mishap", score],
         ["what=take_notes", "Mishap", score],
     ]
+
+
+@pytest.mark.slow
+def test_the_process_that_runs_are_forked_from_has_started_neither_threads_nor_devices():
+    script = "import psutil, dopa_ext.sweeps.preload; from tensorflow.python.eager import context; "
+    script += "print(psutil.Process().num_threads(), context.context_safe())"
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment()) == b"1 None\n"
 
 
 @pytest.mark.slow
@@ -266,6 +274,15 @@ def test_printed_commands_keep_users_text_as_text(tmp_path):
 def test_a_wrong_plan_is_refused(grid, seeds, words):
     with pytest.raises(ConfigError, match=words):
         make_plan(Path(), [], [], grid, seeds, False)
+
+
+def test_values_that_differ_only_in_case_would_share_a_folder_on_a_mac(monkeypatch):
+    plan = (Path(), [], [], ["A.b = ['x', 'X']"], None, False)
+    monkeypatch.setattr(sys, "platform", "linux")
+    assert len(make_plan(*plan)) == 2
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(ConfigError, match="would share the folder"):
+        make_plan(*plan)
 
 
 def test_a_gpu_goes_to_the_next_run_as_it_comes_free():
