@@ -8,7 +8,8 @@ python3 -m venv .peers/dopamine
 # Dopamine's own list of requirements no longer resolves.
 .peers/dopamine/bin/pip install --quiet --no-deps dopamine-rl==4.1.2
 .peers/dopamine/bin/pip install --quiet jax flax optax tensorflow gin-config absl-py gymnasium \
-  gym==0.25.2 ale-py opencv-python-headless pandas tqdm pillow tensorboard python-snappy setuptools
+  gym==0.25.2 ale-py opencv-python-headless pandas tqdm pillow tensorboard python-snappy setuptools \
+  minatar
 
 python3 -m venv .peers/sb3
 .peers/sb3/bin/pip install --quiet torch==2.13.0

@@ -1,4 +1,4 @@
-"""Prints Dopamine's training steps a second on Pong. speed.py runs it in Dopamine's environment."""
+"""Prints Dopamine's training steps a second. speed.py runs it in Dopamine's environment."""
 
 import sys
 import time
@@ -17,6 +17,30 @@ CASES = {
         3.125e-4,
     ),
 }
+CASES["dqn_minatar"] = CASES["dqn_minatar_dense"] = CASES["dqn_pong"]
+CASES["rainbow_minatar"] = CASES["rainbow_pong"]
+ON_MINATAR = ["observation_shape = (10, 10, 4)", "stack_size = 1", "target_update_period = 1000"]
+
+
+def minatar_network(case: str, output_type):
+    """Dopamine's own MinAtar networks, or DQN's with Young and Tian's dense layer."""
+    from dopamine.labs.environments.minatar import minatar_env
+    from flax import linen
+
+    class WithDenseLayer(linen.Module):
+        num_actions: int
+
+        @linen.compact
+        def __call__(self, x):
+            features = linen.relu(linen.Conv(16, (3, 3))(x.astype("float32"))).ravel()
+            hidden = linen.relu(linen.Dense(128)(features))
+            return output_type(linen.Dense(self.num_actions)(hidden))
+
+    return {
+        "dqn_minatar": minatar_env.MinatarDQNNetwork,
+        "rainbow_minatar": minatar_env.MinatarRainbowNetwork,
+        "dqn_minatar_dense": WithDenseLayer,
+    }[case]
 
 
 def few_pixels(output_type):
@@ -74,19 +98,27 @@ def main(case: str, seconds: str) -> None:
 
     name, cls, own, rate, epsilon = CASES[case.removesuffix("_host")]
     own = [*own, "seed = 0", "min_replay_history = 1000", "epsilon_decay_period = 1"]
+    own += ON_MINATAR * (on_minatar := "minatar" in case)
+    capacity = 100_000 if on_minatar else 1_000_000
     gin.parse_config(
         [
             *(f"{cls}.{binding}" for binding in own),
             f"create_optimizer.learning_rate = {rate}",
             f"create_optimizer.eps = {epsilon}",
-            "ReplayBuffer.max_capacity = 1_000_000",
+            f"ReplayBuffer.max_capacity = {capacity}",
             "ReplayBuffer.batch_size = 32",
-            "PrioritizedSamplingDistribution.max_capacity = 1_000_000",
+            f"PrioritizedSamplingDistribution.max_capacity = {capacity}",
         ]
     )
     if case.endswith("_host"):
         gin.bind_parameter(f"{cls}.network", few_pixels(atari_lib.DQNNetworkType))
-    env = atari_lib.create_atari_environment("Pong")
+    if on_minatar:
+        from dopamine.labs.environments.minatar import minatar_env
+
+        gin.bind_parameter(f"{cls}.network", minatar_network(case, atari_lib.DQNNetworkType))
+        env = minatar_env.create_minatar_env("breakout")
+    else:
+        env = atari_lib.create_atari_environment("Pong")
     agent = run_experiment.create_agent(None, env, agent_name=name) if name else der(env)
     steps = playing(agent, env) if name else playing_as_the_lab(agent, env)
 

@@ -68,10 +68,14 @@ SIXTEEN = ("Runner.num_envs = 16", "ACKTRAgent.rollout_steps = 320")
 ACKTR_TORSO = ("NatureCNN.convolutions = [(32, 8, 4), (64, 4, 2), (32, 3, 1)]",)
 CARTPOLE = ["update_horizon = 1", "double_dqn = False", "target_update_period = 100"]
 CARTPOLE = [f"DQNAgent.{binding}" for binding in [*CARTPOLE, "epsilon_train = 0.01"]]
+NO_DENSE_LAYER = "SmallCNN.hidden_sizes = []"
 NO_NETWORK = ("NatureCNN.convolutions = [(4, 1, 21)]", "NatureCNN.hidden_sizes = []")
 PPO = ("Runner.num_envs = 16", "PPOAgent.rollout_steps = 2048", "PPOAgent.minibatch_size = 512")
 VECTORIZED = "create_gym_environment.vectorized = True"
 SUBJECTS: dict[str, Ours | Peer] = {
+    "dqn minatar": replaying("dqn/minatar", 16_000, NO_DENSE_LAYER),
+    "dqn minatar, dense": replaying("dqn/minatar", 12_000),
+    "rainbow minatar": replaying("rainbow/minatar", 6000, NO_DENSE_LAYER),
     "host": replaying("dqn/atari", 6000, *NO_NETWORK),
     "fast host": replaying("dqn/atari fast", 6000, *NO_NETWORK, "Runner.num_workers = 1"),
     "ppo": Ours("ppo/cartpole", 40 * 2048, PPO),
@@ -90,6 +94,9 @@ SUBJECTS: dict[str, Ours | Peer] = {
     "acktr": Ours("acktr/atari", 3200, SIXTEEN),
     "acktr with a worker": Ours("acktr/atari", 3200, (*SIXTEEN, "Runner.num_workers = 1")),
     "a2c on its torso": Ours("a2c/atari", 3200, ACKTR_TORSO),
+    "Dopamine DQN, MinAtar": Peer("dopamine", "dqn_minatar"),
+    "Dopamine DQN, MinAtar, dense": Peer("dopamine", "dqn_minatar_dense"),
+    "Dopamine Rainbow, MinAtar": Peer("dopamine", "rainbow_minatar"),
     "Dopamine DQN": Peer("dopamine", "dqn_pong"),
     "Dopamine Rainbow": Peer("dopamine", "rainbow_pong"),
     "Dopamine IQN": Peer("dopamine", "iqn_pong"),
@@ -116,6 +123,9 @@ class Case(NamedTuple):
 
 
 CASES = {
+    "dqn_minatar": Case(5, ("dqn minatar", "Dopamine DQN, MinAtar")),
+    "dqn_minatar_dense": Case(5, ("dqn minatar, dense", "Dopamine DQN, MinAtar, dense")),
+    "rainbow_minatar": Case(5, ("rainbow minatar", "Dopamine Rainbow, MinAtar")),
     "dqn_pong_host": Case(2, ("host", "Dopamine DQN, no network", "SB3 DQN, no network")),
     "dqn_pong_host_fast": Case(3, ("fast host", "Dopamine DQN, no network")),
     "ppo_cartpole": Case(1.8, ("ppo", "SBX PPO", "SB3 PPO")),
