@@ -39,6 +39,7 @@ _HOMES = {
     "TD3BCAgent": "agents.td3_bc",
     "TQCAgent": "agents.tqc",
     "NeuronRecycler": "optim.recycling",
+    "Sampler": "replay.samplers",
     "create_agent": "agents.registry",
     "register_agent": "agents.registry",
     "dopamine_agent": "compat.agent_adapter",

@@ -15,17 +15,25 @@ import dopa_ext.gin_configs  # It registers every name.
 from dopa_ext.configuration.catalogue import first_comment
 from dopa_ext.configuration.declarations import Declaration, configurables, declarations
 from dopa_ext.core.specs import Transition
+from dopa_ext.optim.recycling import HiddenLayer
 from dopa_ext.policies.policy import Policy
 from dopa_ext.replay.buffer import Batch
 from dopa_ext.replay.rollouts import RolloutBatch
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "<!-- `python -m scripts.write_reference` writes this page from the source. -->"
-HANDED_OUT = (Policy, Transition, Batch, RolloutBatch)  # Users get these, and make none.
+HANDED_OUT = (
+    Policy,
+    Transition,
+    Batch,
+    RolloutBatch,
+    HiddenLayer,
+)  # Users get these, and make none.
 # The Runner and the base classes call these methods on each other. They may change.
 INTERNAL = {"add_curvature", "advance", "compile_update", "first_update_due", "load", "probe"}
 INTERNAL |= {"foresee_memory_problem", "has_annealed_to_zero", "learn_with_actor", "measure_kl"}
-INTERNAL |= {"probe_sample", "standalone", "truncate", "wants_deviations", "watch", "unroll"}
+INTERNAL |= {"probe_sample", "standalone", "truncate", "watch", "unroll"}
+INTERNAL |= {"can_probe", "prepare", "probe_batch", "probe_update", "recycle"}
 
 
 def pages() -> dict[Path, str]:

@@ -13,10 +13,12 @@ SHORT = ["seed = 0", "num_iterations = 2", "training_steps = 64", "evaluation_st
 REPLAY = ["ReplayAgent.min_replay_history = 32", "ReplayBuffer.batch_size = 8"]
 # Each one's further bindings, and a metric that only it reports.
 CASES = {
+    "contribution_redo": ([*REPLAY, "ContributionRecycler.reset_period = 4"], "feature_rank"),
     "curiosity": (REPLAY, "curiosity"),
     "munchausen_dqn": (REPLAY, "loss"),
     "ordered_fqf": ([*REPLAY, "OrderedFQFAgent.growth_steps = 100"], "crossing"),
     "patience": (REPLAY, "loss"),
+    "recent_sampler": (REPLAY, "loss"),
     "residual_redo": ([*REPLAY, "NeuronRecycler.reset_period = 4"], "recycled_units"),
     "smooth_ppo": (["PPOAgent.rollout_steps = 32", "SmoothPPOAgent.input_noise = 1"], "roughness"),
 }
@@ -27,7 +29,7 @@ CASES = {
 def test_it_trains_resumes_exactly_and_evaluates(path, tmp_path):
     own, metric = CASES[path.stem]
     bindings, files = [*(f"Runner.{b}" for b in SHORT), *own], [path.with_suffix(".gin")]
-    envs = train(tmp_path / "whole", *bindings, files=files).num_envs
+    envs = train(tmp_path / "whole", *bindings, files=files).settings.num_envs
     train_until_stopped(tmp_path / "stopped", *bindings, calls=50 // envs, files=files)
     train(tmp_path / "stopped", *bindings, files=files)
     assert_same_run(tmp_path / "whole", tmp_path / "stopped")
@@ -46,6 +48,7 @@ def test_it_uses_public_names_alone(path):
     assert {node.attr for node in attributes if node.attr[0] == "_"} <= {"_replace", "__init__"}
 
 
+@pytest.mark.slow
 def test_a_new_process_finds_the_module_that_lay_beside_the_gin_file(tmp_path, without_xla):
     short = [f"Runner.{b}" for b in [*SHORT, "training_steps = 4"]]
     train(tmp_path, *short, files=[ROOT / "examples/curiosity.gin"])

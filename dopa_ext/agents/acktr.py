@@ -122,6 +122,6 @@ class ACKTRAgent(PolicyGradientAgent):
             )
         with recording(affine_layers(self.model)) as calls:
             self.model(self.builder().example())
-        learner = KFACLearner(layers, calls, rule, self.max_grad_norm)
+        learner = KFACLearner(layers, calls, rule, self.max_grad_norm, self.l2_init)
         self._keep_learner(name, learner)
         return learner

@@ -1,6 +1,6 @@
 """ReDo: Sokar et al. (2023), "The dormant neuron phenomenon in deep reinforcement learning".
 
-The recycling is in optim/recycling.py. Any replay agent takes it through `recycler`.
+The recycling is in optim/recycling.py. Any agent takes it through `recycler`.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 from dopa_ext.agents.dqn import DQNAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.core.hyperparameters import Selects, only_with
-from dopa_ext.optim.recycling import DormancyMonitor, LayerReset, NeuronRecycler
+from dopa_ext.optim.measures import DormancyMonitor
+from dopa_ext.optim.recycling import LayerReset, NeuronRecycler
 from dopa_ext.optim.scheduled_recycling import NeuronRecyclerScheduled
 
 _RECYCLERS = {"neurons": NeuronRecycler, "weights": LayerReset, None: DormancyMonitor}

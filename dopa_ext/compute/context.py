@@ -50,6 +50,8 @@ class Context(NamedTuple):
     reports: dict[str, list[tf.Tensor]]  # What the function has given to `Agent.report`.
     penalties: Penalties
     graph: tf.Graph  # A tf.cond or a loop inside the function has a graph of its own.
+    # While gradients are only measured, the learners put them here, by the id of their variable.
+    gradients: dict[int, tf.Tensor] | None = None
 
 
 _CURRENT: contextvars.ContextVar[Context | None] = contextvars.ContextVar("context", default=None)
@@ -64,6 +66,15 @@ def entered(context: Context) -> Iterator[Context]:
         yield context
     finally:
         _CURRENT.reset(token)
+
+
+@contextlib.contextmanager
+def gathering_gradients() -> Iterator[dict[int, tf.Tensor]]:
+    """In the block, the learners hand over their gradients, and take no step."""
+    context, gradients = current(), dict[int, tf.Tensor]()
+    assert context is not None
+    with entered(context._replace(gradients=gradients)):
+        yield gradients
 
 
 def refuse_if(condition: tf.Tensor, message: str) -> None:

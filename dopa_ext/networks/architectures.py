@@ -1,5 +1,6 @@
 """The shipped networks that `<Agent>.network` can name. Each builds its own layers."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Literal
@@ -47,8 +48,14 @@ class Architecture(Hyperparameters):
 
     hidden_sizes: Sequence[Width] = ()  # The widths of the dense layers.
     activation: Activation = "relu"  # The function after every hidden layer.
+    # Layer norm comes before each hidden activation (Lyle et al., 2023). PQN always has it.
+    layer_norm: bool = False
 
     values_have_bias: ClassVar[bool] = True  # Whether a head of action values adds one.
+
+    def styled(self, builder: Builder) -> Builder:
+        """Gives the builder of this architecture's own layers."""
+        return dataclasses.replace(builder, layer_norm=builder.layer_norm or self.layer_norm)
 
     def encoder(self, builder: Builder, prefix: str) -> keras.Layer:
         """A layer from the observation's parts, as floats, to [batch, features]."""

@@ -46,6 +46,13 @@ class Builder:
     def conv(self, name: str, filters: int, activation: Activation | None, **own: Any) -> Conv:
         return Conv(filters, **{**self._hidden(name, activation), **own})
 
+    def activation(self, name: str, activation: Activation) -> Callable[[tf.Tensor], tf.Tensor]:
+        """Gives the function, with layer norm before it if the builder has that."""
+        function = getattr(tf.nn, activation)
+        if self.layer_norm:
+            return LayerNorm(function, name=f"{name}_norm", dtype=self.hidden_dtype)
+        return function
+
     def lecun(self, name: str) -> keras.Initializer:
         """For a layer whose paper draws it so, whatever the agent's initializer."""
         return keras.initializers.LecunNormal(derive_seed(self.seed, name))
@@ -83,9 +90,7 @@ class Builder:
         return AfterNorm(self.input_norm(f"{name}_norm"), dense) if self.input_norm else dense
 
     def _hidden(self, name: str, activation: Activation | None) -> dict[str, Any]:
-        dtype, function = self.hidden_dtype, activation and getattr(tf.nn, activation)
-        if self.layer_norm and function:
-            function = LayerNorm(function, name=f"{name}_norm", dtype=dtype)
+        dtype, function = self.hidden_dtype, activation and self.activation(name, activation)
         gain = math.sqrt(2) if self.initializer == "orthogonal" and activation else 1.0
         kernel = self._initializer(name, gain)
         return {"name": name, "activation": function, "kernel_initializer": kernel, "dtype": dtype}

@@ -1,6 +1,7 @@
 """The residual torso of Espeholt et al. (2018), "IMPALA", figure 3."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 
 import gin
 
@@ -14,9 +15,11 @@ from dopa_ext.networks.layers import Activation, Composite
 class Block(Composite):
     """x + conv(f(conv(f(x)))), for the activation f."""
 
-    def __init__(self, builder: Builder, name: str, filters: int, activation: Activation) -> None:
+    def __init__(
+        self, builder: Builder, name: str, filters: int, activation: Activation, entry: Callable
+    ) -> None:
         super().__init__(dtype=builder.hidden_dtype)
-        self._activation = getattr(tf.nn, activation)
+        self._entry = entry  # The first f.
         shape = {"kernel_size": 3, "padding": "same"}
         self.first, self.second = (
             builder.conv(label, filters, then, kernel_initializer=builder.lecun(label), **shape)
@@ -24,7 +27,7 @@ class Block(Composite):
         )
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return inputs + self.second(self.first(self._activation(inputs)))
+        return inputs + self.second(self.first(self._entry(inputs)))
 
 
 @gin.configurable
@@ -36,13 +39,15 @@ class ImpalaCNN(ImageArchitecture):
     num_blocks: Layers = 2  # Residual blocks in each stack.
 
     def branch(self, builder: Builder, label: str, shape: tuple[int, ...]) -> Branch:
-        layers = Branch()
+        # An agent's own layer norm, as PQN's, leaves the residual stream alone.
+        layers, of_stream = Branch(), dataclasses.replace(builder, layer_norm=self.layer_norm)
         for i, filters in enumerate(self.stack_sizes):
             name = f"{label}stack_{i}"
             layers.append(
                 builder.conv(f"{name}_conv", filters, None, kernel_size=3, padding="same")
             )
             layers.append(lambda images: tf.nn.max_pool2d(images, 3, 2, "SAME"))
-            blocks = (f"{name}_block_{j}" for j in range(self.num_blocks))
-            layers += [Block(builder, block, filters, self.activation) for block in blocks]
-        return [*layers, getattr(tf.nn, self.activation)]
+            for block in (f"{name}_block_{j}" for j in range(self.num_blocks)):
+                entry = of_stream.activation(block, self.activation)
+                layers.append(Block(builder, block, filters, self.activation, entry))
+        return [*layers, of_stream.activation(f"{label}stacks", self.activation)]

@@ -53,15 +53,16 @@ class NoisyDense(Dense):
         super().build(input_shape)
         self.kernel_sigma = self.add_weight(self.kernel.shape, "zeros", name="kernel_sigma")
         self.bias_sigma = self.add_weight(self.bias.shape, "zeros", name="bias_sigma")
-        for weight, values in zip(self.weights, self.draw(self._first_seed), strict=True):
+        for weight, values in self.draw(self._first_seed):
             weight.assign(values)
 
-    def draw(self, seed: int) -> list[tf.Tensor]:
-        """Initial values for `weights`, as in section 3.2."""
+    def draw(self, seed: int) -> list[tuple[keras.Variable, tf.Tensor]]:
+        """Gives each weight with its initial values, as in section 3.2."""
         inputs, bound = self.kernel.shape[0], 1 / math.sqrt(self.kernel.shape[0])
         means = keras.initializers.RandomUniform(-bound, bound, seed)((inputs + 1, self.units))
         sigmas = tf.fill(means.shape, self._initial_sigma * bound)
-        return [means[:-1], means[-1], sigmas[:-1], sigmas[-1]]
+        weights = (self.kernel, self.bias, self.kernel_sigma, self.bias_sigma)
+        return list(zip(weights, (means[:-1], means[-1], sigmas[:-1], sigmas[-1]), strict=True))
 
     def call(self, inputs: tf.Tensor, noisy: bool = False) -> tf.Tensor:
         outputs = tf.nn.bias_add(product(inputs, self.kernel), self.bias)
@@ -149,15 +150,20 @@ def call_users_layer(layer: keras.Layer, *arguments: Any, **keywords: Any) -> An
         return layer(*arguments, **keywords)
 
 
+def kernels_of(layer: keras.Layer) -> list[keras.Variable]:
+    """Gives a layer's kernel and, if it is noisy, that kernel's deviations."""
+    found = (getattr(layer, name, None) for name in ("kernel", "kernel_sigma"))
+    return [kernel for kernel in found if kernel is not None]
+
+
 def draw_weights(layer: keras.Layer, seed: int) -> list[tuple[keras.Variable, tf.Tensor]]:
-    """New values for a dense or convolutional layer: a fresh kernel, and a zero bias."""
+    """Draws a layer's kernel anew from its initializer, or all of a noisy layer's weights."""
     if isinstance(layer, NoisyDense):
-        return list(zip(layer.weights, layer.draw(seed), strict=True))
+        return layer.draw(seed)
     initializer = layer.kernel_initializer
     if hasattr(initializer, "seed"):  # A Keras initializer repeats its values at every call.
         initializer = initializer.from_config({**initializer.get_config(), "seed": seed})
-    kernel = [(layer.kernel, initializer(layer.kernel.shape, dtype=layer.kernel.dtype))]
-    return [*kernel, (layer.bias, tf.zeros_like(layer.bias))] if layer.use_bias else kernel
+    return [(layer.kernel, initializer(layer.kernel.shape, dtype=layer.kernel.dtype))]
 
 
 def parts_of(root: Any, kind: Any) -> list[Any]:

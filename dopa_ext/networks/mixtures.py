@@ -95,6 +95,7 @@ class SoftMoE(Architecture):
                 f"SoftMoE cannot select {self.num_selected_experts} of {self.num_experts} experts. "
                 "Lower num_selected_experts."
             )
+        builder = torso.styled(builder)
         if not (branches := torso.branches(builder, prefix)):
             raise ConfigError("SoftMoE needs an image, whose positions are its tokens. Use @MLP.")
         for part, layers in branches.items():

@@ -20,6 +20,7 @@ class SPRNetwork(Network):
         super().__init__()
         self.torso = Torso(builder, leave_last=True)
         self.projection = builder.dense("projection", self.torso.head_size, None)
+        self.activation = self.torso.builder.activation("projection", self.torso.activation)
         self.head = ValueHead(builder, actions, atoms, dueling)
 
     def latents(self, observation: Observation, training: bool, noisy: bool = False) -> tf.Tensor:
@@ -28,7 +29,7 @@ class SPRNetwork(Network):
 
     def call(self, observation: Observation, training: bool, noisy: bool) -> tf.Tensor:
         projected = self.projection(self.latents(observation, training, noisy), noisy=noisy)
-        return self.head(getattr(tf.nn, self.torso.activation)(projected), noisy=noisy)
+        return self.head(self.activation(projected), noisy=noisy)
 
 
 class TransitionModel(Network):

@@ -23,7 +23,7 @@ class QuantileNetwork(Network):
         self._actions, self._cosines = actions, cosines
         self.torso = Torso(builder, leave_last=True)
         self.embedding = builder.without_noise().dense("embedding", self.torso.width, "relu")
-        self.hidden = builder.dense("head", self.torso.head_size, self.torso.activation)
+        self.hidden = self.torso.builder.dense("head", self.torso.head_size, self.torso.activation)
         self.head = ValueHead(builder, actions, 1, dueling)
 
     def features(

@@ -25,7 +25,7 @@ class Torso(Composite):
         self, builder: Builder, prefix: str = "", leave_last: bool = False, side_input: bool = False
     ) -> None:
         super().__init__()
-        self._builder, self.standardizer = builder, None
+        self.standardizer = None
         if builder.standardize:
             self.standardizer = Standardizer(builder.inputs["vector"].shape[0], f"{prefix}data")
         with seeded_building(derive_seed(builder.seed, prefix)):
@@ -41,6 +41,7 @@ class Torso(Composite):
                     f"{type(design).__name__}.min_vals is in the environment's units. Bind "
                     "standardize_observations = False, or leave the bounds out."
                 )
+            self.builder = builder = builder if self.is_users else design.styled(builder)
             self.encoder: keras.Layer = design if self.is_users else design.encoder(builder, prefix)
             self.width = self._encode(builder.example(), training=False).shape[1]
         architecture = Architecture() if self.is_users else design
@@ -76,13 +77,13 @@ class Torso(Composite):
     def map_shape(self) -> tuple[int, ...]:
         """The height, width and channels of its features, if they are one image's. Else 1 x 1."""
         if not (self.is_users or self.hidden):
-            first, *others = self.encoder.apart(self._builder.scaled(self._builder.example()))
+            first, *others = self.encoder.apart(self.builder.scaled(self.builder.example()))
             if first.shape.rank == 4 and not others:
                 return tuple(first.shape[1:])
         return (1, 1, self.width)
 
     def _encode(self, observation: Observation, training: bool, noisy: bool = False) -> tf.Tensor:
-        parts = self._builder.scaled(observation)
+        parts = self.builder.scaled(observation)
         if self.standardizer is not None:
             parts["vector"] = self.standardizer(parts["vector"])
         if not self.is_users:

@@ -5,7 +5,7 @@ all found, or the layer is named as one that cannot be recycled.
 """
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,8 @@ _SPATIAL = {"MaxPool", "AvgPool", "Pad"}
 _RESHAPES, _REDUCTIONS = {"Reshape", "Squeeze", "ExpandDims"}, {"Mean", "Max", "Sum"}
 _SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 
+NORMS = keras.layers.BatchNormalization | keras.layers.LayerNormalization
+
 Units = np.ndarray  # For each entry of a tensor's last axis, the unit that it holds, or -1.
 
 
@@ -32,13 +34,17 @@ class Link(NamedTuple):
     name: str
     layer: keras.Layer
     readers: list[tuple[keras.Layer, Units]]
-    norms: list[tuple[keras.Layer, Units]]  # Batch norms on the way to the readers.
+    norms: list[
+        tuple[keras.Layer, Units]
+    ]  # Keras's batch and layer norms on the way to the readers.
     obstacle: str | None  # Why the readers are not all known.
 
 
 class Wiring(NamedTuple):
     links: list[Link]  # In the order of their calls.
     outputs: dict[str, keras.Layer]
+    last: list[str]  # The hidden layers that no other hidden layer reads.
+    networks: Sequence[keras.Layer]
 
 
 class _Obstacle(Exception):
@@ -52,8 +58,9 @@ class Graph:
         graph = tf.nest.flatten(inputs)[0].graph
         self._operations = graph.get_operations()  # Each follows the ones that it reads.
         self._outputs = {tensor.ref() for tensor in tf.nest.flatten(outputs)}
-        self._norms = [c for c in calls if isinstance(c.layer, keras.layers.BatchNormalization)]
-        affine = [c for c in calls if not isinstance(c.layer, keras.layers.BatchNormalization)]
+        self._norms = [c for c in calls if isinstance(c.layer, NORMS)]
+        self._layer_norms = {c.inputs.op: c for c in self._norms if _is_layer_norm(c)}
+        affine = [c for c in calls if not isinstance(c.layer, NORMS)]
         self._calls = [call for call in affine if call.outputs.graph is graph]
         self._call_counts = collections.Counter(call.layer for call in affine)
         self.names = layer_names(list(dict.fromkeys(call.layer for call in self._calls)))
@@ -70,19 +77,26 @@ class Graph:
             for layer in self.names
         }
 
-    def wiring(self) -> Wiring:
-        roles = self._roles.items()
+    def wiring(self, networks: Sequence[keras.Layer]) -> Wiring:
+        hidden = [layer for layer, role in self._roles.items() if role == "hidden"]
+        last = dict.fromkeys(hidden)
+        for call in (call for call in self._calls if call.layer in hidden):
+            last = {x: None for x in last if x not in self._sources[call.inputs.op]}
+            last[call.layer] = None
         return Wiring(
-            [self._link(layer) for layer, role in roles if role == "hidden"],
-            {self.names[layer]: layer for layer, role in roles if role == "output"},
+            [self._link(layer) for layer in hidden],
+            {self.names[layer]: layer for layer, role in self._roles.items() if role == "output"},
+            [self.names[layer] for layer in last],
+            networks,
         )
 
-    def activations(self) -> Iterator[tuple[str, tf.Tensor]]:
-        """Each hidden layer's outputs after its nonlinearity, which may be a layer of its own."""
-        for call in self._calls:
-            if self._roles[call.layer] == "hidden":
-                linear = call.layer.activation is keras.activations.linear
-                yield self.names[call.layer], self._activated(call) if linear else call.outputs
+    def activations(self) -> dict[str, list[tf.Tensor]]:
+        """Gives each call's outputs after the nonlinearity, which may be a layer of its own."""
+        found = collections.defaultdict(list)
+        for call in (call for call in self._calls if self._roles[call.layer] == "hidden"):
+            linear = call.layer.activation is keras.activations.linear
+            found[self.names[call.layer]].append(self._activated(call) if linear else call.outputs)
+        return found
 
     def _activated(self, call: Call) -> tf.Tensor:
         """The first tensor past a nonlinearity through which all of the layer's output passes.
@@ -102,7 +116,8 @@ class Graph:
                 return op.outputs[0]
             if op in entries:
                 break
-            unvisited |= self._readers_of(op)
+            norm = self._layer_norms.get(op)  # Its own operations are no activation.
+            unvisited |= self._readers_of(norm.outputs.op if norm else op)
         return call.outputs
 
     def _readers_of(self, op: tf.Operation) -> set[tf.Operation]:
@@ -110,7 +125,7 @@ class Graph:
         return {x for x in readers if x in self._sources and x.type not in _SHAPE_ONLY}
 
     def _link(self, layer: keras.Layer) -> Link:
-        held = {
+        held: dict[Any, Any] = {
             call.outputs.ref(): np.arange(call.outputs.shape[-1])
             for call in self._calls
             if call.layer is layer
@@ -122,7 +137,9 @@ class Graph:
                 given = [held.get(tensor.ref()) for tensor in op.inputs]
                 if op.type in _SHAPE_ONLY or all(units is None for units in given):
                     continue
-                if op not in entries:
+                if op in self._layer_norms:  # Only the mean and the deviation mix its units.
+                    held[self._layer_norms[op].outputs.ref()] = given[0]
+                elif op not in entries:
                     held.update(self._through(op, given))
                 elif self._call_counts[entries[op]] > 1:
                     raise _Obstacle("a layer that reads it is called more than once")
@@ -134,7 +151,7 @@ class Graph:
                 raise _Obstacle("it or a layer that reads it is frozen")
         except _Obstacle as obstacle:
             return Link(self.names[layer], layer, [], [], str(obstacle))
-        norms = [(c.layer, held[c.inputs.ref()]) for c in self._norms if c.inputs.ref() in held]
+        norms = [(c.layer, held[c.outputs.ref()]) for c in self._norms if c.outputs.ref() in held]
         return Link(self.names[layer], layer, readers, norms, None)
 
     def _through(self, op: tf.Operation, given: list[Any]) -> dict[Any, Units]:
@@ -159,6 +176,13 @@ class Graph:
         if width == len(units) and agree and _keeps_last_axis(op):
             return {op.outputs[0].ref(): units}
         raise _Obstacle(f"the operation {op.type} may mix its units")
+
+
+def _is_layer_norm(call: Call) -> bool:
+    """Says whether it is a layer norm whose weights have an entry for each unit."""
+    if not isinstance(call.layer, keras.layers.LayerNormalization):
+        return False
+    return np.ravel(call.layer.axis)[-1] in (-1, call.inputs.shape.rank - 1)
 
 
 def _keeps_last_axis(op: tf.Operation) -> bool:

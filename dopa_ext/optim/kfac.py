@@ -50,9 +50,10 @@ class KFACLearner(Learner):
         calls: Sequence[Call],
         rule: KFAC,
         max_grad_norm: float | None = None,
+        l2_init: float = 0.0,
     ) -> None:
         """`calls` are those of one forward pass."""
-        super().__init__(layers, rule, max_grad_norm)
+        super().__init__(layers, rule, max_grad_norm, l2_init)
         self._names = {id(variable): name for name, variable in self.variables.items()}
         called = [call.layer for call in calls]
         self.blocks = [

@@ -20,11 +20,15 @@ class Learner:
         layers: Sequence[keras.Layer],
         optimizer: Any,
         max_grad_norm: float | None = None,
+        l2_init: float = 0.0,
     ) -> None:
         weights = {name: w for name, w in named_weights(*layers).items() if w.trainable}
         self.layers, self._weights = layers, list(weights.values())
         self.variables = {name: weight.value for name, weight in weights.items()}
         self.optimizer, self.max_grad_norm = optimizer, max_grad_norm
+        self._l2_init, self._weight_decay = l2_init, getattr(optimizer, "weight_decay", 0.0)
+        pulled = self.variables.items() if l2_init else ()
+        self._first = {name: tf.Variable(variable, trainable=False) for name, variable in pulled}
         self.schedule: Callable[[], Any] | None = None  # It gives the rate of the next step.
         rate = optimizer.learning_rate
         self.rate = tf.Variable(0.0 if callable(rate) else rate, trainable=False)
@@ -42,6 +46,10 @@ class Learner:
     def step_size(self) -> tf.Variable:
         """The rate of the last step."""
         return self.rate
+
+    def never_shrink(self) -> None:
+        """Turns weight decay and L2 Init off, for a number that is no network's weight."""
+        self._weight_decay, self._first = 0.0, {}
 
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor) -> None:
         """One step down `loss`, a scalar that was computed under `tape`."""
@@ -62,24 +70,35 @@ class Learner:
             for variable, gradient in zip(variables, found, strict=True)
         ]
         gradients = list(map(_regularized, self._weights, gradients))
+        if self._first:
+            gradients = list(map(self._pulled, self.variables, gradients))
+        if now and now.gradients is not None:
+            now.gradients.update(zip(map(id, variables), gradients, strict=True))
         if self.max_grad_norm is not None:
             gradients, _ = tf.clip_by_global_norm(gradients, self.max_grad_norm)
         return gradients
 
     def apply(self, gradients: list[tf.Tensor]) -> None:
+        if (now := context.current()) and now.gradients is not None:
+            return  # They are only being measured.
         weight_cache.before_writing(self.variables.values())
         if self.schedule is not None:
             self.rate.assign(self.schedule())
+        for variable in self.variables.values() if self._weight_decay else ():
+            variable.assign(variable * (1 - self.rate * self._weight_decay))
         self.descend(gradients)
-        for weight in self._weights:
-            if weight.constraint is not None:
-                weight.assign(weight.constraint(weight.value))
+        self.constrain()
 
     def descend(self, gradients: list[tf.Tensor]) -> None:
         """The optimizer's own step."""
         step = Step(self.rate.read_value(), tf.cast(self.count.assign_add(1), tf.float32))
         for (name, variable), gradient in zip(self.variables.items(), gradients, strict=True):
             self.optimizer.apply(variable, gradient, self.slots[name], step)
+
+    def constrain(self) -> None:
+        for weight in self._weights:
+            if weight.constraint is not None:
+                weight.assign(weight.constraint(weight.value))
 
     def forget(self, variable: tf.Variable, where: tf.Tensor) -> None:
         """Restarts the slots of these entries. The step count is shared, and stays."""
@@ -90,13 +109,22 @@ class Learner:
 
     def state_variables(self) -> dict[str, tf.Variable]:
         slots = {f"{name}/{k}": v for name, own in self.slots.items() for k, v in own.items()}
-        return {"count": self.count, **slots}
+        first = {f"{name}/first": variable for name, variable in self._first.items()}
+        return {"count": self.count, **slots, **first}
 
     def get_state(self) -> State:
         return Variables(self.state_variables()).get_state()
 
     def set_state(self, state: State) -> None:
         Variables(self.state_variables()).set_state(state)
+
+    def _pulled(self, name: str, gradient: tf.Tensor) -> tf.Tensor:
+        """Adds the gradient of L2 Init's penalty (Kumar et al., 2023)."""
+        variable = self.variables[name]
+        # The first step takes the copy, since Runner.init_from loads its weights after the build.
+        first = tf.where(tf.equal(self.count, 0), variable, self._first[name])
+        self._first[name].assign(first)
+        return gradient + 2 * self._l2_init * (variable - first)
 
 
 def _regularized(weight: keras.Variable, gradient: tf.Tensor) -> tf.Tensor:

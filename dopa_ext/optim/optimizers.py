@@ -41,7 +41,8 @@ class Optimizer(Hyperparameters):
     def rate_by_step(self) -> Callable[..., Any] | None:
         """The rate as a schedule of the agent's steps, of which `decay_steps` is a short form."""
         if self.decay_steps is not None and self.decay_unit == "steps":
-            return Linear(start=self.learning_rate, steps=self.decay_steps)
+            # All are passed, so that no binding of Linear reaches it.
+            return Linear(start=self.learning_rate, end=0.0, steps=self.decay_steps, delay=0)
         return self.learning_rate if callable(self.learning_rate) else None
 
     def rate_after(self, updates: tf.Tensor) -> tf.Tensor:
@@ -56,6 +57,9 @@ class Optimizer(Hyperparameters):
 
 class FirstOrder(Optimizer):
     """A rule that needs only each weight's own gradient."""
+
+    # Each step also multiplies the weights by 1 - rate x this (Loshchilov and Hutter, 2019).
+    weight_decay: NonNegative = 0.0
 
     def resolve(self, recycled: bool) -> dict[str, Any]:
         """Chooses the hyperparameters that depend on whether a recycler runs, and gives them."""

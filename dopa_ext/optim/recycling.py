@@ -1,10 +1,10 @@
-"""Dormant neurons, and ways to bring them back (Sokar et al., 2023).
+"""Ways to give a network back its plasticity, by drawing weights anew.
 
 Every period here counts updates.
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gin
@@ -12,47 +12,42 @@ import numpy as np
 
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, NonNegative
-from dopa_ext.core.limits import BatchSize
+from dopa_ext.core.hyperparameters import Count, Hyperparameters, Natural, NonNegative, Proportion
 from dopa_ext.core.seeding import derive_seed
-from dopa_ext.networks.layers import draw_weights
+from dopa_ext.networks.layers import LayerNorm, draw_weights, kernels_of, parts_of
+from dopa_ext.networks.weights import named_weights
 from dopa_ext.networks.wiring import Link, Wiring
 from dopa_ext.optim.learner import Learner
-
-Scores = dict[str, np.ndarray]  # By layer name, one for each unit.
-
-
-def dormancy_scores(activations: Iterable[tuple[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
-    """Eq. 1: each unit's mean absolute output, over its layer's mean. [..., units] to [units]."""
-    activities = {name: tf.reduce_mean(tf.abs(x), axis=0) for name, x in _rows(activations).items()}
-    return {name: each / (tf.reduce_mean(each) + 1e-9) for name, each in activities.items()}
+from dopa_ext.optim.measures import Scores, dormancy_score
 
 
-def deviations(activations: Iterable[tuple[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
-    """Each unit's mean absolute deviation from its mean."""
-    centred = {name: x - tf.reduce_mean(x, axis=0) for name, x in _rows(activations).items()}
-    return {name: tf.reduce_mean(tf.abs(x), axis=0) for name, x in centred.items()}
+class HiddenLayer:
+    """A recycler scores the units of a layer from these tensors."""
 
+    def __init__(self, link: Link, activations: tf.Tensor) -> None:
+        self._link, self._activations = link, activations
 
-def _rows(activations: Iterable[tuple[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
-    rows: dict[str, list[tf.Tensor]] = {}
-    for name, outputs in activations:
-        rows.setdefault(name, []).append(tf.reshape(outputs, [-1, outputs.shape[-1]]))
-    return {name: tf.cast(tf.concat(pieces, 0), tf.float32) for name, pieces in rows.items()}
+    @property
+    def activations(self) -> tf.Tensor:
+        """The outputs on a fresh batch, [rows, units]. Each position of an image is a row."""
+        return self._activations
 
+    @property
+    def incoming(self) -> tf.Tensor:
+        """The L1 norm of each unit's incoming weights, [units]."""
+        kernel = self._link.layer.kernel
+        return tf.reduce_sum(tf.abs(tf.reshape(kernel, [-1, kernel.shape[-1]])), axis=0)
 
-@gin.configurable
-class DormancyMonitor(Hyperparameters):
-    """Measures beside every recycler. As the `recycler` itself, it only measures."""
-
-    threshold: NonNegative = 0.025  # A unit with this score or less is reported as dormant.
-    period: Count = 1000  # Updates between two measurements.
-    batch_size: BatchSize = 64  # Transitions that score the units, for the recycler too.
-
-    def fractions(self, scores: Scores) -> dict[str, float]:
-        dormant = {name: score <= self.threshold for name, score in scores.items()}
-        layers = {f"dormant_fraction/{name}": float(x.mean()) for name, x in dormant.items()}
-        return {"dormant_fraction": float(np.concatenate(list(dormant.values())).mean()), **layers}
+    @property
+    def outgoing(self) -> tf.Tensor:
+        """The L1 norm of each unit's outgoing weights, in all layers that read it: [units]."""
+        width = self._activations.shape[-1]
+        total = tf.zeros([width])
+        for reader, units in self._link.readers:
+            shape = [-1, len(units), reader.kernel.shape[-1]]
+            rows = tf.reduce_sum(tf.abs(tf.reshape(reader.kernel, shape)), axis=[0, 2])
+            total += tf.math.unsorted_segment_sum(rows, units, width)  # It leaves out -1.
+        return total
 
 
 class Recycler(Hyperparameters):
@@ -65,18 +60,18 @@ class Recycler(Hyperparameters):
         before_end = self.reset_end_step is None or updates < self.reset_end_step
         return updates % self.reset_period == 0 and updates >= self.reset_start_step and before_end
 
-    def wants_deviations(self) -> bool:
-        """In place of the dormancy scores."""
-        return False
+    def score(self, layer: HiddenLayer) -> tf.Tensor:
+        """Scores each unit of a layer, [units], where low means dormant. It is compiled."""
+        return dormancy_score(layer.activations)
 
-    def check(self, wiring: Wiring) -> None:
-        """Refuses a network that it cannot serve, and names what it must leave out."""
+    def prepare(self, wiring: Wiring) -> None:
+        """Runs once the networks are built, and refuses those that it cannot serve."""
         raise NotImplementedError
 
     def recycle(
         self, wiring: Wiring, scores: Scores, learners: Sequence[Learner], seed: int
-    ) -> int:
-        """Changes the network, and returns how many units it drew anew."""
+    ) -> int | None:
+        """Changes the networks, and returns how many units it drew anew, if it works by units."""
         raise NotImplementedError
 
 
@@ -91,7 +86,7 @@ class UnitRecycler(Recycler):
         """Which of one layer's units to recycle."""
         raise NotImplementedError
 
-    def check(self, wiring: Wiring) -> None:
+    def prepare(self, wiring: Wiring) -> None:
         left_out = [f"{link.name} ({link.obstacle})" for link in wiring.links if link.obstacle]
         if len(left_out) == len(wiring.links):
             raise ConfigError(
@@ -105,6 +100,8 @@ class UnitRecycler(Recycler):
         self, wiring: Wiring, scores: Scores, learners: Sequence[Learner], seed: int
     ) -> int:
         links = [link for link in wiring.links if link.obstacle is None]
+        if any(scores[link.name].shape != link.layer.kernel.shape[-1:] for link in links):
+            raise ValueError(f"{type(self).__name__}.score must give one number for each unit.")
         chosen = [(link, self._pick(link, scores[link.name], seed)) for link in links]
         found = [(link, dormant) for link, dormant in chosen if dormant.any()]
         for link, dormant in found:
@@ -114,16 +111,16 @@ class UnitRecycler(Recycler):
         # Only now: a weight between two dormant units must end at zero.
         for link, dormant in found:
             for reader, units in link.readers:
-                for kernel in (weight for weight in reader.weights if len(weight.shape) > 1):
+                for kernel in kernels_of(reader):
                     _overwrite(kernel, (dormant[units] & (units >= 0))[:, None], 0.0, learners)
         return sum(int(dormant.sum()) for _, dormant in found)
 
 
 @gin.configurable
 class NeuronRecycler(UnitRecycler):
-    """ReDo (algorithm 1): dormant units get new incoming weights, and no outgoing ones.
+    """ReDo gives dormant units new incoming weights, and no outgoing ones (Sokar et al., 2023).
 
-    A subclass may override `due` and `select`.
+    A subclass may override `due`, `score` and `select`.
     """
 
     dead_neurons_threshold: NonNegative = 0.1  # A unit with this score or less is recycled.
@@ -145,7 +142,7 @@ class LayerReset(Recycler):
 
     reset_start_layer_idx: int = -1  # The first hidden layer to reset. The outputs always follow.
 
-    def check(self, wiring: Wiring) -> None:
+    def prepare(self, wiring: Wiring) -> None:
         if abs(self.reset_start_layer_idx) > (count := len(wiring.links)):
             raise ConfigError(
                 f"LayerReset.reset_start_layer_idx = {self.reset_start_layer_idx} is not allowed: "
@@ -157,18 +154,47 @@ class LayerReset(Recycler):
     ) -> int:
         outputs = [Link(name, layer, [], [], None) for name, layer in wiring.outputs.items()]
         links = [*wiring.links[self.reset_start_layer_idx :], *outputs]
-        widths = [(link, link.layer.kernel.shape[-1]) for link in links if link.layer.trainable]
+        links = [link for link in links if link.layer.trainable and kernels_of(link.layer)]
+        widths = [(link, link.layer.kernel.shape[-1]) for link in links]
         for link, width in widths:
             _redraw(link, np.ones(width, bool), learners, seed)
         return sum(width for _, width in widths)
 
 
+@gin.configurable
+class ShrinkAndPerturb(Recycler):
+    """Moves all weights towards a fresh draw (Ash and Adams, 2020; D'Oro et al., 2023)."""
+
+    shrink: Proportion = 0.8  # Multiplies the weights.
+    perturb: NonNegative = 0.2  # Multiplies the fresh draw that is then added.
+
+    def prepare(self, wiring: Wiring) -> None:
+        layers = parts_of(wiring.networks, keras.Layer)
+        self._drawn = [x for x in layers if hasattr(x, "kernel_initializer") and kernels_of(x)]
+        # A bias or a norm's scale starts at a constant, which every draw would repeat.
+        weights = named_weights(*wiring.networks).values()
+        self._first = [(weight, weight.numpy()) for weight in weights if weight.trainable]
+
+    def recycle(
+        self, wiring: Wiring, scores: Scores, learners: Sequence[Learner], seed: int
+    ) -> None:
+        draws = (draw_weights(x, derive_seed(seed, i)) for i, x in enumerate(self._drawn))
+        fresh = {id(weight): values for pairs in draws for weight, values in pairs}
+        for weight, first in self._first:
+            weight.assign(self.shrink * weight + self.perturb * fresh.get(id(weight), first))
+
+
 def _redraw(link: Link, chosen: np.ndarray, learners: Sequence[Learner], seed: int) -> None:
+    if link.layer.use_bias:
+        _overwrite(link.layer.bias, chosen, 0.0, learners)
     for weight, values in draw_weights(link.layer, derive_seed(seed, link.name)):
         _overwrite(weight, chosen, values, learners)
+    if isinstance(own := link.layer.activation, LayerNorm):
+        _overwrite(own.scale, chosen, 1.0, learners)
+        _overwrite(own.offset, chosen, 0.0, learners)
     for norm, units in link.norms:  # An old offset or average could keep a new unit silent.
         for name in ("gamma", "beta", "moving_mean", "moving_variance"):
-            if (weight := getattr(norm, name)) is not None:
+            if (weight := getattr(norm, name, None)) is not None:
                 initial = getattr(norm, f"{name}_initializer")(weight.shape)
                 _overwrite(weight, chosen[units] & (units >= 0), initial, learners)
 

@@ -1,5 +1,6 @@
 """Which transitions of the replay an update learns from."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
 
@@ -10,14 +11,40 @@ from dopa_ext.core.errors import RunError
 from dopa_ext.core.hyperparameters import Hyperparameters, NonNegative, Positive, Proportion
 from dopa_ext.core.schedules import Duration, length_of, linear
 from dopa_ext.core.state import State
-from dopa_ext.replay.buffer import ReplayBuffer
+from dopa_ext.replay.buffer import Batch, ReplayBuffer
 from dopa_ext.replay.sum_tree import SumTree
 
 
 class Sampler(Hyperparameters):
-    """Draws every stored transition with the same probability."""
+    """Draws every stored transition with the same probability.
+
+    A subclass overrides `draw`, and may override `build` and `update`. The numbers and NumPy arrays
+    that it keeps as attributes are checkpointed.
+    """
 
     replay: ReplayBuffer = dataclasses.field(kw_only=False)
+    run_steps: Callable[[], int] = dataclasses.field(default=lambda: 1, kw_only=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.build()
+
+    def build(self) -> None:
+        """Makes the sampler's own state."""
+
+    @property
+    def slots(self) -> int:
+        """The length of an array that holds a number for each transition, at `position % slots`."""
+        return self.replay.storage.size
+
+    def positions(self) -> np.ndarray:
+        """Gives all positions that may be drawn now, oldest first. A position is never reused."""
+        stored = np.arange(self.replay.storage.start, self.replay.storage.end)
+        return stored[self.replay.complete(stored)]
+
+    def transitions(self, positions: np.ndarray) -> Batch:
+        """Gives the transitions at these positions, as NumPy arrays."""
+        return self.replay.batch(positions)
 
     def draw(
         self, rng: np.random.Generator, count: int, step: int
@@ -28,6 +55,50 @@ class Sampler(Hyperparameters):
     def update(self, positions: np.ndarray, losses: np.ndarray) -> None:
         """Takes the loss that an update found at each of the positions."""
 
+    def get_state(self) -> State:
+        """Gives what a checkpoint keeps: a dictionary of NumPy arrays and plain values."""
+        fields = {field.name for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+        own = {name: value for name, value in vars(self).items() if name not in fields}
+        for name, value in own.items():
+            if not isinstance(value, np.ndarray | np.generic | int | float | str | None):
+                raise RunError(
+                    f"{type(self).__name__}.{name} is a {type(value).__name__}, which would not be "
+                    "saved. Use a NumPy array, or define get_state and set_state."
+                )
+        return {name: x.item() if isinstance(x, np.generic) else x for name, x in own.items()}
+
+    def set_state(self, state: State) -> None:
+        """Takes what `get_state` gave."""
+        vars(self).update(copy.deepcopy(state))
+
+
+class CheckedSampler:
+    """Stands before a user's sampler, and refuses a draw that would teach something wrong."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+
+    def draw(
+        self, rng: np.random.Generator, count: int, step: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        replay, name = self._sampler.replay, type(self._sampler).__name__
+        drawn = self._sampler.draw(rng, count, step)
+        if not (isinstance(drawn, tuple) and list(map(np.shape, drawn)) == [(count,)] * 2):
+            raise RunError(f"{name}.draw must give a pair: {count} positions, and their weights.")
+        positions, weights = np.asarray(drawn[0]), np.asarray(drawn[1], np.float32)
+        stored = (positions >= replay.storage.start) & (positions < replay.storage.end)
+        if not (positions.dtype.kind in "iu" and stored.all() and replay.complete(positions).all()):
+            raise RunError(
+                f"{name}.draw gave a position that holds no whole transition. Choose among "
+                "self.positions(), or among those that super().draw gives."
+            )
+        if not (weights >= 0).all():
+            raise RunError(f"{name}.draw gave a weight that is negative or NaN.")
+        return positions.astype(np.int64), weights
+
+    def update(self, positions: np.ndarray, losses: np.ndarray) -> None:
+        self._sampler.update(positions, np.asarray(losses))
+
 
 @gin.configurable
 class Priorities(Sampler):
@@ -36,14 +107,12 @@ class Priorities(Sampler):
     A transition's priority is `loss ** exponent`.
     """
 
-    run_steps: Callable[[], int] = dataclasses.field(default=lambda: 1, kw_only=False)
     exponent: NonNegative = 0.5  # The paper's alpha, on the loss. 0 samples uniformly.
     importance_exponent: Proportion = 0.5  # The paper's beta. 1 undoes the sampling's bias.
     anneal_steps: Duration = None  # Over this many steps, or the 'run', beta rises to 1.
     least_loss: Positive = 1e-10  # Added to each loss, so that every transition can be drawn.
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def build(self) -> None:
         self._tree = SumTree(self.replay.storage.size)
         self._largest, self._anneal_steps = 1.0, length_of(self.anneal_steps, self.run_steps)
         self._start = self._end = 0  # The stored positions when the tree last caught up.

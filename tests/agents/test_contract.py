@@ -74,7 +74,8 @@ def test_stopping_and_evaluating_change_nothing_and_nothing_retraces(name, optio
         runner = dopa_ext.Runner(tmp_path / "plain")
         traced.reset_mock()  # A recycler traces the network once, to find its layers.
         runner.run_experiment()
-    assert 2 <= traced.call_count <= 4  # Acting, learning, and at most two helpers.
+    # Acting, learning, at most two helpers, and the gradient's norm beside a recycler.
+    assert 2 <= traced.call_count <= 4 + (runner.agent.plasticity is not None)
 
     bindings.append("Runner.evaluation_steps = 10")
     # After one evaluation; within an episode, a rollout and a period; after the replay wrapped.

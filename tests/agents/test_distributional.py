@@ -137,7 +137,7 @@ def test_munchausen_target_by_hand():
     agent = build(*munchausen).agent
     fix_outputs(agent.target.head.advantage, [0, 0])
     assert agent.targets(batch(discount=0.99)).numpy() == pytest.approx(0.0018715, abs=1e-7)
-    assert "one-step" in refusal(*munchausen, "Agent.gamma = 0.5", "DQNAgent.update_horizon = 3")
+    assert "one-step" in refusal(*munchausen, "Agent.gamma = 0.5", "ValueAgent.update_horizon = 3")
 
 
 def fqf(*bindings):

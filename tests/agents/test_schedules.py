@@ -76,6 +76,13 @@ def test_a_loss_sees_the_value_of_its_rollouts_start(tmp_path, monkeypatch):
     assert (row["clip_epsilon"], row["learner_rate"]) == (0, 0)
 
 
+def test_the_bindings_of_another_schedule_do_not_reach_decay_steps():
+    other = ["DQNAgent.epsilon_eval = @Linear", "Linear.start = 1", "Linear.end = 0.5"]
+    agent = build(*tiny(), *other, "Linear.delay = 50", "Adam.decay_steps = 100").agent
+    agent.steps = 50
+    assert agent.diagnose()["learner_rate"] == 0.005 / 2
+
+
 def test_a_scheduled_epsilon_replaces_the_fall(caplog):
     bindings = ["DQNAgent.epsilon_train = @Piecewise", "Piecewise.points = [(0, 0), (100, 1)]"]
     agent = build(*tiny(), *bindings).agent

@@ -189,7 +189,7 @@ def test_recycling_dead_units_changes_no_output_target_or_temperature(name):
 
     before, kept = outputs(), flat(agent.target_critics, agent.learnt_temperature)
     agent.updates = 1000
-    agent.dormancy.after_update()
+    agent.plasticity.after_update()
     assert agent.averages.drain()["recycled_units"] == 3 * 8
     assert outputs() == pytest.approx(before, rel=1e-5)
     np.testing.assert_array_equal(flat(agent.target_critics, agent.learnt_temperature), kept)
@@ -203,7 +203,7 @@ def test_images_and_dictionaries_with_recycling(name, caplog):
     runner = build(*bindings, create_environment_fn=lambda: Spaces(parts, UNIT))
     play(runner, 54)
     assert np.isfinite([*runner.agent.averages.drain().values()]).all()
-    assert (len(runner.agent.dormancy.wiring.links), caplog.messages) == (6, [])
+    assert (len(runner.agent.plasticity.wiring.links), caplog.messages) == (6, [])
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,9 @@ def test_every_agent_trains_and_resumes_exactly_through_xla_alone(name, tmp_path
         train(tmp_path / "whole", *bindings)
         support.train_until_stopped(tmp_path / "pieces", *bindings, calls=9)
         train(tmp_path / "pieces", *bindings)
-    assert compiled_by_xla(traces).count(False) == (3 if name == "redo" else 0)  # Its wiring.
+    assert compiled_by_xla(traces).count(False) == (
+        5 if name == "redo" else 0
+    )  # Wiring, gradients.
     assert True in compiled_by_xla(traces)
     assert metrics(tmp_path / "whole")[0]["updates"] > 1
     support.assert_same_run(tmp_path / "whole", tmp_path / "pieces")

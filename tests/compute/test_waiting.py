@@ -43,7 +43,13 @@ def batches_drawn(spare_core, *bindings):
         runner := build(*tiny(task=None), *common, *bindings, create_environment_fn=Noise)
     ).agent
     agent.setup, drawn = agent.setup._replace(spare_core=spare_core), []
-    agent.update = drawn.append
+
+    def update(batch):
+        drawn.append(batch)
+        agent.updates += 1
+        return np.ones(len(batch.weight))
+
+    agent.update = update
     while agent.steps < 300:
         agent.observe(runner.training.step()[0])
     return drawn
@@ -122,8 +128,10 @@ def test_the_transfers_of_a_step_and_an_update(agent, binding, update):
         while agent.updates < 4:
             agent.observe(runner.training.step()[0])
         assert counted(counts, runner.training.step) == {"up": 1, "down": 1}
-        for _ in range(2):
-            assert counted(counts, agent.update, agent.sample()) == update
+        for batch in (agent.sample() for _ in range(2)):
+            counts.clear()
+            agent.sampler.update(batch.positions, agent.update(batch))
+            assert counts == update
         assert counted(counts, agent.averages.drain) == {"down": 1}
 
 

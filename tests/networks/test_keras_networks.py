@@ -309,16 +309,15 @@ def on_images(name, *more):
 def test_redo_measures_every_layer_and_recycles_those_with_known_readers(name, caplog):
     exact = ["NeuronRecycler.dead_neurons_threshold = 1e-6", "NeuronRecycler.reset_period = 1"]
     runner = on_images(name, "ReplayAgent.recycler = @NeuronRecycler", *exact)
-    assert (
-        "stem (it is on a residual path); block (it is on a residual path); normed (" in caplog.text
-    )
+    assert "stem (it is on a residual path); block (it is on a residual path)" in caplog.text
+    assert "normed" not in caplog.text
     assert "free" not in caplog.text
     agent, layers = runner.agent, {layer.name: layer for layer in MADE[0].layers}
     play(runner, 3)
     norm = next(layer for layer in layers.values() if isinstance(layer, L.BatchNormalization))
-    biases = [norm.beta, *(layers[key].bias for key in ("free_1", "free_2", "free_3", "normed"))]
-    for bias in biases:
-        bias.assign(tf.where(tf.range(bias.shape[0]) == 1, -1e3, bias.value))
+    biases = [norm.beta, *(layers[key].bias for key in ("free_1", "free_2", "free_3", "stem"))]
+    for bias, value in zip(biases, [-1e3] * 4 + [-1], strict=True):
+        bias.assign(tf.where(tf.range(bias.shape[0]) == 1, value, bias.value))
     measured = agent.diagnose()
     assert all(measured[f"dormant_fraction/free_{i}"] > 0 for i in range(4))
     assert {"dormant_fraction/stem", "dormant_fraction/layer_7"} < measured.keys()
@@ -326,13 +325,13 @@ def test_redo_measures_every_layer_and_recycles_those_with_known_readers(name, c
     sample, probe = agent.probe_sample(np.random.default_rng(0), 64), agent.compile(agent.probe)
     before = tf.nest.flatten(probe(*sample))
     scores = {
-        link.name: np.ones(link.layer.kernel.shape[-1]) for link in agent.dormancy.wiring.links
+        link.name: np.ones(link.layer.kernel.shape[-1]) for link in agent.plasticity.wiring.links
     }
-    for key in ("free_0", "free_1", "free_2", "free_3", "normed"):
+    for key in ("free_0", "free_1", "free_2", "free_3", "stem"):
         scores[key][1] = 0
-    agent.dormancy.scores = lambda: scores
-    agent.dormancy.after_update()
-    assert [bias.numpy()[1] for bias in biases] == [0, 0, 0, 0, -1e3]
+    agent.plasticity.measure = lambda: ({}, scores)
+    agent.plasticity.after_update()
+    assert [bias.numpy()[1] for bias in biases] == [0, 0, 0, 0, -1]
     for old, new in zip(before, tf.nest.flatten(probe(*sample)), strict=True):
         assert new == pytest.approx(old, abs=1e-5)
 

@@ -40,7 +40,7 @@ def test_impalas_blocks_are_residual_and_only_their_first_layers_are_recycled():
     assert not np.array_equal(block(inputs), inputs)
     block.second.kernel.assign(tf.zeros_like(block.second.kernel))
     np.testing.assert_array_equal(block(inputs), inputs)
-    recycled = [link.name for link in agent.dormancy.wiring.links if not link.obstacle]
+    recycled = [link.name for link in agent.plasticity.wiring.links if not link.obstacle]
     assert recycled == ["stack_0_block_0_conv_0", "stack_0_block_1_conv_0", "dense_0"]
 
 

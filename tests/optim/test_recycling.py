@@ -6,7 +6,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from dopa_ext.compute.backend import tf
 from dopa_ext.compute.context import EXPLORING
 from dopa_ext.networks.wiring import Link
-from dopa_ext.optim.recycling import LayerReset, NeuronRecycler, dormancy_scores
+from dopa_ext.optim.measures import dormancy_score
+from dopa_ext.optim.recycling import LayerReset, NeuronRecycler
 from dopa_ext.optim.scheduled_recycling import NeuronRecyclerScheduled
 from tests import support
 from tests.support import build, metrics, play, tiny, train
@@ -43,8 +44,7 @@ def kill(layer, unit):
 
 
 def test_scores_by_hand():
-    scores = dormancy_scores([("layer", tf.constant([[[0.0, 1, -6]], [[0, 3, 2]]]))])
-    assert scores["layer"].numpy().tolist() == [0, 1, 2]
+    assert dormancy_score(tf.constant([[0.0, 1, -6], [0, 3, 2]])).numpy().tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -60,12 +60,12 @@ def test_scores_by_hand():
 )
 def test_recycling_dead_units_leaves_every_output_unchanged(agent, options):
     agent = trained(agent, MIXED, *options)
-    wiring = agent.dormancy.wiring
+    wiring = agent.plasticity.wiring
     for link in wiring.links:
         kill(link.layer, 1)
     sample = agent.probe_sample(np.random.default_rng(0), 16)
     scores, before = (
-        agent.compile(agent.dormancy._score._method, EXPLORING)(*sample, counter=0),
+        agent.compile(agent.plasticity._one_pass, EXPLORING)(*sample, counter=0).dormancy,
         outputs(agent, sample),
     )
     recycler = NeuronRecycler(dead_neurons_threshold=0)
@@ -83,7 +83,7 @@ def test_exactly_the_recycled_weights_and_their_moments_change():
     target = [weight.numpy() for weight in agent.target.weights]
     scores = {"conv_0": [1, 0.1, 1], "dense_0": [0, 1, 1, 1, 1, 1], "dense_1": [0.11] * 5}
     scores = {name: np.array(values) for name, values in scores.items()}
-    assert NeuronRecycler().recycle(agent.dormancy.wiring, scores, agent.learners, 0) == 2
+    assert NeuronRecycler().recycle(agent.plasticity.wiring, scores, agent.learners, 0) == 2
 
     weights, moments = agent.weights.get_state(), agent.learner.get_state()
     fresh, zero = ({name: np.zeros(w.shape, bool) for name, w in weights.items()} for _ in "12")
@@ -102,7 +102,7 @@ def test_exactly_the_recycled_weights_and_their_moments_change():
 
 def test_weight_scaling_gives_new_units_the_kept_ones_mean_norm():
     agent = trained("dqn", PICTURE)
-    wiring = agent.dormancy.wiring
+    wiring = agent.plasticity.wiring
     kernel = wiring.links[0].layer.kernel
     kernel.assign(np.ones(kernel.shape) * [1, 9, 2, 6])  # Each unit has 18 weights.
     scores = {link.name: np.ones(link.layer.bias.shape) for link in wiring.links}
@@ -127,7 +127,7 @@ def test_each_recycling_draws_new_values():
 def test_a_layer_reset_redraws_from_its_start_through_the_outputs():
     agent = trained("dqn", PICTURE, "DQNAgent.dueling = True")
     before = agent.weights.get_state()
-    LayerReset(reset_start_layer_idx=3).recycle(agent.dormancy.wiring, {}, agent.learners, 0)
+    LayerReset(reset_start_layer_idx=3).recycle(agent.plasticity.wiring, {}, agent.learners, 0)
     after, moments = agent.weights.get_state(), agent.learner.get_state()
     for name in before:
         reset = name.split("/")[0] in ("dense_1", "output", "state_value")
@@ -138,7 +138,7 @@ def test_a_layer_reset_redraws_from_its_start_through_the_outputs():
 def test_a_layer_reset_redraws_a_recurrent_agents_head_and_spares_its_cell():
     agent = trained("drqn", PICTURE)
     before = agent.weights.get_state()
-    LayerReset().recycle(agent.dormancy.wiring, {}, agent.learners, 0)
+    LayerReset().recycle(agent.plasticity.wiring, {}, agent.learners, 0)
     after = agent.weights.get_state()
     changed = {name for name in before if not np.array_equal(before[name], after[name])}
     assert {name.split("/")[0] for name in changed} == {"dense_1", "output"}
@@ -229,5 +229,5 @@ def test_the_utility_is_the_deviation_times_outgoing_over_incoming():
     hidden.kernel.assign([[2.0, 4, 1], [0, 3, 0]])
     agent.model.head.advantage.kernel.assign([[1.0, -1], [3, 3], [1, 1]])
     agent.updates = 1
-    agent.dormancy.after_update()
+    agent.plasticity.after_update()
     assert agent.model.head.advantage.kernel.numpy()[:, 0].tolist() == [1, 0, 1]

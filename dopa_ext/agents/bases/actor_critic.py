@@ -114,6 +114,9 @@ class ActorCriticAgent(ReplayAgent):
     def probe(self, inputs: Observation, actions: tf.Tensor) -> Any:
         return self.model(inputs), self.critics(inputs, actions)
 
+    def probe_update(self, batch: Batch) -> None:
+        self.learn_with_actor(batch)
+
 
 @gin.configurable
 class DeterministicPolicyAgent(ActorCriticAgent):

@@ -3,12 +3,13 @@
 import contextlib
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import gin
 import numpy as np
 
 from dopa_ext.agents.bases.functions import Function, Functions
+from dopa_ext.agents.bases.plasticity import Plasticity
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.agents.bases.saving import check_tracked, unsaved_parts
 from dopa_ext.agents.bases.scheduled import ScheduledAttribute, Schedules, schedulable
@@ -20,6 +21,8 @@ from dopa_ext.compute.noise import seeded_building
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.frames import push_frames, stacked_parts
 from dopa_ext.core.hyperparameters import (
+    Idle,
+    NonNegative,
     Positive,
     Proportion,
     freeze,
@@ -33,8 +36,13 @@ from dopa_ext.networks.builder import Builder, InitializerName
 from dopa_ext.networks.network import Network, Observation, Wrapper
 from dopa_ext.networks.torso import Torso
 from dopa_ext.networks.weights import Variables, named_variables
+from dopa_ext.optim.keras_learner import KerasLearner
 from dopa_ext.optim.learner import Learner
 from dopa_ext.optim.optimizers import Adam, FirstOrder, Optimizer
+from dopa_ext.optim.recycling import LayerReset, UnitRecycler
+
+# An agent that writes its whole step itself has nothing that would run a recycler.
+_WITH_A_BASES_STEP = Idle(None, lambda agent: not hasattr(agent, "probe_sample"))
 
 
 @gin.configurable
@@ -48,10 +56,15 @@ class Agent(Player):
     stack_size: StackSize = 1  # How many of the latest observations the network sees.
     network: Callable[[], Any] | None = None  # The torso. None picks one for the observations.
     initializer: InitializerName = "glorot"  # How the shipped layers' first weights are drawn.
-    optimizer: Callable[[], Optimizer] = Adam  # The update rule.
+    optimizer: Callable[[], Any] = Adam  # The update rule: one of ours, or any of Keras's.
     max_grad_norm: Positive | None = None  # Clips each optimizer's gradients to this global norm.
+    # Weighs the weights' squared distance from their first values in the loss (Kumar et al., 2023).
+    l2_init: NonNegative = 0.0
+    # @NeuronRecycler, @ShrinkAndPerturb or @LayerReset. @DormancyMonitor only measures.
+    recycler: Annotated[Callable[[], Any] | None, _WITH_A_BASES_STEP] = None
 
     _steps = _updates = 0
+    _recycler = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -91,6 +104,7 @@ class Agent(Player):
         self.inputs = stacked_parts(self.setup.spec.observation, self.stack_size)
         self.network = self.network or fitting_architecture(self.inputs)
         self.learners: list[Learner] = []
+        self.plasticity: Plasticity | None = None
         self.model = self.build_network(self.create_network)
         self.weights = Variables(named_variables(self.model))
         weight_cache.watch(self.weights.variables.values())
@@ -106,6 +120,8 @@ class Agent(Player):
         thaw(self)  # `build_training` is the second half of the build.
         with seeded_building(derive_seed(self.setup.seed, "training")):
             self.build_training(example)
+        if self._recycler is not None:
+            self.plasticity = self.parts["plasticity"] = Plasticity(self, self._recycler)
         freeze(self)
         self.parts.update(unsaved_parts(self, self.learners))
 
@@ -149,16 +165,25 @@ class Agent(Player):
     def new_rule(self, scope: str, optimizer: Callable[..., Optimizer], **settings: Any) -> Any:
         self.optimizer_scopes.add(scope)
         with gin.config_scope(scope) if scope.isidentifier() else contextlib.nullcontext():
-            return optimizer(**settings)
+            try:
+                return optimizer(**settings)
+            except (TypeError, ValueError) as error:
+                if not (isinstance(optimizer, type) and issubclass(optimizer, keras.Optimizer)):
+                    raise
+                problem = str(error).partition("\n")[0]
+                raise ConfigError(f"keras.optimizers.{optimizer.__name__}: {problem}") from None
 
     def add_learner(self, name: str, layers: list[keras.Layer], rule: Any) -> Learner:
-        if not isinstance(rule, FirstOrder):
+        if isinstance(rule, FirstOrder):
+            forgets = isinstance(self._recycler, UnitRecycler | LayerReset)
+            self.resolved.setdefault(type(rule), {}).update(rule.resolve(forgets))
+        elif not isinstance(rule, keras.Optimizer):
             raise ConfigError(
-                f"{type(self).__name__} cannot train with {type(rule).__name__}. "
-                "Bind optimizer = @Adam, @RMSProp or @SGD."
+                f"{type(self).__name__} cannot train with {type(rule).__name__}. Bind optimizer = "
+                "@Adam, @RMSProp, @SGD, or one of Keras's, such as @keras.optimizers.Lion."
             )
-        self.resolved.setdefault(type(rule), {}).update(rule.resolve(self._redraws_weights()))
-        learner = Learner(layers, rule, self.max_grad_norm)
+        kind = Learner if isinstance(rule, FirstOrder) else KerasLearner
+        learner = kind(layers, rule, self.max_grad_norm, self.l2_init)
         if not learner.variables:
             raise ConfigError(
                 f"The network of the learner '{name}' has no weights to train. Make it with "
@@ -167,17 +192,15 @@ class Agent(Player):
         self._keep_learner(name, learner)
         return learner
 
-    def _redraws_weights(self) -> bool:
-        """Whether a recycler will make the optimizers forget some of their weights."""
-        return False
-
     def _keep_learner(self, name: str, learner: Learner) -> None:
         """Checkpoints the learner, and gives it its rate's schedule."""
         self.parts[name] = learner
         self.learners.append(learner)
         rule, key = learner.optimizer, f"{name}_rate"
         if (schedule := rule.rate_by_step()) is not None:
-            self._schedules.add(key, f"{type(rule).__name__}.learning_rate", schedule)
+            self._schedules.add(
+                key, f"{rule.gin_name or type(rule).__name__}.learning_rate", schedule
+            )
             learner.rate.assign(self._schedules.value(key, 0))
             learner.schedule = lambda: self._scheduled_rate(key)
         elif rule.decay_steps is not None:
@@ -210,6 +233,14 @@ class Agent(Player):
 
     def parameter_count(self) -> int:
         return sum(math.prod(weight.shape) for weight in self.model.trainable_weights)
+
+    def recycled_networks(self) -> list[keras.Layer]:
+        """Gives the networks that the recycler measures and changes."""
+        return [self.model]
+
+    def probe(self, inputs: Observation, actions: tf.Tensor) -> Any:
+        """Calls each of `recycled_networks` once, and gives all their outputs."""
+        return self.model(inputs)
 
     # Compiling.
 
@@ -291,7 +322,8 @@ class Agent(Player):
         raise TypeError(f"{type(self).__name__} learns no distribution of returns.")
 
     def diagnose(self) -> dict[str, Any]:
-        return {name: self._schedules.value(name, self.steps) for name in self._schedules.entries}
+        values = {name: self._schedules.value(name, self.steps) for name in self._schedules.entries}
+        return values | (self.plasticity.diagnose() if self.plasticity else {})
 
     def get_counts(self) -> dict[str, int]:
         return {**super().get_counts(), "updates": self._updates}

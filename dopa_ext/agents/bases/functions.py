@@ -76,6 +76,7 @@ class Function:
         on_device = mode is LEARNING and shared.workload.on_gpu
         self.compiled = Compiled(self._body, shared.workload, on_device)
         self._in_a_loop = Compiled(self._loop, shared.workload, on_device)
+        self._undone: Any = None
 
     def __call__(self, *arguments: Any, counter: int | None = None) -> Any:
         results, table = self.compiled(self._shared.counts(self._mode, counter), *arguments)
@@ -87,6 +88,17 @@ class Function:
         """Does the work of one call for each of `batches`, with counts that rise by one each."""
         stacked = tf.nest.map_structure(lambda *parts: np.stack(parts), *batches)
         self._report(self._in_a_loop(self._shared.counts(self._mode, counter), stacked))
+
+    def without_effects(self, *arguments: Any, counter: int) -> Any:
+        """Calls it, drops its reports, and puts back every variable. The shapes must not vary."""
+        arguments = (self._shared.counts(self._mode, counter), *arguments)
+        if self._undone is None:
+            self._undone = self.compiled.trace(arguments, xla=False)
+        before = [(variable, variable.read_value()) for variable in self._undone.variables]
+        results, _ = self._undone(*map(tf.constant, tf.nest.flatten(arguments)))
+        for variable, value in before:
+            variable.assign(value)
+        return tf.nest.map_structure(lambda result: result.numpy().item(), results)
 
     def trace(self, *arguments: Any) -> None:
         """Runs the method's Python on symbolic tensors, and nothing more."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import gin
 import numpy as np
@@ -39,9 +39,18 @@ class OnPolicyAgent(Agent):
         self._value_next_observation()
         rollout = self._rollout.drain()
         batches = self.batches(rollout)  # This computes the returns and the advantages.
-        if not self._updated_in_few_calls(batches):
-            for batch in batches:
-                self.update(batch)
+        loops = isinstance(batches, Minibatches) and self._may_loop()
+        groups = cast(Minibatches, batches).groups() if loops else ([each] for each in batches)
+        for number, group in enumerate(groups):
+            if number == 0 and self.plasticity is not None:
+                self._keep_probe(rollout, group[0])
+            if loops and not self._recycles_within(len(group)):
+                self._update_in_one_call(group)
+                self._after_update(len(group))
+            else:
+                for batch in group:
+                    self.update(batch)
+                    self._after_update(1)
         self._update_statistics(rollout)
 
     def store(self, transition: Transition) -> None:
@@ -103,6 +112,8 @@ class OnPolicyAgent(Agent):
         self._unvalued, self._memory = None, usable_memory()
         self._state_values = self.compile(self.state_values, EXPLORING, "bootstrap")
         self.compiled_learn = self.compile(self.learn, LEARNING, "learning")
+        self._probe: State = {}
+        self._recycler = None if self.recycler is None else self.recycler()
         self.build_learners()
 
     def build_learners(self) -> None:
@@ -131,18 +142,57 @@ class OnPolicyAgent(Agent):
 
     def get_state(self) -> State:
         self._value_next_observation()  # `truncate` needs it, if the resume loses an episode.
-        return super().get_state()
+        return {**super().get_state(), "probe": self._probe}
 
-    def _updated_in_few_calls(self, batches: Iterable[RolloutBatch]) -> bool:
-        """Runs the loop over minibatches in XLA, unless a subclass's code is a part of it."""
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        self._probe = state.get("probe", {})
+
+    def can_probe(self) -> bool:
+        return bool(self._probe)
+
+    def probe_sample(self, rng: np.random.Generator, count: int) -> tuple[Arrays, np.ndarray]:
+        """Gives the inputs and actions that were drawn from the latest rollout."""
+        return self._probe["inputs"], self._probe["actions"]
+
+    def probe_batch(self, rng: np.random.Generator) -> RolloutBatch:
+        """Gives the latest rollout's first batch."""
+        return RolloutBatch(**self._probe["batch"])
+
+    def probe_update(self, batch: RolloutBatch) -> None:
+        self.learn(batch)
+
+    def _keep_probe(self, rollout: Arrays, batch: RolloutBatch) -> None:
+        """Keeps what plasticity is measured on. An iteration's end may need it after a resume."""
+        assert self.plasticity is not None
+        size, count = rollout["reward"].size, self.plasticity.monitor.batch_size
+        rng = random_stream(self.setup.seed, "probe", self.updates)
+        steps = np.unravel_index(rng.choice(size, count, size < count), rollout["reward"].shape)
+        inputs = {name: rollout[name][steps] for name in self.example_inputs(0)}
+        self._probe = {
+            "inputs": inputs,
+            "actions": rollout["action"][steps],
+            "batch": batch._asdict(),
+        }
+
+    def _after_update(self, count: int) -> None:
+        if self.plasticity is not None:
+            self.plasticity.after_update(count)  # This measures units, and recycles them.
+
+    def _may_loop(self) -> bool:
+        """XLA runs the loop over minibatches, unless a subclass's code is a part of it."""
         is_plain = getattr(self.update, "__func__", None) is OnPolicyAgent.update
-        if not (isinstance(batches, Minibatches) and is_plain and self._functions.workload.loops()):
-            return False
-        for group in batches.groups():
-            self.updates += 1
-            self.compiled_learn.repeat(group, counter=self.updates)
-            self.updates += len(group) - 1
-        return True
+        return is_plain and self._functions.workload.loops()
+
+    def _recycles_within(self, count: int) -> bool:
+        """Says whether a recycling falls between two of the next `count` updates."""
+        updates = range(self.updates + 1, self.updates + count)
+        return self.plasticity is not None and any(map(self.plasticity.recycles_after, updates))
+
+    def _update_in_one_call(self, group: list[RolloutBatch]) -> None:
+        self.updates += 1
+        self.compiled_learn.repeat(group, counter=self.updates)
+        self.updates += len(group) - 1
 
     def _update_statistics(self, rollout: Arrays) -> None:
         """Moves the normalisers after the updates, so that learning sees inputs as acting did."""

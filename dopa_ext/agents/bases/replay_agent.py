@@ -9,10 +9,9 @@ import gin
 import numpy as np
 
 from dopa_ext.agents.bases.base import Agent
-from dopa_ext.agents.bases.dormancy import Dormancy
 from dopa_ext.agents.bases.functions import Function
 from dopa_ext.agents.bases.protocol import DATASET
-from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.compute.context import EXPLORING, LEARNING
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Count, Idle, Natural
@@ -21,9 +20,7 @@ from dopa_ext.core.seeding import random_stream
 from dopa_ext.core.specs import Arrays, Transition, zeros
 from dopa_ext.datasets.dataset import Dataset
 from dopa_ext.networks.augmentation import augmented
-from dopa_ext.networks.network import Observation
 from dopa_ext.networks.target import TargetNetwork, TargetRule
-from dopa_ext.optim.recycling import Recycler
 from dopa_ext.replay.buffer import Batch, ReplayBuffer
 from dopa_ext.replay.samplers import Sampler
 from dopa_ext.replay.storage import Layout
@@ -43,7 +40,6 @@ class ReplayAgent(Agent):
     min_replay_history: Annotated[Natural, IN_PLAY] = 20_000  # Steps before the first update.
     update_period: Annotated[Count, IN_PLAY] = 4  # Steps between two rounds of updates.
     updates_per_period: Annotated[Count, IN_PLAY] = 1  # Updates in each round.
-    recycler: Callable[[], Any] | None = None  # @NeuronRecycler, @LayerReset or @DormancyMonitor.
 
     def observe(self, transition: Transition | None) -> None:
         """Takes one whole step: it stores the transition, and makes the updates that are due."""
@@ -58,8 +54,8 @@ class ReplayAgent(Agent):
                     batch = self.sample()
                     losses = self.update(batch)
                     self.sampler.update(batch.positions, losses)  # This sets the priorities.
-                    if self.dormancy is not None:
-                        self.dormancy.after_update()  # This measures units, and recycles them.
+                    if self.plasticity is not None:
+                        self.plasticity.after_update()  # This measures units, and recycles them.
                     self.target_rule.after_update(self.target_networks, self.updates)
             self.target_rule.after_step(self.target_networks, steps)
 
@@ -123,10 +119,6 @@ class ReplayAgent(Agent):
         self.target_networks: list[TargetNetwork] = []
         self._recycler = None if self.recycler is None else self.recycler()
         self.build_learners()
-        self.dormancy = None
-        if self._recycler is not None:
-            networks = self.recycled_networks()
-            self.dormancy = Dormancy(self, self._recycler, networks, self.probe, self.probe_sample)
 
     def compile_update(self, learn: Callable[[Batch], tf.Tensor]) -> Function:
         """With the replay's augmentation, if it has one."""
@@ -158,20 +150,20 @@ class ReplayAgent(Agent):
 
     # Recycling.
 
-    def _redraws_weights(self) -> bool:
-        return isinstance(self._recycler, Recycler)
-
-    def recycled_networks(self) -> list[keras.Layer]:
-        return [self.model]
-
-    def probe(self, inputs: Observation, actions: tf.Tensor) -> Any:
-        """Calls each of `recycled_networks` once, and gives all their outputs."""
-        return self.model(inputs)
+    def can_probe(self) -> bool:
+        return len(self.replay) > 0
 
     def probe_sample(self, rng: np.random.Generator, count: int) -> tuple[Arrays, np.ndarray]:
         """Uniformly drawn inputs and actions."""
         batch = self.batch_at(self.replay.draw_uniform(rng, count), rng)
         return batch.observation, batch.action
+
+    def probe_batch(self, rng: np.random.Generator) -> Any:
+        """Gives a uniformly drawn batch, of the size that an update takes."""
+        return self.batch_at(self.replay.draw_uniform(rng, self.replay.batch_size), rng)
+
+    def probe_update(self, batch: Any) -> None:
+        self.learn(batch)
 
     def first_update_due(self) -> tuple[str, int]:
         period = self.update_period
@@ -185,5 +177,4 @@ class ReplayAgent(Agent):
         self.replay.storage.truncate(which)
 
     def diagnose(self) -> dict[str, Any]:
-        dormancy = self.dormancy.diagnose(len(self.replay) > 0) if self.dormancy else {}
-        return {**super().diagnose(), "updates": self.updates, **dormancy}
+        return {**super().diagnose(), "updates": self.updates}

@@ -132,4 +132,6 @@ class StochasticPolicyAgent(ActorCriticAgent):
                 "Bind less, or None."
             )
         self.learnt_temperature = Temperature(self.temperature)
-        self.beside_the_actor.append(self.new_learner("temperature", self.learnt_temperature))
+        learner = self.new_learner("temperature", self.learnt_temperature)
+        learner.never_shrink()
+        self.beside_the_actor.append(learner)

@@ -37,7 +37,7 @@ from dopa_ext.networks.network import Observation, takes_noisy
 from dopa_ext.networks.target import PeriodicCopy, TargetNetwork, TargetRule
 from dopa_ext.networks.value import QNetwork
 from dopa_ext.replay.buffer import Batch
-from dopa_ext.replay.samplers import Priorities, Sampler
+from dopa_ext.replay.samplers import CheckedSampler, Priorities, Sampler
 
 HuberThreshold = Annotated[Positive, only_with("loss_type", "huber")]
 _WITH_EPSILON = Idle("noisy", lambda agent: agent.noisy and not agent.epsilon_with_noise)
@@ -65,10 +65,10 @@ class ValueAgent(ReplayAgent):
     epsilon_with_noise: Annotated[bool, only_with("noisy")] = False  # Epsilon explores as well.
     # A noisy layer's first deviation, times the root of its number of inputs.
     noise_sigma: Annotated[NonNegative, only_with("noisy")] = 0.1
-    # How batches are drawn.
-    replay_scheme: Annotated[Literal["uniform", "prioritized"], Selects(("Priorities",))] = (
-        "uniform"
-    )
+    # How batches are drawn. A reference names your own subclass of dopa_ext.Sampler.
+    replay_scheme: Annotated[
+        Literal["uniform", "prioritized"] | Callable[..., Any], Selects(("Priorities",))
+    ] = "uniform"
     offline_terms: Sequence[Callable[[], Any]] = ()  # @CQLTerm and @DR3Term, added to the loss.
 
     evaluation_parameters = ("epsilon_eval",)
@@ -150,11 +150,20 @@ class ValueAgent(ReplayAgent):
                 "gives a layer whose call has no argument `noisy`. Add it, or bind noisy = False."
             )
 
-    def create_sampler(self) -> Sampler:
-        if self.replay_scheme == "uniform":
+    def create_sampler(self) -> Any:
+        scheme = self.replay_scheme
+        if scheme == "uniform":
             return super().create_sampler()
-        priorities = self.parts["priorities"] = Priorities(self.replay, self.setup.run_steps)
-        return priorities
+        if scheme == "prioritized":
+            self.parts["priorities"] = Priorities(self.replay, self.setup.run_steps)
+            return self.parts["priorities"]
+        if not (isinstance(scheme, type) and issubclass(scheme, Sampler)):
+            raise ConfigError(
+                f"{type(self).__name__}.replay_scheme takes 'uniform', 'prioritized', or a "
+                "reference to a subclass of dopa_ext.Sampler."
+            )
+        self.parts["sampler"] = scheme(self.replay, self.setup.run_steps)
+        return CheckedSampler(self.parts["sampler"])
 
     def create_target_rule(self) -> TargetRule:
         return PeriodicCopy(self.target_update_period, self.target_update_unit)
