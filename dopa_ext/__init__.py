@@ -1,6 +1,6 @@
 """Reinforcement-learning baselines in the style of Dopamine.
 
-The names in `__all__` are the public interface (docs/python.md). All else is private.
+The names in `__all__` are the public interface (docs/reference/python.md). All else is private.
 """
 
 import importlib

@@ -1,11 +1,12 @@
 """Writes docs/reference/ from the package's declarations, docstrings and flags.
 
-python -m scripts.write_reference
+python -m scripts.write_reference [FOLDER]
 """
 
 import importlib
 import inspect
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -36,12 +37,10 @@ INTERNAL |= {"probe_sample", "standalone", "truncate", "watch", "unroll"}
 INTERNAL |= {"can_probe", "prepare", "probe_batch", "probe_update", "recycle"}
 
 
-def pages() -> dict[Path, str]:
-    writers = {"commands": commands, "bindings": bindings, "files": files, "python": python}
-    return {
-        ROOT / f"docs/reference/{name}.md": "\n\n".join([NOTICE, *filter(None, write())]) + "\n"
-        for name, write in writers.items()
-    }
+def main(folder: Path) -> None:
+    for write in (commands, bindings, files, python):
+        text = "\n\n".join([NOTICE, *filter(None, write())]) + "\n"
+        (folder / f"{write.__name__}.md").write_text(text, encoding="utf-8")
 
 
 def commands() -> Iterator[str]:
@@ -179,6 +178,4 @@ def _table(heading: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
 
 
 if __name__ == "__main__":
-    for path, text in pages().items():
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+    main(Path(sys.argv[1]) if sys.argv[1:] else ROOT / "docs/reference")

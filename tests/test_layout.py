@@ -60,7 +60,7 @@ def test_replay_environments_and_commands_load_without_tensorflow():
 @pytest.mark.parametrize("name", dopa_ext.__all__)
 def test_each_public_name_exists_and_is_documented(name):
     assert getattr(dopa_ext, name).__name__.rpartition(".")[2] == name
-    assert f"`{name}" in (ROOT / "docs/python.md").read_text()
+    assert f"## dopa_ext.{name}\n" in (ROOT / "docs/reference/python.md").read_text()
 
 
 def test_every_agent_class_and_its_bases_are_public():

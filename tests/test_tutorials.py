@@ -1,37 +1,101 @@
-"""Saves each tutorial's files and runs its command, as a reader would."""
+"""Saves each tutorial's files and runs its commands, as a reader would."""
 
+import csv
 import json
 import os
 import re
 import subprocess
 import sys
 
-from benchmarks import results_page
-from tests.support import ROOT, environment, metrics, run
+import pytest
+
+from dopa_ext.configuration.syntax import parse
+from tests.support import ROOT, environment, metrics, run_here
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
-def follow(page, name, folder):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[:3])
-    (folder / f"{name}.py").write_text(blocks["python"])
-    (folder / f"{name}.gin").write_text(blocks["gin"])
+def blocks(page):
+    """Gives each block's language, its text, and the name under which the reader saves it."""
+    text = (ROOT / page).read_text()
+    for found in re.finditer(r"^```(\w+)\n(.*?)^```", text, re.S | re.M):
+        paragraph = text[: found.start()].rstrip().rpartition("\n\n")[2]
+        saved = re.search(r"Save [^.]*?as\s`([\w.]+)`", paragraph)
+        yield found[1], found[2], saved and saved[1]
+
+
+def follow(steps, folder):
+    """Gives all that the blocks have printed."""
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    seeded = blocks["bash"].strip() + " --gin_bindings Runner.seed=0"
-    subprocess.run(seeded, shell=True, cwd=folder, env={**environment(), "PATH": path}, check=True)
-    return metrics(folder / "runs" / name)[-1]
+    printed = ""
+    for language, text, name in steps:
+        if name:
+            (folder / name).write_text(text)
+        elif language in ("bash", "python"):
+            line = ["bash", "-ec", text] if language == "bash" else [sys.executable, "-c", text]
+            options = {"cwd": folder, "env": {**environment(), "PATH": path}, "text": True}
+            printed += subprocess.run(line, stdout=subprocess.PIPE, check=True, **options).stdout
+    return printed
+
+
+def up_to_the_first_command(page):
+    """The seed makes the test repeat."""
+    for language, text, name in blocks(page):
+        if language == "bash":
+            yield language, f"{text.strip()} --gin_bindings Runner.seed=0", name
+            return
+        yield language, text, name
 
 
 def test_your_own_environment(tmp_path):
-    assert follow("own-environment.md", "corridor", tmp_path)["eval_return"] == 1
+    follow(up_to_the_first_command("docs/own-environment.md"), tmp_path)
+    (row,) = metrics(tmp_path / "runs/corridor")
+    assert (row["steps"], row["eval_return"]) == (5000, 1)
+    assert "Corridor.length = 8" in (tmp_path / "runs/corridor/operative_config.gin").read_text()
 
 
 def test_your_own_agent(tmp_path):
-    row = follow("own-agent.md", "mellow", tmp_path)
-    assert row["mellowmax"] > 1
-    result = run("evaluate", "--base_dir", "runs/mellow", cwd=tmp_path)
+    follow(up_to_the_first_command("docs/own-agent.md"), tmp_path)
+    (row,) = metrics(tmp_path / "runs/mellow")
+    assert row["mellowmax"] > 1  # Each step pays 1, so a value that has bootstrapped is above it.
+    assert "MellowAgent.omega = 5.0" in (tmp_path / "runs/mellow/operative_config.gin").read_text()
+    (tmp_path / "mellow.py").unlink()
+    result = run_here("evaluate", "--base_dir", tmp_path / "runs/mellow", "--episodes", 3)
     assert json.loads(result.stdout)["mean_return"] > 60  # A random player scores 22.
 
 
-def test_the_results_page_shows_the_kept_metrics():
-    page = (ROOT / "docs/results.md").read_text()
-    assert results_page.rewritten(page) == page
-    assert page.count("<!-- table:") == len(results_page.tables())
+@pytest.mark.slow
+def test_your_own_agent_passes_the_check_that_ends_its_tutorial(tmp_path):
+    steps = [step for step in blocks("docs/own-agent.md") if step[2] or "dopa_ext.check" in step[1]]
+    printed = follow([step for step in steps if step[2] or step[0] == "bash"], tmp_path)
+    assert printed.count("passed") >= 8
+
+
+@pytest.mark.slow
+def test_getting_started(tmp_path):
+    printed = follow(blocks("docs/getting-started.md"), tmp_path)
+    assert [row["steps"] for row in metrics(tmp_path / "runs/first")] == [5000, 10_000, 15_000]
+    assert "The number of rewards that a target sums" in printed
+    with (tmp_path / "runs/horizons/report/scores.csv").open() as file:
+        assert len(list(csv.DictReader(file))) == 6
+    assert float(printed.rpartition("Return:")[2]) > 100  # A random player scores 22.
+
+
+@pytest.mark.slow
+def test_the_notebook_trains_checks_and_trains_again(tmp_path):
+    nbformat, nbclient = map(pytest.importorskip, ("nbformat", "nbclient"))
+    notebook = nbformat.read(ROOT / "examples/notebook.ipynb", 4)
+    client = nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}})
+    client.execute(env=environment())
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == 2
+    assert "".join(output.get("text", "") for output in outputs).count(": passed") >= 8
+    first, second = (metrics(tmp_path / f"runs/notebook/{name}") for name in ("dqn", "log_cosh"))
+    assert min(max(row["eval_return"] for row in rows) for rows in (first, second)) > 100
+    assert first[0]["loss"] != second[0]["loss"]
+
+
+def test_every_fragment_of_gin_can_be_read():
+    fragments = [(text, str(p)) for p in PAGES for kind, text, _ in blocks(p) if kind == "gin"]
+    assert len(fragments) > 10
+    assert all(parse(*fragment) for fragment in fragments)
