@@ -6,7 +6,6 @@ where an episode ends by itself, so no episode is ever cut for them.
 """
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -213,9 +212,10 @@ class Batch:
         else:
             self._reset(track, None, finished)
             if len(track.actions) >= _STEPS_IN_A_SEGMENT:
-                read = functools.partial(dict, actions=self._action_table(track))
+                table = self._action_table(track)
                 key = f"actions-{track.seed}-{len(track.segments)}"
-                track.segments, track.actions = [*track.segments, Segment(key, read, True)], []
+                segment = Segment(key, lambda: {"actions": table}, essential=True)
+                track.segments, track.actions = [*track.segments, segment], []
 
     def _can_seed_rows(self, track: Track) -> bool:
         """Until a row has its own seed, a replay gives it actions that were meant for other states.

@@ -77,6 +77,8 @@ class PlainSource:
         step, action = self.env.step, self._actions.decode(actions)
         result = self._with_own_globals(step, action) if self._globals else step(action)
         observation, reward, terminated, truncated, self.info = read_step(result)
+        if not self.info:
+            return [(self.rows, observation, None)], reward, terminated, truncated, False
         shown = [(self.rows, observation, self.info.get(ACTION_MASK))]
         return shown, reward, terminated, truncated, bool(self.info.get(LIFE_LOST))
 
