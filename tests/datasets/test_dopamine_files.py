@@ -117,7 +117,10 @@ def test_dopamines_offline_files_train(name, values, tmp_path):
         "evaluation_steps = 0",
         f"dataset = '{data}'",
     ]
-    assert build(f"Runner.{short[-1]}", files=sample(f"{name}.gin")).evaluation_steps == 125_000
+    assert (
+        build(f"Runner.{short[-1]}", files=sample(f"{name}.gin")).settings.evaluation_steps
+        == 125_000
+    )
     runner = train(tmp_path / "run", *(f"Runner.{b}" for b in short), files=sample(f"{name}.gin"))
     assert by_parameter(runner).items() >= {**values, "batch_size": 32}.items()
     assert runner.agent.updates == 2
