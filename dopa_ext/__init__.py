@@ -51,6 +51,7 @@ _HOMES = {
     "load_environment": "policies.environment",
     "load_policy": "policies.policy",
     "Runner": "experiment.runner",
+    "check_agent": "probes.checking",
 }
 _MODULES = ("losses", "random")
 __all__ = sorted([*_HOMES, *_MODULES])

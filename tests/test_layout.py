@@ -14,7 +14,16 @@ from dopa_ext.core.hyperparameters import Hyperparameters
 from tests.support import ALL_SHIPPED, ROOT
 
 # A package imports only from those after it.
-ORDER = ["compat", "analysis", "sweeps", "policies", "experiment", "runs", "configuration"]
+ORDER = [
+    "probes",
+    "compat",
+    "analysis",
+    "sweeps",
+    "policies",
+    "experiment",
+    "runs",
+    "configuration",
+]
 ORDER += ["agents", "optim", "networks", "losses", "compute", "datasets", "replay", "envs", "core"]
 
 

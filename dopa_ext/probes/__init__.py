@@ -1,0 +1,1 @@
+"""Tiny tasks whose answers are known, which tell whether an agent is right."""
