@@ -25,7 +25,8 @@ def load_gin_configs(
     stored: list[str] = []  # These are the texts of the files that a run wrote.
 
     def parse_file(text: str, name: str) -> list[Statement]:
-        stored.extend([text] * text.startswith(SAVED_HEADING))
+        if text.startswith(SAVED_HEADING):
+            stored.append(text)
         return parse_config(text, name)
 
     statements = read_statements(files, bindings, parse_file)

@@ -12,6 +12,7 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 from dopa_ext.agents.registry import AGENTS
 from dopa_ext.compute import runtime
 from dopa_ext.configuration import loading
+from dopa_ext.configuration.binding import bind_all
 
 runtime.configure("auto", "float32", 1)
 gc.freeze()  # Spares every later collection a walk through TensorFlow.
@@ -21,7 +22,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def empty_configuration():
-    loading.load([])
+    loading.keep(bind_all([]))
     yield
     AGENTS.pop("own", None)  # The name that tests give their own agents.
 

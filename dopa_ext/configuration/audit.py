@@ -14,8 +14,7 @@ from dopa_ext.configuration.statements import (
     IMPLIED,
     STORED,
     Binding,
-    Reference,
-    leaves,
+    referenced,
 )
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import values_of
@@ -100,8 +99,7 @@ def _causes(idle: Binding, bindings: Sequence[Binding], agent: Player) -> set[st
     for binding in bindings:
         other = _owner(binding)
         parameter = other.parameters().get(binding.parameter)
-        values = leaves([binding.value, gin_state.from_gin(parameter and parameter.default)])
-        named = [x.name.rpartition("/")[2] for x in values if isinstance(x, Reference)]
+        named = referenced([binding.value, gin_state.from_gin(parameter and parameter.default)])
         users = {c.selector for name in named for c in gin_state.matching(name.split(".")[-1])}
         if (
             owner.selector in users

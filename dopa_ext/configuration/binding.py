@@ -23,6 +23,7 @@ from dopa_ext.configuration.statements import (
     Reference,
     leaves,
     map_leaves,
+    referenced,
 )
 from dopa_ext.core.errors import ConfigError, suggest
 from dopa_ext.core.hyperparameters import MAY_BE_SCHEDULED, checked
@@ -81,8 +82,7 @@ def bind_all(statements: Sequence[Binding | Import]) -> Configuration:
         except ValueError as error:
             raise binding.place.error(str(error)) from None
     # A later process can follow a third party's path only once its package is imported.
-    named = [x.name for b in final for x in leaves(b.value) if isinstance(x, Reference)]
-    paths = [name.rpartition("/")[2] for name in named]
+    paths = referenced([binding.value for binding in final])
     packages = [path.partition(".")[0] for path in paths if path in EXTERNAL]
     modules = [*(statement.module for statement in imports), *packages]
     used = [*(b.selector for b in final), *(resolve(path, FROM_PYTHON).selector for path in paths)]

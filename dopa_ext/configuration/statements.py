@@ -1,7 +1,7 @@
 """The statements of a gin file, and the references and macros in their values."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from dopa_ext.core.errors import ConfigError
@@ -96,6 +96,17 @@ def leaves(value: Any) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, value)
     return found
+
+
+def referenced(value: Any) -> list[str]:
+    """Gives the selector of each reference in a value, without its scope."""
+    return [leaf.name.rpartition("/")[2] for leaf in leaves(value) if isinstance(leaf, Reference)]
+
+
+def selectors_in(values: Mapping[str, Any]) -> list[str]:
+    """Gives the selectors that keys such as 'Adam.beta_1' bind, or that their values refer to."""
+    owners = [key.rpartition("/")[2].rpartition(".")[0] for key in values]
+    return sorted({*owners, *referenced(list(values.values()))})
 
 
 def is_writable(value: Any) -> bool:

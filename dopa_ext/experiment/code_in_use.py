@@ -8,7 +8,7 @@ import gymnasium as gym
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.configuration import gin_state, user_code
 from dopa_ext.configuration.operative import OperativeConfig
-from dopa_ext.configuration.statements import Reference, leaves
+from dopa_ext.configuration.statements import leaves, selectors_in
 from dopa_ext.core.hyperparameters import values_of
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.settings import RunSettings
@@ -22,9 +22,7 @@ def code_in_use(
     An imported module that defines nothing for gin is there for what it does, and so it counts.
     """
     values = {key: value for key, value in config.values.items() if key != "Runner.hooks"}
-    names = [key.rpartition(".")[0] for key in values]
-    names += [leaf.name for leaf in leaves(list(values.values())) if isinstance(leaf, Reference)]
-    named = [c.target for name in set(names) for c in gin_state.matching(name.rpartition("/")[2])]
+    named = [each.target for name in selectors_in(values) for each in gin_state.matching(name)]
     of_hooks = {cls for hook in hooks for cls in type(hook).__mro__}
     given = leaves([*values_of(settings.replace(hooks=())).values(), *values_of(agent).values()])
     used = [agent, *_layers(env), *filter(callable, given)]

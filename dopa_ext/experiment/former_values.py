@@ -8,17 +8,15 @@ from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Configuration
 from dopa_ext.configuration.gin_state import Configurable
 from dopa_ext.configuration.operative import OperativeConfig
-from dopa_ext.configuration.statements import STORED, Binding, Reference, leaves
+from dopa_ext.configuration.statements import STORED, Binding, selectors_in
 from dopa_ext.runs.migrations import FORMER_VALUES
 
 
 def former_values(config: str) -> dict[tuple[Configurable, str], Any]:
     """Gives the values that the run of this saved configuration had, and that are no default."""
     values = OperativeConfig.from_text(config).values
-    names = [key.rpartition(".")[0] for key in values]
-    names += [leaf.name for leaf in leaves(list(values.values())) if isinstance(leaf, Reference)]
     found = {}
-    for name in dict.fromkeys(name.rpartition("/")[2] for name in names):
+    for name in selectors_in(values):
         for owner in gin_state.matching(name)[:1]:
             classes = [cls.__name__ for cls in getattr(owner.target, "__mro__", ())]
             for key, value in FORMER_VALUES.items():

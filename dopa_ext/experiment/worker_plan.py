@@ -13,7 +13,7 @@ import gin
 
 import dopa_ext.envs
 from dopa_ext.configuration import gin_state
-from dopa_ext.configuration.statements import Reference, is_writable, leaves
+from dopa_ext.configuration.statements import Reference, is_writable, referenced, selectors_in
 from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.workers import WorkerPlan
 from dopa_ext.experiment.settings import RunSettings
@@ -44,10 +44,7 @@ def plan_workers(
         create=by_name(recipe.create, from_gin.get("create_environment_fn")),
         wrappers=[by_name(*pair) for pair in zip(recipe.wrappers, wrappers, strict=True)],
     )
-    used = leaves([*values.values(), recipe.create, recipe.wrappers])
-    names = [key.rpartition(".")[0] for key in values]
-    names += [leaf.name for leaf in used if isinstance(leaf, Reference)]
-    paths = sorted({name.rpartition("/")[2] for name in names})
+    paths = sorted({*selectors_in(values), *referenced([recipe.create, recipe.wrappers])})
     homes = [owner.target.__module__ for path in paths for owner in gin_state.matching(path)]
     # Ours would bring in TensorFlow, and the spawn itself imports the main module.
     modules = [*imports, *(m for m in homes if m.partition(".")[0] not in ("dopa_ext", "__main__"))]
