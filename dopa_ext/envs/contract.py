@@ -1,4 +1,4 @@
-"""Checks what `reset` and `step` give against Gymnasium's protocol and the declared spaces.
+"""Checks an environment's observations and action masks against its declared spaces.
 
 What would be read wrongly is a Violation. What is loose, but has only one meaning, is read in that
 meaning, with one warning.
@@ -138,14 +138,14 @@ class ObservationBuffer:
         if isinstance(space, spaces.Tuple):
             is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
             if not is_sequence or len(value) != len(space):
-                finding = f"it is {_shown(value)}, not a tuple of {len(space)}"
+                finding = f"it is {brief(value)}, not a tuple of {len(space)}"
                 raise _does_not_fit(indexed(path), finding)
             return
         if type(value) is dict and value.keys() == space.spaces.keys():
             return
         name = indexed(path)
         if not isinstance(value, Mapping):
-            raise _does_not_fit(name, f"it is {_shown(value)}, and a Dict needs a dictionary")
+            raise _does_not_fit(name, f"it is {brief(value)}, and a Dict needs a dictionary")
         if missing := [key for key in needed if key not in value]:
             raise _does_not_fit(name, f"it lacks the key {missing[0]!r}")
         for key in value.keys() - space.spaces.keys():
@@ -218,7 +218,7 @@ class _Values:
         except (ValueError, TypeError):
             value = np.array(None)
         if value.dtype.kind not in "biuf":
-            raise self._violation(f"it is {_shown(given)}, not an array of numbers")
+            raise self._violation(f"it is {brief(given)}, not an array of numbers")
         if value.shape != self._shape:
             shapes = f"the shape {value.shape}, not {self._shape}"
             if value.squeeze().shape != tuple(size for size in self._shape if size != 1):
@@ -261,81 +261,10 @@ class _Values:
         return _does_not_fit(self._name, finding, " " + textwrap.shorten(str(self._space), 100))
 
 
-def read_reset(result: Any) -> tuple[Any, dict[str, Any]]:
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise Violation("reset() must return (observation, info), as Gymnasium's do")
-    return result
-
-
-def read_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
-    """Gives a plain environment's step with Python's own types. It leaves the observation alone."""
-    observation, reward, terminated, truncated, info = _five_values(result)
-    if type(reward) is not float:
-        reward = _number("the reward", reward)
-    if type(terminated) is not bool:
-        terminated = _flag("terminated", terminated)
-    if type(truncated) is not bool:
-        truncated = _flag("truncated", truncated)
-    return observation, reward, terminated, truncated, info
-
-
-def read_vector_step(result: Any, size: int) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Any]:
-    """Gives a vector's step with arrays of one number for each environment."""
-    observation, reward, terminated, truncated, info = _five_values(result)
-    return (
-        observation,
-        _one_each("the rewards", reward, size, float),
-        _one_each("terminated", terminated, size, bool),
-        _one_each("truncated", truncated, size, bool),
-        info,
-    )
-
-
-def _one_each(name: str, given: Any, size: int, dtype: type) -> np.ndarray:
-    values = np.asarray(given)
-    if values.size != size or values.dtype.kind not in "biuf":
-        raise Violation(f"step() gave {_shown(given)} as {name}. It must be {size} number(s)")
-    return values.astype(dtype, copy=False).ravel()
-
-
-def _five_values(result: Any) -> Any:
-    if not isinstance(result, (tuple, list)) or len(result) != 5:
-        given = f"{len(result)} values" if isinstance(result, tuple | list) else _shown(result)
-        raise Violation(
-            f"step() gave {given}. It must return (observation, reward, terminated, truncated, "
-            "info), as Gymnasium's do"
-        )
-    if type(info := result[4]) is not dict and not isinstance(info, Mapping):
-        raise Violation(
-            f"step() gave {_shown(info)} as info. It must be a dictionary, such as {{}}"
-        )
-    return result
-
-
 def _does_not_fit(name: str, finding: str, space: str = "") -> Violation:
     return Violation(
         f"{name} does not fit its space{space}: {finding}. Correct the one or the other"
     )
-
-
-def _number(name: str, given: Any) -> float:
-    if isinstance(given, int | np.floating | np.integer):
-        return float(given)
-    try:
-        if not isinstance(given, str | bytes | None):
-            return np.asarray(given, float).item()
-    except (ValueError, TypeError):
-        pass
-    raise Violation(f"step() gave {_shown(given)} as {name}. It must be one number")
-
-
-def _flag(name: str, given: Any) -> bool:
-    """None passes, since a function that ends without `return` gives it."""
-    if given is None or isinstance(given, np.bool_):
-        return bool(given)
-    if np.shape(given) not in ((), (1,)) or np.ravel(given).dtype.kind not in "biuf":
-        raise Violation(f"step() gave {_shown(given)} as {name}. It must be True or False")
-    return bool(np.ravel(given)[0])
 
 
 def _range_of(dtype: np.dtype) -> tuple[float, float]:
@@ -344,7 +273,8 @@ def _range_of(dtype: np.dtype) -> tuple[float, float]:
     return (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
 
 
-def _shown(value: Any) -> str:
+def brief(value: Any) -> str:
+    """Describes a value in a few words, for a message."""
     if isinstance(value, np.ndarray):
         return f"an array of {value.dtype} with the shape {value.shape}"
     return reprlib.repr(value)

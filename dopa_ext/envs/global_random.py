@@ -7,9 +7,9 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import VectorWrapper
 
 from dopa_ext.core.seeding import derive_seed
+from dopa_ext.envs.layers import wrapper_chain
 
 
 def seed_globals(seed: int) -> None:
@@ -61,14 +61,6 @@ def seed_attributes(env: Any, seed: int) -> None:
     if isinstance(generator := layers[-1].np_random, np.random.Generator):
         bits = generator.bit_generator
         bits.state = type(bits)(derive_seed(seed, "np_random")).state
-
-
-def wrapper_chain(env: Any) -> list[Any]:
-    """Gives an environment's wrappers from the outermost on, and then the environment itself."""
-    chain = [env]
-    while isinstance(chain[-1], gym.Wrapper | VectorWrapper):
-        chain.append(chain[-1].env)
-    return chain
 
 
 def _states() -> tuple[Any, Any]:

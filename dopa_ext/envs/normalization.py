@@ -9,7 +9,8 @@ from gymnasium.wrappers import NormalizeObservation
 
 from dopa_ext.core.state import State
 from dopa_ext.envs.array_ops import NUMPY, ArrayOps
-from dopa_ext.envs.global_random import OwnGlobals, wrapper_chain
+from dopa_ext.envs.global_random import OwnGlobals
+from dopa_ext.envs.layers import wrapper_chain
 from dopa_ext.envs.reading import ACTION_MASK
 from dopa_ext.envs.recipe import EnvironmentRecipe
 

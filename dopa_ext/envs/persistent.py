@@ -12,7 +12,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.packing import pack, unpack
 from dopa_ext.core.state import State
-from dopa_ext.envs.global_random import wrapper_chain
+from dopa_ext.envs.layers import named_layers
 
 Numbers = dict[str, Any]  # They are attributes, by names such as 'Maze.level'.
 
@@ -21,7 +21,7 @@ class PersistentState:
     """It covers an environment and all its wrappers, each under its class's name."""
 
     def __init__(self, env: gym.Env | VectorEnv) -> None:
-        layers = _layers(env)
+        layers = named_layers(env)
         self._game_rewards = _tap_game_rewards(list(layers.values()))
         self._normalizers = {
             name: _Normalizer(layer)
@@ -92,7 +92,7 @@ class PersistentState:
 def refuse_unsavable_vector(env: VectorEnv) -> None:
     """Refuses a vector environment whose state a checkpoint or an evaluation would not get."""
     core, normalizers = env.unwrapped, (vector.NormalizeObservation, vector.NormalizeReward)
-    normalized = any(isinstance(layer, normalizers) for layer in _layers(env).values())
+    normalized = any(isinstance(layer, normalizers) for layer in named_layers(env).values())
 
     def inside(name: str) -> bool:
         return isinstance(core, SyncVectorEnv | AsyncVectorEnv) and any(
@@ -150,18 +150,6 @@ class _Normalizer:
         if self._of_rewards:
             self.wrapper.discounted_reward = state.pop("discounted_reward")
         vars(self._moments).update(state)
-
-
-def _layers(env: Any) -> dict[str, Any]:
-    """Gives the environment and its wrappers by name, the innermost first."""
-    chain = wrapper_chain(env)
-    layers: dict[str, Any] = {}
-    for index, inner in enumerate(chain[-1].envs if isinstance(chain[-1], SyncVectorEnv) else ()):
-        layers |= {f"{name}[{index}]": layer for name, layer in _layers(inner).items()}
-    for layer in reversed(chain):
-        name = type(layer).__name__
-        layers[f"{name}_{len(layers)}" if name in layers else name] = layer
-    return layers
 
 
 def _tap_game_rewards(layers: list[Any]) -> _RewardTap | None:

@@ -1,7 +1,7 @@
 """The two kinds of environment that Gymnasium has, behind one small interface.
 
-A source only translates its environment's protocol. The Batch decides when to reset, and it
-checks and encodes the observations.
+A source only translates its environment's protocol. A Track decides when to reset, and an
+ObservationBuffer checks and encodes the observations.
 """
 
 import functools
@@ -14,10 +14,11 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from dopa_ext.envs.actions import ActionAdapter, adapt_actions
-from dopa_ext.envs.contract import Rows, Violation, read_reset, read_step, read_vector_step
+from dopa_ext.envs.contract import Rows, Violation
 from dopa_ext.envs.global_random import OwnGlobals, globals_position, seed_attributes, seed_globals
 from dopa_ext.envs.outcomes import LIFE_LOST
 from dopa_ext.envs.reading import ACTION_MASK
+from dopa_ext.envs.step_results import read_reset, read_step, read_vector_step
 from dopa_ext.envs.vector_repairs import FinalObservationCheck, has_independent_rows, repair
 
 # Swapping the global generators costs more than a small task's step. So an environment that has

@@ -143,8 +143,10 @@ def upgrade_state(state: State) -> State:
     for rollout in filter(None, (state["training"], state["evaluation"])):
         rollout["env"] = _upgrade_environments(rollout["env"])
         for source in rollout["env"]["sources"]:
-            if "row_seeds" not in source:  # Its numbers may be ports, which must not come back.
-                source.update(numbers={}, numbers_before_seed={}, row_seeds=[], segments=[])
+            if (
+                "numbers_before_seed" not in source
+            ):  # Its numbers may be ports, which must not come back.
+                source.update(numbers={}, numbers_before_seed={})
     return state
 
 

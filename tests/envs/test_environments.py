@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from dopa_ext.envs import batch
+from dopa_ext.envs import tracks
 from dopa_ext.envs.actions import adapt_actions
 from dopa_ext.envs.atari import create_atari_environment
 from dopa_ext.envs.environments import Environments
@@ -48,7 +48,7 @@ def test_neighbouring_seeds_share_no_environment():
 def test_a_restored_environment_goes_on_exactly(create):
     first, second = (Environments(EnvironmentRecipe(create, (), 40), 2, seed) for seed in (0, 1))
     actions = np.random.default_rng(0).integers(first.adapters.spec.action.count, size=(300, 2))
-    with mock.patch.object(batch, "_STEPS_BETWEEN_SEEDS", 100):
+    with mock.patch.object(tracks, "_STEPS_BETWEEN_SEEDS", 100):
         for action in actions[:170]:
             first.step(action, {})
         assert not second.restore(first.get_state()).any()

@@ -68,7 +68,7 @@ def run_python_blocks(page):
 
 @pytest.fixture(autouse=True)
 def frequent_seeds(monkeypatch):
-    monkeypatch.setattr("dopa_ext.envs.batch._STEPS_BETWEEN_SEEDS", 20)
+    monkeypatch.setattr("dopa_ext.envs.tracks._STEPS_BETWEEN_SEEDS", 20)
 
 
 @pytest.mark.parametrize("calls", [10, 63, 100])  # The second is in an evaluation.

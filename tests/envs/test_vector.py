@@ -12,7 +12,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import batch_space
 
 from dopa_ext import ConfigError, RunError, load_gin_configs
-from dopa_ext.envs import batch
+from dopa_ext.envs import tracks
 from dopa_ext.envs.contract import ObservationBuffer
 from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.factories import create_gym_environment
@@ -148,8 +148,8 @@ def assert_resumes(create, size, steps, max_steps=None):
 
 @pytest.fixture
 def frequent_seeds(monkeypatch):
-    monkeypatch.setattr(batch, "_STEPS_BETWEEN_SEEDS", 20)
-    monkeypatch.setattr(batch, "_STEPS_IN_A_SEGMENT", 50)
+    monkeypatch.setattr(tracks, "_STEPS_BETWEEN_SEEDS", 20)
+    monkeypatch.setattr(tracks, "_STEPS_IN_A_SEGMENT", 50)
 
 
 @pytest.mark.parametrize("steps", [25, 120])  # After 25, only some have a seed of their own.
@@ -183,7 +183,7 @@ def test_episodes_that_end_together_take_a_new_seed_together(frequent_seeds):
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_ales_games_take_new_seeds_one_by_one(mode, monkeypatch):
-    monkeypatch.setattr(batch, "_STEPS_BETWEEN_SEEDS", 100)
+    monkeypatch.setattr(tracks, "_STEPS_BETWEEN_SEEDS", 100)
     state, _ = assert_resumes(breakout(autoreset_mode=mode), 2, 900)
     assert (len(state["row_seeds"]), state["segments"]) == (2, [])
     assert len(state["actions"]) < 600
@@ -394,7 +394,7 @@ class Harder(gym.vector.VectorWrapper):
 
 
 def test_the_state_of_environments_inside_a_vector_is_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr(batch, "_STEPS_BETWEEN_SEEDS", 5)
+    monkeypatch.setattr(tracks, "_STEPS_BETWEEN_SEEDS", 5)
     task = {"create_environment_fn": lambda num_envs: SyncVectorEnv([SavedCurriculum] * num_envs)}
     bindings = [*tiny(task=None), "Runner.num_envs = 2", "Runner.training_steps = 20"]
     bindings += ["Runner.evaluation_episodes = 2", "Runner.num_iterations = 2"]
@@ -422,8 +422,8 @@ SHORT_GAMES = "create_gym_environment.kwargs = {'max_num_frames_per_episode': 90
     ],
 )
 def test_a_run_resumes_exactly_and_evaluates(agent, bindings, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(batch, "_STEPS_BETWEEN_SEEDS", 25)
-    monkeypatch.setattr(batch, "_STEPS_IN_A_SEGMENT", 30)
+    monkeypatch.setattr(tracks, "_STEPS_BETWEEN_SEEDS", 25)
+    monkeypatch.setattr(tracks, "_STEPS_IN_A_SEGMENT", 30)
     limit = ["Runner.max_steps_per_episode = 21", "Runner.evaluation_steps = 5"]
     kept = [b for b in tiny(agent, "create_gym_environment") if agent != "dqn" or "MLP" not in b]
     bindings = [*kept, VECTORIZED, "Runner.num_envs = 3", *limit, *bindings]
