@@ -132,12 +132,14 @@ class VectorSource:
             self._finals_check.check(observations, self.info)
         masks, self._begun = self._masks(), None
         shown: list[Shown] = [(self.rows, observations, masks)]
+        life_lost = np.asarray(self.info.get(LIFE_LOST, False), bool)
         if self._resets_itself and np.count_nonzero(ended := terminated | truncated):
             self._begun = ended, observations, masks
             finals = self._final_observations()
             for row in np.flatnonzero(ended).tolist():
                 shown.append((row, finals[row], self.last_info(row).get(ACTION_MASK)))
-        life_lost = np.asarray(self.info.get(LIFE_LOST, False), bool)
+            last_infos = self.info.get("final_info", {})
+            life_lost = life_lost | np.asarray(last_infos.get(LIFE_LOST, False), bool)
         return shown, reward, terminated, truncated, life_lost
 
     def reset(self, seed: int | None, finished: Any = None) -> Iterator[Shown]:

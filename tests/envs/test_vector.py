@@ -245,6 +245,17 @@ def test_an_integer_in_one_info_does_not_round_the_next(kind, mode):
     assert [episode.numbers["margin"] for episode in episodes] == [0, 0.75]
 
 
+@pytest.mark.parametrize("mode", [NEXT, SAME])
+def test_a_life_that_is_lost_at_the_time_limit_ends_the_bootstrapping(mode):
+    class Dying(Reusing):
+        def step(self, action):
+            *outcome, truncated, _ = super().step(action)
+            return *outcome, truncated, {"life_lost": truncated}
+
+    steps, _ = played(lambda num_envs: SyncVectorEnv([Dying] * num_envs, autoreset_mode=mode), 2, 4)
+    assert column(steps, lambda s: s.terminated) == [[0, 1, 0, 1]] * 2
+
+
 @pytest.mark.parametrize("argument", ["episodic_life", "life_loss_info"])
 def test_ales_lives_end_the_bootstrapping_and_whole_games_are_reported(argument):
     env, terminations, episodes = (
