@@ -53,6 +53,7 @@ def preparing_async_processes(seed: int) -> Iterator[None]:
             for row, create in enumerate(env_fns)
         ]
         construct(self, seeded, *args, **kwargs)
+        self.env_fns = env_fns  # A run finds the user's code through these.
 
     AsyncVectorEnv.__init__ = construct_seeded  # type: ignore[method-assign]
     try:

@@ -1,15 +1,16 @@
 """Says which of the user's code decides a run's results."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
+from gymnasium.vector import AsyncVectorEnv
 
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.configuration import gin_state, user_code
 from dopa_ext.configuration.operative import OperativeConfig
 from dopa_ext.configuration.statements import leaves, selectors_in
 from dopa_ext.core.hyperparameters import values_of
+from dopa_ext.envs.layers import named_layers
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.settings import RunSettings
 
@@ -25,17 +26,15 @@ def code_in_use(
     named = [each.target for name in selectors_in(values) for each in gin_state.matching(name)]
     of_hooks = {cls for hook in hooks for cls in type(hook).__mro__}
     given = leaves([*values_of(settings.replace(hooks=())).values(), *values_of(agent).values()])
-    used = [agent, *_layers(env), *filter(callable, given)]
+    used = [agent, *named_layers(env).values(), *_in_other_processes(env), *filter(callable, given)]
     used += [target for target in named if target not in of_hooks]
     return user_code.collect(used, sorted(set(config.imports) - gin_state.homes()))
 
 
-def _layers(env: Any) -> Iterator[Any]:
-    """Yields each wrapper and the environment in it, also inside a vector environment."""
-    yield env
-    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
-        yield from _layers(env.env)
-    elif isinstance(env, gym.vector.SyncVectorEnv):
-        yield from _layers(env.envs[0])
-    elif isinstance(env, gym.vector.AsyncVectorEnv):
-        yield env.env_fns[0]
+def _in_other_processes(env: Any) -> list[Any]:
+    """Gives what makes an AsyncVectorEnv's environments: functions, and a registered module."""
+    if not isinstance(core := env.unwrapped, AsyncVectorEnv):
+        return []
+    entry_point = core.spec.entry_point if core.spec else None
+    registered = entry_point.partition(":")[0] if isinstance(entry_point, str) else entry_point
+    return [*core.env_fns, *filter(None, [registered])]

@@ -1,9 +1,11 @@
 """A run knows the user's code that it was trained with."""
 
+import importlib
 import os
 import shutil
 import sys
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -93,6 +95,21 @@ def project(tmp_path, monkeypatch, without_xla):
     monkeypatch.chdir(folder)
     yield folder
     forget()
+
+
+@pytest.mark.parametrize("kind", ["sync", "async", "async without an id"])
+def test_a_run_knows_the_code_of_the_environments_inside_a_vector(project, kind):
+    sys.path.append(str(project))
+    shop = importlib.import_module("lab_task").Shop
+
+    def create(num_envs):
+        if kind in ("sync", "async"):
+            return gym.make_vec("Shop-v0", num_envs, kind)
+        return gym.vector.AsyncVectorEnv([shop] * num_envs)
+
+    runner = build(*RUN[4:], create_environment_fn=create)
+    runner.dry_run()
+    assert {"lab_task", "lab.prices"} <= runner.config.code.keys()
 
 
 def score(run):
