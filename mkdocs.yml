@@ -22,6 +22,8 @@ nav:
       - own-agent.md
       - check.md
       - experiments.md
+      - reports.md
+      - policies.md
       - python.md
       - tracking.md
       - plasticity.md
@@ -50,5 +52,6 @@ nav:
       - reference/bindings.md
       - reference/files.md
       - reference/python.md
+      - agent-methods.md
   - CHANGELOG.md
   - contributing.md

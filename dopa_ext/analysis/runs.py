@@ -126,9 +126,10 @@ def read_runs(
 
 
 def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """Gives the rows of a run's metrics.jsonl, ready for `pandas.DataFrame`.
+    """Gives a dictionary of metrics for each iteration of a run, ready for `pandas.DataFrame`.
 
-    A sweep's rows also have 'run', 'environment', 'seed', and the bindings in which runs differ.
+    If `folder` is a sweep's, it gives the rows of all its runs. Each then also has 'run',
+    'environment', 'seed', and every binding in which the runs differ.
     """
     top = user_path(folder)
     found = [path for path in _find(top) if (path / CONFIG).exists()]
