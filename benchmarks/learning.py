@@ -40,7 +40,7 @@ TENTH = (*length(10, 100_000), NO_EVALUATION, "Runner.schedule_steps = 10_000_00
 UNTIL_15 = ("Runner.hooks = [@StopAtReturn]", "StopAtReturn.target_return = 15")
 DEMON = (*length(11, 5000), NO_EVALUATION)
 RATIO_1 = ("ValueAgent.update_period = 1", "Runner.training_steps = 25_000")
-RATIO_1 += ("Adam.count_per_weight = False", "NeuronRecycler.weight_scaling = False")
+PAPERS_REDO = ("Adam.count_per_weight = False", "NeuronRecycler.weight_scaling = False")
 # The settings of configs/drqn/memory.gin, with a dense layer in the LSTM's place.
 MEMORYLESS_DQN = (
     *("create_agent.agent_name = 'dqn'", "Runner.training_steps = 5000"),
@@ -61,6 +61,31 @@ DATA = {
 ON_CARTPOLE = ("dqn", "rainbow", "quantile", "iqn", "fqf", "redo", "a2c", "acktr", "ppo", "pqn")
 ON_PENDULUM = ("ddpg", "td3", "sac", "tqc", "crossq", "a2c", "acktr", "ppo")
 GAMES = ("Breakout", "Freeway", "SpaceInvaders", "Asterix", "Seaquest")
+FIVE = (*FRESH, 13, 14)
+# The value agents share these, so that a difference is the method's. IQN and FQF embed their taus
+# between the two dense layers.
+ALIKE = ("ValueAgent.update_horizon = 3", "SmallCNN.hidden_sizes = [128, 128]")
+SIX = {**dict.fromkeys(("dqn", "rainbow", "iqn", "fqf", "redo"), ALIKE), "acktr": ()}
+BREAKOUT = ("create_atari_environment.game_name = 'Breakout'", NO_EVALUATION)
+# The published curve of ACKTR has Baselines' protocol, and a schedule of 10,000,000 steps.
+BASELINES_PROTOCOL = (
+    "create_atari_environment.sticky_actions = False",
+    "AtariPreprocessing.max_noop_starts = 30",
+    "AtariPreprocessing.fire_on_reset = True",
+    "AtariPreprocessing.terminal_on_life_loss = True",
+    "Runner.schedule_steps = 10_000_000",
+)
+BASELINES_KFAC = (
+    "ACKTRAgent.fisher_samples = None",
+    "KFAC.factored_damping = False",
+    "KFAC.eigen_period = 1",
+)
+# In these settings plain DQN's dormancy might grow. Each follows RATIO_1.
+STRESSES = {
+    "ratio": ("ValueAgent.updates_per_period = 4",),
+    "depth": ("SmallCNN.convolutions = [(16, 3, 1), (16, 3, 1), (16, 3, 1)]", ALIKE[1]),
+    "rate": ("Adam.learning_rate = 2.5e-3",),
+}
 
 
 def on_minatar(game: str) -> str:
@@ -74,6 +99,29 @@ STUDIES = {
         )
         for game in GAMES[:3]
     },
+    **{
+        f"games/{game.lower()}_{agent}": Study(f"{agent}/minatar", FRESH, (on_minatar(game), *own))
+        for game in GAMES
+        for agent, own in SIX.items()
+    },
+    **{
+        f"breakout/{agent}": Study(f"{agent}/atari", FRESH[:1], (*BREAKOUT, *length(n, 250_000)))
+        for agent, n in (("rainbow", 2), ("quantile", 1), ("iqn", 1))
+    },
+    "breakout/acktr": Study(
+        "acktr/atari", FRESH[:1], (*BREAKOUT, *BASELINES_PROTOCOL, *length(20, 100_000))
+    ),
+    "exact_kfac/breakout": Study("acktr/minatar", FRESH, BASELINES_KFAC),
+    "stability/acktr": Study("acktr/pendulum", tuple(range(20, 30))),
+    **{
+        f"dormancy_search/{name}": Study("redo/minatar", (0,), (*RATIO_1, *own, PLAIN))
+        for name, own in STRESSES.items()
+    },
+    **{
+        f"dormancy/{name}_{arm}": Study("redo/minatar", FIVE, (*RATIO_1, *own, *mode))
+        for name, own in STRESSES.items()
+        for arm, mode in (("redo", ()), ("plain", (PLAIN,)))
+    },
     **{f"cartpole/{agent}": Study(f"{agent}/cartpole until_balanced") for agent in ON_CARTPOLE},
     "fourier/cartpole": Study(""),
     "acrobot/dqn": Study("dqn/acrobot"),
@@ -86,8 +134,8 @@ STUDIES = {
     "memory/ppo_memoryless": Study("ppo/memory", FRESH, ("PPOAgent.recurrent = False",)),
     "memory/drqn": Study("drqn/memory"),
     "memory/dqn": Study("common/memory", FRESH, MEMORYLESS_DQN),
-    "drifting/redo": Study("redo/drifting", (*FRESH, 13, 14)),
-    "drifting/no_recycling": Study("redo/drifting", (*FRESH, 13, 14), (PLAIN,)),
+    "drifting/redo": Study("redo/drifting", FIVE),
+    "drifting/no_recycling": Study("redo/drifting", FIVE, (PLAIN,)),
     **{
         f"offline/{agent}": Study(f"{agent}/pendulum", data=("expert", "random"))
         for agent in ("bc", "td3_bc", "iql")
@@ -111,11 +159,9 @@ STUDIES = {
     **{f"minatar/{a}": Study(f"{a}/minatar", (0, 1)) for a in ("dqn", "rainbow", "iqn", "pqn")},
     "minatar/redo": Study("redo/minatar", FRESH[:2]),
     "minatar/quantile": Study("quantile/minatar", FRESH[:1], length(3, 100_000)),
-    "minatar/fqf_width": Study("fqf/minatar", (0, 1, 10)),
-    "minatar/fqf_uniform": Study("fqf/minatar", (0,), ("FQFAgent.target_weighting = 'uniform'",)),
-    "redo/redo": Study("redo/minatar", OLDER, RATIO_1),
-    "redo/no_recycling": Study("redo/minatar", OLDER, (*RATIO_1, PLAIN)),
-    **{f"redo_options/{options}": Study("", (0,)) for options in ("count", "both")},
+    "minatar/fqf": Study("fqf/minatar", (0, 1, 10)),
+    "redo/redo": Study("redo/minatar", OLDER, (*RATIO_1, *PAPERS_REDO)),
+    "redo/no_recycling": Study("redo/minatar", OLDER, (*RATIO_1, *PAPERS_REDO, PLAIN)),
     "demon/redo": Study("redo/atari_ratio_1", (0,), DEMON),
     "demon/no_recycling": Study("redo/atari_ratio_1", (0,), (*DEMON, PLAIN)),
     "roadrunner/der_small": Study(

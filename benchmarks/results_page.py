@@ -12,10 +12,11 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from scipy import stats
 
-from benchmarks.learning import KEPT, ON_CARTPOLE, kept_rows
+from benchmarks.learning import KEPT, ON_CARTPOLE, STUDIES, is_whole, kept_rows
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -26,6 +27,107 @@ FIGURES = {name: [] for name in ("pong", "minatar", "pendulum", "mujoco", "cheet
 FIGURES |= {"memory": [], "demon": ["--metric=dormant_fraction"]}
 FIGURES["redo"] = ["--metric=return", "--metric=dormant_fraction"]
 NAMES = {"dqn": "DQN", "rainbow": "Rainbow", "quantile": "QR-DQN", "redo": "ReDo"}
+ERRORS = json.loads((KEPT.parent / "parity/recorded/errors.json").read_text())
+REFERENCES = {
+    "dqn_mse": "Dopamine's `dqn`",
+    "dqn_huber": "The same, with the Huber loss",
+    "rainbow": "Its `rainbow`",
+    "full_rainbow": "Its `full_rainbow`, with dueling and double Q-learning, and without noise",
+    "quantile": "Its `quantile`",
+    "iqn": "Its `implicit_quantile`, with the same taus",
+    "fqf_quantiles": "The same at FQF's fractions, which are held uniform",
+    "redo": "Its `labs/redo`. The scores, the chosen units and Adam's moments are compared too.",
+    "replay": "Its replay's stacks and three-step sums",
+    "breakout": "Its `AtariPreprocessing`: the frames, rewards and ends of 2,000 steps",
+    "pong": "The same",
+    "seaquest": "The same",
+    "acktr_loss": "Stable-Baselines3's A2C, with SGD on both sides",
+    "acktr_gaussian_loss": "The same, with continuous actions",
+    "a2c": "Its A2C, with PyTorch's centred RMSProp",
+    "ppo": "Its PPO",
+    "kfac": "The explicit Kronecker product. The factors and the step's scale are compared too.",
+    "kfac_factored": "The same, with factored damping and an inversion every fourth update",
+    "fqf_fractions": "Gradient descent on the Wasserstein distance, found by quadrature",
+}
+
+
+class Headline(NamedTuple):
+    agent: str
+    measure: str
+    study: str
+    metric: str
+    form: str
+    published: str
+    cases: tuple[str, ...]  # These are its cases of parity.
+    least_seed: int = 0  # A file with values of our own choice is quoted on fresh seeds alone.
+
+
+HEADLINES = [
+    Headline(
+        "DQN",
+        "[Pong](#pong), training return at 750,000 steps",
+        "pong/dqn",
+        "train_return",
+        TENTHS,
+        "-17.4 to -14.8",
+        ("dqn_mse", "dqn_huber"),
+    ),
+    Headline(
+        "Rainbow",
+        "[RoadRunner](#atari-100k) at 100,000 steps, data-efficient",
+        "roadrunner/der_small",
+        "eval_return",
+        WHOLE,
+        "9,600",
+        ("rainbow", "full_rainbow"),
+    ),
+    Headline(
+        "IQN",
+        "[CartPole](#cartpole-and-acrobot), steps until a return of 475",
+        "cartpole/iqn",
+        "steps",
+        WHOLE,
+        "None known",
+        ("iqn",),
+    ),
+    Headline(
+        "FQF",
+        "[MinAtar's Breakout](#minatar) at 1,000,000 steps",
+        "minatar/fqf",
+        "eval_return",
+        TENTHS,
+        "None known",
+        ("fqf_quantiles", "fqf_fractions"),
+        least_seed=10,
+    ),
+    Headline(
+        "ReDo",
+        "[DemonAttack](#demonattack), dormant units at 55,000 steps",
+        "demon/redo",
+        "dormant_fraction",
+        SHARE,
+        "2% at 100,000",
+        ("redo",),
+    ),
+    Headline(
+        "ACKTR",
+        "[Hopper](#mujoco), training return at 1,000,000 steps",
+        "mujoco/hopper_acktr",
+        "train_return",
+        WHOLE,
+        "2,428",
+        ("acktr_loss", "acktr_gaussian_loss", "kfac", "kfac_factored"),
+    ),
+]
+PLANNED = {
+    "young_tian/": "DQN with Young and Tian's settings, beside their curves on three games",
+    "games/": "The six agents on all five MinAtar games",
+    "breakout/": "Rainbow, QR-DQN, IQN and ACKTR on Atari's Breakout, beside published curves",
+    "exact_kfac/": "ACKTR without the Atari file's three short cuts, beside `games/breakout_acktr`",
+    "stability/": "Whether ACKTR falls back on Pendulum in any of ten seeds",
+    "dormancy_search/": "Which of three settings makes plain DQN's dormancy grow on MinAtar",
+    "dormancy/": "Those settings with and without ReDo. Run the one that the search finds.",
+}
 
 
 @functools.cache
@@ -118,15 +220,35 @@ def drifting() -> str:
     return table(["", "Return", "Greedy accuracy", "Dormant"], lines)
 
 
-def recycling_options() -> str:
-    studies = {"Neither": "redo/redo", "`Adam.count_per_weight`": "redo_options/count"}
-    studies["That and `weight_scaling`, as shipped"] = "redo_options/both"
-    columns = {"recycled_units": WHOLE, "dormant_fraction": SHARE, "eval_return": TENTHS}
+def parity() -> str:
+    lines = [
+        [f"`{name}`", reference, f"{ERRORS[name]:.0e}" if ERRORS[name] else "Identical"]
+        for name, reference in REFERENCES.items()
+    ]
+    return table(["Case", "Reference", "Largest error"], lines)
+
+
+def headline() -> str:
     lines = []
-    for label, study in studies.items():
-        row = first_reaching(runs(study)[0], "steps", 125_000)
-        lines.append([label, *(form.format(row[metric]) for metric, form in columns.items())])
-    return table(["", "Of 144 units, redrawn each time", "Dormant", "Evaluation return"], lines)
+    for row in HEADLINES:
+        found = {seed: own for seed, own in runs(row.study).items() if seed >= row.least_seed}
+        mean = row.form.format(statistics.fmean(own[-1][row.metric] for own in found.values()))
+        seeds, error = ", ".join(map(str, found)), max(ERRORS[case] for case in row.cases)
+        lines.append([row.agent, row.measure, seeds, mean, row.published, f"{error:.0e}"])
+    return table(["Agent", "Measure", "Seeds", "Ours", "Published", "Parity"], lines)
+
+
+def progress() -> str:
+    lines = []
+    for group, purpose in PLANNED.items():
+        studies = {name: study for name, study in STUDIES.items() if name.startswith(group)}
+        whole = [
+            is_whole(KEPT / f"{name},seed={seed}", study)
+            for name, study in studies.items()
+            for seed in study.seeds
+        ]
+        lines.append([f"`{group}`", purpose, f"{sum(whole)} of {len(whole)}"])
+    return table(["Study", "What it would show", "Finished runs"], lines)
 
 
 def tables() -> dict[str, str]:
@@ -134,6 +256,9 @@ def tables() -> dict[str, str]:
     tenths, success = ("eval_return", TENTHS), ("eval_is_success", HUNDREDTHS)
     recycled = ("With recycling", "redo/redo"), ("Without", "redo/no_recycling")
     return {
+        "headline": headline(),
+        "parity": parity(),
+        "progress": progress(),
         "cartpole": until(
             *((NAMES.get(a, a.upper()), f"cartpole/{a}", "eval_return", 475) for a in ON_CARTPOLE),
             ("Dopamine's `dqn_fourier_cartpole.gin`", "fourier/cartpole", "train_return", 195),
@@ -150,7 +275,6 @@ def tables() -> dict[str, str]:
         "drifting": drifting(),
         "redo": final(None, *((*row, *tenths) for row in recycled)),
         "redo_dormant": by_step([25_000, 125_000, 250_000], "dormant_fraction", SHARE, *recycled),
-        "redo_options": recycling_options(),
         "pong": by_step(
             [200_000 * i for i in range(1, 6)],
             "train_return",
@@ -164,8 +288,7 @@ def tables() -> dict[str, str]:
             ("Rainbow", "minatar/rainbow", *tenths),
             ("QR-DQN", "minatar/quantile", *tenths),
             ("IQN", "minatar/iqn", *tenths),
-            ("FQF, as shipped with `target_weighting = 'width'`", "minatar/fqf_width", *tenths),
-            ("FQF, `target_weighting = 'uniform'`", "minatar/fqf_uniform", *tenths),
+            ("FQF", "minatar/fqf", *tenths),
             ("ReDo", "minatar/redo", *tenths),
             ("PQN", "minatar/pqn", *tenths),
         ),
