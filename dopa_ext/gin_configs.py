@@ -19,7 +19,10 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 def load_gin_configs(
     gin_files: Paths | None = (), gin_bindings: str | Sequence[str] | None = ()
 ) -> None:
-    """Replaces gin's configuration with the files, in order, and then the bindings."""
+    """Replaces gin's configuration by `gin_files`, in order, and then `gin_bindings`.
+
+    Where several bind one hyperparameter, the last wins. A wrong name or value is a ConfigError.
+    """
     files = [gin_files] if isinstance(gin_files, str | os.PathLike) else gin_files or ()
     bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings or ()
     stored: list[str] = []  # These are the texts of the files that a run wrote.

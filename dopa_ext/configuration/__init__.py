@@ -1,1 +1,1 @@
-"""Reading gin files, binding them, and telling which values are in force."""
+"""This package reads gin files, binds them, and tells which values are in force."""

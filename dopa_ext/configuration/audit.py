@@ -24,7 +24,7 @@ from dopa_ext.networks.architectures import Architecture
 def audit(
     configuration: Configuration, agent: Player, only: Sequence[Binding] | None = None
 ) -> None:
-    """Refuses bindings that had no effect. One that a later source made idle is a notice."""
+    """Refuses bindings that had no effect, or only warns where a later file or flag caused that."""
     in_order, unused = list(configuration.bindings), agent.unused()
     places = {b.key: b for b in in_order if b.place != ARGUMENT}
     refusals = []
@@ -43,7 +43,7 @@ def audit(
                 continue
             causes = _causes(binding, in_order, agent)
             if later := _later_causes(binding, causes, in_order):
-                # Whoever binds the same name, or their own environment, means to replace it.
+                # Whoever binds the same name, or their own environment, means to replace this.
                 if not any(c.key == binding.key or _is_environment(c) for c in later):
                     logging.warning(f"{_short(binding)} is idle, because of {_shown(later[-1])}.")
             else:
@@ -54,7 +54,7 @@ def audit(
 
 
 def episodes_in_force(count: int | None, configuration: Configuration) -> int | None:
-    """A later `evaluation_steps`, such as the usual 0, beats a file's `evaluation_episodes`."""
+    """Gives `evaluation_episodes`, or None where a later `evaluation_steps` overrides a file's."""
     places = {b.parameter: (i, b.place) for i, b in enumerate(configuration.bindings)}
     steps, episodes = (places.get(f"evaluation_{unit}") for unit in ("steps", "episodes"))
     if not (steps and episodes) or count is None:
@@ -87,13 +87,13 @@ def _was_passed(binding: Binding) -> bool:
 
 
 def _switch(binding: Binding, agent: Player) -> str | None:
-    """The agent's hyperparameter, or the scoped key, that turns this binding off."""
+    """Gives the agent's hyperparameter, or the scoped key, that turns this binding off."""
     owner = _owner(binding)
     return agent.unused().get(binding.parameter if owner.target is type(agent) else owner.name)
 
 
 def _causes(idle: Binding, bindings: Sequence[Binding], agent: Player) -> set[str]:
-    """The keys whose values decide whether `idle` is used."""
+    """Gives the keys whose values decide whether `idle` is used."""
     owner, switch, causes = _owner(idle), _switch(idle, agent), {idle.key}
     chosen = isinstance(owner.target, type) and issubclass(owner.target, Architecture)
     for binding in bindings:

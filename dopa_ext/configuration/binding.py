@@ -49,13 +49,13 @@ _UNKNOWN_NAME = "`import` its module first. Unless it is @gin.configurable, writ
 
 @dataclasses.dataclass(frozen=True)
 class Configuration:
-    """This is what the user wrote. Gin keeps the values, but neither their order nor places."""
+    """A configuration is what the user wrote, with the order and the places that gin forgets."""
 
     imports: tuple[str, ...] = ()
-    bindings: tuple[Binding, ...] = ()  # They have whole selectors.
+    bindings: tuple[Binding, ...] = ()  # Each selector has its whole module path.
 
     def with_arguments(self, target: Any, arguments: Mapping[str, Any]) -> "Configuration":
-        """Adds the arguments that Python passes to a configurable, which beat every binding."""
+        """Adds the arguments that Python passes to a configurable, which override every binding."""
         owner = gin_state.configurable_of(target)
         assert owner is not None
         passed = [
@@ -93,7 +93,7 @@ def bind_all(statements: Sequence[Binding | Import]) -> Configuration:
 
 
 def import_module(statement: Import) -> None:
-    """Looks on Python's path, in the working folder, and beside the gin file.
+    """Imports a module from Python's path, the working folder, or the gin file's folder.
 
     The last resort is the folder of copies that lies beside a run's operative_config.gin.
     """
@@ -131,7 +131,7 @@ def resolve(selector: str, place: Place) -> Configurable:
 
 
 def expand_macros(bindings: Sequence[Binding]) -> list[Binding]:
-    """The bindings with each macro's last value in its place, and no definitions."""
+    """Gives the bindings with each macro's last value in its place, and without the definitions."""
     macros = {binding.key: binding for binding in bindings if not binding.parameter}
     values: dict[str, Any] = {}
 
@@ -220,7 +220,7 @@ def _checked(binding: Binding) -> Binding:
 
     value = map_leaves(canonical, binding.value)
     if any(isinstance(x, Macro) or (isinstance(x, Reference) and x.called) for x in leaves(value)):
-        return binding._replace(value=value)  # Checked where it is received.
+        return binding._replace(value=value)  # The class that receives the value checks it.
     try:
         value = checked(f"{owner.name}.{binding.parameter}", value, annotation)
     except ConfigError as error:

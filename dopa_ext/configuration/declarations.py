@@ -1,4 +1,4 @@
-"""What a configurable's source says of its hyperparameters: default, range and meaning."""
+"""Reads the default, range and meaning of each hyperparameter from a configurable's source."""
 
 import functools
 import inspect
@@ -14,7 +14,7 @@ _source = functools.cache(inspect.getsource)  # Each call parses a whole module.
 
 
 class Parameter(NamedTuple):
-    default: str  # As a gin file writes it.
+    default: str  # The default is written as in a gin file.
     allowed: str
     meaning: str
 
@@ -26,7 +26,7 @@ class Declaration(NamedTuple):
 
 
 def declarations() -> dict[str, Declaration]:
-    """Gives those of the shipped configurables, by gin name."""
+    """Gives the declaration of each shipped configurable, by gin name."""
     return {o.name: declaration(o) for o in configurables() if _is_shipped(o)}
 
 
@@ -45,7 +45,7 @@ def declaration(owner: Configurable) -> Declaration:
     summary = (inspect.getmodule(owner.target) if names and shipped else owner.target).__doc__ or ""
     parameters = {}
     for name, parameter in owner.parameters().items():
-        # The Runner passes those of our own arguments that have no line of meaning.
+        # A shipped parameter without a comment is passed by the Runner, and is not for users.
         if (meaning := _meaning(owner.target, name)) or not shipped:
             default = gin_state.from_gin(parameter.default)
             shown = repr(list(default) if isinstance(default, tuple) else default)

@@ -15,10 +15,10 @@ MAX_INCLUDE_DEPTH = 20
 MAX_FILES = 200
 
 _PACKAGE = Path(__file__).resolve().parent.parent
-# The folder that holds configs/: the package in a wheel, its parent in a checkout.
+# This folder holds configs/. It is the package in a wheel, and its parent in a checkout.
 SHIPPED_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
-_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")  # Of a file saved from a terminal's output.
-Parser = Callable[[str, str], list[Statement]]  # It takes a file's text and its name.
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")  # Text saved from a terminal may have these.
+Parser = Callable[[str, str], list[Statement]]  # A parser takes a file's text and its name.
 
 
 def read_statements(
@@ -90,7 +90,7 @@ def _read_text(path: Path) -> str:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise ConfigError(f"{path} is over {MAX_FILE_BYTES:,} bytes. Is it a gin file?")
-        # UTF-8, -16 or -32. A statistical detector would misread some short files of valid UTF-8.
+        # This finds UTF-8, -16 or -32. A statistical detector would misread some short files.
         return data.decode(json.detect_encoding(data), "surrogateescape")
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}.") from None

@@ -1,4 +1,4 @@
-"""Gin's registry and tables. They are private, which is why setup.py pins its version."""
+"""Only this module uses gin's private registry and tables, for which setup.py pins gin."""
 
 import contextlib
 import dataclasses
@@ -14,29 +14,29 @@ from gin import config as _gin
 from dopa_ext.configuration.statements import Macro, Reference, map_leaves
 from dopa_ext.core.hyperparameters import Hyperparameters
 
-EXTERNAL: set[str] = set()  # The dotted paths that `register_path` gave to gin.
+EXTERNAL: set[str] = set()  # `register_path` has given these dotted paths to gin.
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _TABLES = (_gin._CONFIG, _gin._OPERATIVE_CONFIG, _gin._SINGLETONS)
 
 
 class Configurable(NamedTuple):
-    selector: str  # With its whole module path.
+    selector: str  # The selector has its whole module path.
     target: Any
 
     @property
     def name(self) -> str:
-        """The shortest selector that is not ambiguous, or a third party's whole path."""
+        """Gives the shortest selector that is not ambiguous, or a third party's whole path."""
         return _name(self.selector)
 
     @property
     def declares_ranges(self) -> bool:
-        """Whether its annotations are ranges to enforce."""
+        """Says whether the target's annotations are ranges that a bound value must lie in."""
         if isinstance(self.target, type):
             return issubclass(self.target, Hyperparameters)
         return self.selector.startswith("dopa_ext.")
 
     def parameters(self) -> dict[str, inspect.Parameter]:
-        """What gin can bind, also in the base classes that `**kwargs` passes on to."""
+        """Gives the parameters that gin can bind, with those of base classes behind `**kwargs`."""
         found: dict[str, inspect.Parameter] = {}
         for signature in self._signatures():
             for name, parameter in signature.parameters.items():
@@ -46,7 +46,7 @@ class Configurable(NamedTuple):
                 break
         if dataclasses.is_dataclass(self.target) and self.declares_ranges:
             for field in dataclasses.fields(self.target):
-                if not field.kw_only:  # Its maker passes these.
+                if not field.kw_only:  # The code that makes the object passes these fields.
                     found.pop(field.name, None)
         elif self.declares_ranges:
             found = {name: p for name, p in found.items() if p.default is not p.empty}
@@ -73,7 +73,7 @@ def _matching_selectors(partial: str) -> list[str]:
     return [selector for selector in found if not selector.startswith("dopa_ext.")] or found
 
 
-# It stands in gin's own place, so that `gin.bind_parameter` follows the same rule.
+# Gin's own method is replaced, so that `gin.bind_parameter` follows the same rule.
 _gin._REGISTRY.matching_selectors = _matching_selectors
 
 
@@ -173,17 +173,17 @@ def unbind(selector: str, parameter: str) -> None:
 
 
 def bound() -> dict[tuple[str, str], dict[str, Any]]:
-    """The bound values by (scope, selector), then by parameter."""
+    """Gives the bound values by (scope, selector), and then by parameter."""
     return _without_gins_own(_gin._CONFIG)
 
 
 def called() -> dict[tuple[str, str], dict[str, Any]]:
-    """For each (scope, selector) that was called, the values that its caller left to gin."""
+    """Gives the values that gin supplied to each (scope, selector) that was called."""
     return _without_gins_own(_gin._OPERATIVE_CONFIG)
 
 
 def clear() -> None:
-    """Unlike `gin.clear_config`, this works where one constant's name ends another's."""
+    """Clears all bindings. `gin.clear_config` fails where one constant's name ends another's."""
     _gin._set_config_is_locked(False)
     for table in _TABLES:
         table.clear()
@@ -197,7 +197,7 @@ def begin_run() -> None:
 
 
 def restore_signatures() -> None:
-    """Gin's wrapper hides a class's arguments, and Keras fails on such a layer."""
+    """Shows each class's arguments again. Gin's wrapper hides them, which breaks a Keras layer."""
     for _, entry in _gin._REGISTRY.items():
         is_class = inspect.isclass(entry.wrapped)
         constructor: Any = vars(entry.wrapped).get("__init__") if is_class else None
@@ -206,7 +206,7 @@ def restore_signatures() -> None:
 
 
 def from_gin(value: Any) -> Any:
-    """`value` with references, functions and classes as Reference and Macro."""
+    """Gives `value` with gin's references and registered functions as our Reference and Macro."""
 
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, _gin.ConfigurableReference):

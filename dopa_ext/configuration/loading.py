@@ -1,4 +1,4 @@
-"""The configuration that this process has loaded."""
+"""Holds the configuration that this process has loaded."""
 
 from dopa_ext.configuration.binding import Configuration
 

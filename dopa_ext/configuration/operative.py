@@ -1,4 +1,4 @@
-"""The values in force, and what changed since a save."""
+"""Collects the values that are in force in a run, and finds what has changed since a save."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -24,14 +24,14 @@ from dopa_ext.configuration.syntax import parse
 @dataclasses.dataclass
 class OperativeConfig:
     imports: list[str]
-    values: dict[str, Any]  # By key, as in 'DQNAgent.gamma'.
+    values: dict[str, Any]  # The keys are such as 'DQNAgent.gamma'.
     code: user_code.Code = dataclasses.field(default_factory=dict)
 
     @staticmethod
     def collect(
         configuration: Configuration, agent: Player, live: Mapping[Any, Mapping[str, Any]]
     ) -> "OperativeConfig":
-        """Call after all is built. `live` has the values that some classes ended with."""
+        """Collects a built run's values. `live` has some classes' final values, unknown to gin."""
         values: dict[str, Any] = {}
         bound = gin_state.bound()
         passed = {(b.selector, b.parameter) for b in configuration.bindings if b.place == ARGUMENT}
@@ -96,7 +96,7 @@ class OperativeConfig:
         return {key: map_leaves(plain, value) for key, value in self.values.items()}
 
     def changes_since(self, saved: "OperativeConfig") -> dict[str, str]:
-        """Each key whose value differs, with a line that says how."""
+        """Gives each key whose value differs, with a line that says how."""
         current, changes = self.from_text(self.text()).values, {}
         saved = dataclasses.replace(saved, values=_in_todays_names(saved.values))
         # A scoped binding that is gone has changed too, where the unscoped one differs.
@@ -111,7 +111,7 @@ class OperativeConfig:
 
 
 def _in_todays_names(values: Mapping[str, Any]) -> dict[str, Any]:
-    """How much of its module a name needs depends on its namesakes, which releases add."""
+    """Spells each name as now, since a name needs more of its module once another class has it."""
 
     def renamed(scoped: str) -> str:
         scope, slash, selector = scoped.rpartition("/")
@@ -129,7 +129,7 @@ def _in_todays_names(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _in_force(values: Mapping[str, Any], key: str) -> list[Any]:
-    """The key's value or else its unscoped one, as a list of one; or an empty list."""
+    """Gives a list with the key's value, or else with its unscoped value, or else with none."""
     return [values[name] for name in (key, key.rpartition("/")[2]) if name in values][:1]
 
 

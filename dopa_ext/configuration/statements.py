@@ -1,4 +1,4 @@
-"""The statements of a gin file, and the references and macros in their values."""
+"""These types are the statements of a gin file, and the references and macros in their values."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -10,9 +10,9 @@ SAVED_HEADING = "# Every value in force. Training from this file"  # A run's own
 
 
 class Place(NamedTuple):
-    source: str  # A file, or one command-line binding.
+    source: str  # The source is a file, or one command-line binding.
     line: int | None = None
-    translated: bool = False  # From Dopamine, whose files bind much that a run leaves idle.
+    translated: bool = False  # A file from Dopamine may bind much that has no effect here.
 
     def __str__(self) -> str:
         return f"{self.source}, line {self.line}" if self.line else self.source
@@ -23,13 +23,13 @@ class Place(NamedTuple):
 
 IMPLIED = Place("Dopamine's defaults", translated=True)
 FROM_PYTHON = Place("gin.bind_parameter")
-STORED = Place("the stored run", translated=True)  # Its values may be idle too.
+STORED = Place("the stored run", translated=True)  # A stored value may have no effect either.
 ARGUMENT = Place("an argument in Python")
 
 
 @dataclasses.dataclass(frozen=True)
 class Reference:
-    name: str  # With its scope, if any.
+    name: str  # The name includes its scope, if it has one.
     called: bool = False
 
     def __repr__(self) -> str:
@@ -49,7 +49,7 @@ class Macro:
 
 
 class Binding(NamedTuple):
-    """`scope/selector.parameter = value`. Without a parameter, it defines a macro."""
+    """A binding is `scope/selector.parameter = value`. Without a parameter, it defines a macro."""
 
     scope: str
     selector: str
@@ -66,7 +66,7 @@ class Binding(NamedTuple):
 class Import(NamedTuple):
     module: str
     place: Place
-    folder: str | None = None  # The module may also be here.
+    folder: str | None = None  # Python also looks for the module in this folder.
 
 
 class Include(NamedTuple):

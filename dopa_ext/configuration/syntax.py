@@ -44,7 +44,7 @@ class _Names(config_parser.ParserDelegate):
 def parse(
     text: str, source: str, command_line: bool = False, aliases: dict[str, str] | None = None
 ) -> list[Statement]:
-    """`aliases` are those of earlier imports in the same file or command. It adds its own."""
+    """Gives the text's statements. `aliases` has those of earlier imports, and gains the text's."""
     names = _Names({} if aliases is None else aliases)
     statements: list[Statement] = []
     for number, line in clean_lines(text, source, bare_words=command_line):
@@ -59,7 +59,7 @@ def parse(
             statements.append(Include(parsed.filename, place))
         elif not isinstance(parsed, config_parser.ImportStatement):
             raise place.error(_advice(line))
-        elif parsed.module != "__gin__.dynamic_registration":  # Here it is always on.
+        elif parsed.module != "__gin__.dynamic_registration":  # That feature is always on.
             statements.append(Import(parsed.module, place))
             if parsed.alias or parsed.is_from:
                 names.aliases[parsed.bound_name()] = parsed.module

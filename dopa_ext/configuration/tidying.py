@@ -16,13 +16,13 @@ _TOKEN = re.compile(
     r"|(?P<comment>#[^\n]*)|(?P<joint>\\\n)|\w+|.",
     re.DOTALL,
 )
-# In a value: what stays as it is, a needless plus sign, or a word.
+# Inside a value, this matches what stays as it is, a needless plus sign, or a word.
 _VALUE_PART = re.compile(
     rf"{_STRING}|[@%]\s*{_NAME}|\.?\d[\w.]*(?:(?<=[eE])[+-]\d+)?|(?P<plus>\+)|(?P<word>\w+)",
     re.DOTALL,
 )
 _LOOKALIKES = {"\u2212": "-", "\u2013": "-", "\ufeff": "", "\u200b": "", "\x1a": ""}
-# Windows' quotes, dash and hard space, as the undecoded bytes that they are in its code pages.
+# Windows' code pages write quotes, a dash and a hard space as bytes that UTF-8 leaves undecoded.
 _WINDOWS = str.maketrans("\udc91\udc92\udc93\udc94\udc96\udca0", "\u2018\u2019\u201c\u201d- ")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _WORDS = {"true": "True", "false": "False", "none": "None", "inf": "1e999"}
@@ -31,7 +31,7 @@ ASSIGNMENT = re.compile(rf"({_NAME})\s*=(?!=)\s*(.*)", re.DOTALL)
 
 
 def clean_lines(text: str, source: str, bare_words: bool) -> Iterator[tuple[int, str]]:
-    """Each statement with its line number. A block's bindings get the block's name in front.
+    """Yields each statement with its line number. A block's bindings get its name in front.
 
     With `bare_words`, a word without quotes is text, as a shell leaves it.
     """
@@ -50,7 +50,7 @@ def clean_lines(text: str, source: str, bare_words: bool) -> Iterator[tuple[int,
             key = f"{block}.{match[1]}" if block and "." not in match[1] else match[1]
             line = f"{key} = {_clean_value(match[2], bare_words)}"
         elif line.startswith("include"):
-            line = re.sub(r"\\+", "/", line)  # A Windows path.
+            line = re.sub(r"\\+", "/", line)  # A Windows path has backslashes.
         yield number, line
 
 
@@ -67,7 +67,7 @@ def _clean_value(text: str, bare_words: bool) -> str:
 
 
 def _logical_lines(text: str, source: str) -> Iterator[tuple[int, str]]:
-    """Lines without comments, joined inside brackets, with plain quotes, dashes and spaces."""
+    """Yields lines without comments, joined inside brackets, with ASCII quotes and dashes."""
     line, first, depth = 1, 1, 0
     pieces: list[str] = []
     for token in _TOKEN.finditer(re.sub(r"\r\n?", "\n", text.translate(_WINDOWS)) + "\n"):

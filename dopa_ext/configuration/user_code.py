@@ -27,7 +27,7 @@ _PLAIN = (bool, int, float, str)
 class Source(TypedDict):
     """This is one module's text, or one definition's from a script or a notebook."""
 
-    path: str | None  # A definition has none.
+    path: str | None  # A script's definition has no path.
     text: str
     imported: bool  # A module that only a function imports may not have run yet.
 
@@ -158,13 +158,16 @@ def _definitions(item: Any) -> list[Any]:
 
 
 def _is_script(module: str) -> bool:
-    """A module that starts a run while it is imported would start it again if it were opened."""
+    """Says whether a module is the main one, or is starting this run while it is being imported.
+
+    Importing such a module later would start the run again.
+    """
     spec = getattr(sys.modules.get(module), "__spec__", None)
     return module == "__main__" or getattr(spec, "_initializing", False)
 
 
 def _find(name: str) -> ModuleSpec | None:
-    """Unlike `importlib.util.find_spec`, this imports no parent package."""
+    """Finds a module as `importlib.util.find_spec` does, but imports no parent package."""
     if name in sys.modules:
         return getattr(sys.modules[name], "__spec__", None)
     if "." not in name:

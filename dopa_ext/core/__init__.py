@@ -1,1 +1,1 @@
-"""Types and helpers that every other package uses."""
+"""This package holds the types and helpers that every other package uses."""

@@ -1,4 +1,4 @@
-"""Running means of named numbers."""
+"""Keeps running means of named numbers, such as the losses between two summaries."""
 
 from collections.abc import Mapping
 
@@ -7,24 +7,24 @@ from dopa_ext.core.state import State
 
 class Averages:
     def __init__(self) -> None:
-        self._totals: dict[str, list[float]] = {}  # name: [sum, count]
+        self._totals: dict[str, list[float]] = {}  # Each name has its sum and its count.
 
     def catch_up(self) -> None:
-        """A subclass adds here the numbers that it has put off reading."""
+        """Lets a subclass add numbers that it has not read yet, such as those still on a GPU."""
 
     def add(self, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self._add(name, float(value), 1)
 
     def absorb(self, other: "Averages") -> dict[str, float]:
-        """Moves all of `other` in here, and returns the means that it had."""
+        """Moves the totals of `other` into these, and gives the means that `other` had."""
         other.catch_up()
         for name, (total, count) in other._totals.items():
             self._add(name, total, count)
         return other.drain()
 
     def drain(self) -> dict[str, float]:
-        """The means since the last call."""
+        """Gives the means since the last call, and begins new ones."""
         self.catch_up()
         means = {name: total / count for name, (total, count) in sorted(self._totals.items())}
         self._totals = {}

@@ -1,17 +1,17 @@
-"""The failures that reach a user as one message."""
+"""These failures reach a user as one message, without a traceback."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class ReportedError(Exception):
-    """A failure whose message says all that a user needs."""
+    """The message of this failure says all that a user needs."""
 
     exit_status = 1
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
-        # gin appends its call stack to str(error), so keep the plain text too.
+        # Gin appends its call stack to str(error), so we keep the plain text too.
         self.message = message
 
 

@@ -1,4 +1,4 @@
-"""Frame stacks: the last few observations side by side on the last axis, oldest first."""
+"""A frame stack holds the last few observations side by side on the last axis, oldest first."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def stacked_parts(parts: dict[str, PartSpec], stack_size: int) -> dict[str, Part
 
 
 def push_frames(stacks: Arrays, observation: Arrays) -> Arrays:
-    """New stacks that drop their oldest frame and end in `observation`."""
+    """Gives new stacks that drop their oldest frame and end in `observation`."""
     return {
         name: _push(stacks[name], frame) if name in stacks else frame
         for name, frame in observation.items()
@@ -39,6 +39,6 @@ def _push(stack: np.ndarray, frame: np.ndarray) -> np.ndarray:
 def join_frames(frames: Sequence[np.ndarray], out: np.ndarray) -> None:
     """Writes the stack of single `frames` into `out`."""
     if out.dtype == np.uint8 and out.ndim == 3 and out.shape[-1] == len(frames) <= 4:
-        cv2.merge(frames, out)  # Vectorised, where NumPy copies byte by byte.
+        cv2.merge(frames, out)  # OpenCV is vectorised here, and NumPy copies byte by byte.
     else:
         np.concatenate(frames, axis=-1, out=out)

@@ -1,4 +1,4 @@
-"""The largest sizes, far above real use. docs/configuration.md has them in one table."""
+"""These types limit the sizes that a user can bind. Each limit lies far above real use."""
 
 from typing import Annotated
 
@@ -9,14 +9,14 @@ def _between(least: int, most: int) -> Range:
     return Range(f"a whole number from {least} to {most:,}", lambda x: least <= x <= most)
 
 
-Width = Annotated[int, _between(1, 32_768)]  # Units, filters or cosines.
-Depth = Annotated[int, _between(1, 256)]  # Recurrent layers.
-Ensemble = Annotated[int, _between(1, 256)]  # Critics or experts.
+Width = Annotated[int, _between(1, 32_768)]  # This counts units, filters or cosines.
+Depth = Annotated[int, _between(1, 256)]  # This counts recurrent layers.
+Ensemble = Annotated[int, _between(1, 256)]  # This counts critics or experts.
 Layers = Annotated[int, _between(0, 256)]
 BatchSize = Annotated[int, _between(1, 262_144)]
-Atoms = Annotated[int, _between(1, 99_999)]  # Or taus, or fractions.
-Span = Annotated[int, _between(1, 100_000)]  # Steps in a return or a window.
-Delay = Annotated[int, _between(0, 100_000)]  # Steps before a window or a game.
+Atoms = Annotated[int, _between(1, 99_999)]  # This counts atoms, taus or fractions.
+Span = Annotated[int, _between(1, 100_000)]  # This counts the steps of a return or a sequence.
+Delay = Annotated[int, _between(0, 100_000)]  # This counts burn-in steps or no-op frames.
 StackSize = Annotated[int, _between(1, 1_024)]
 ScreenSize = Annotated[int, _between(1, 2_048)]
 Environments = Annotated[int, _between(1, 16_384)]

@@ -1,4 +1,4 @@
-"""What this process may use of the machine."""
+"""Finds out which cores, memory and GPUs this process may use."""
 
 import math
 import os
@@ -17,7 +17,7 @@ _PROCESSOR, _DEVICES = Path("/proc/cpuinfo"), Path("/dev")
 
 
 def usable_cores() -> int:
-    """The cores that it may run on, or a cgroup's quota if that is lower."""
+    """Counts the cores that this process may run on, or gives a cgroup's quota if that is lower."""
     if not hasattr(os, "sched_getaffinity"):
         return os.cpu_count() or 1
     limits = [len(os.sched_getaffinity(0))]
@@ -30,7 +30,7 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    """Bytes of memory: the machine's, or a cgroup's limit or `ulimit -v` if that is lower."""
+    """Gives the machine's memory in bytes, or a cgroup's limit or `ulimit -v` if that is lower."""
     files = ("memory.max", "memory.limit_in_bytes")
     limits = [_read(group / name).strip() for group in _cgroups("memory") for name in files]
     limits.append(str(resource.getrlimit(resource.RLIMIT_AS)[0]))
@@ -47,7 +47,7 @@ def processor_has_bfloat16() -> bool:
 
 
 def has_nvidia_card() -> bool:
-    """Whether this process has one, and has not been told to leave it alone."""
+    """Says whether the machine has an NVIDIA card that CUDA_VISIBLE_DEVICES does not hide."""
     allowed = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0].strip()
     return (allowed.isdecimal() or allowed.startswith(("GPU-", "MIG-"))) and any(
         _DEVICES.glob("nvidia[0-9]*")
@@ -60,7 +60,7 @@ def _processor_field(name: str) -> str:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's group and those above it, since Slurm sets a job's limit higher up."""
+    """Yields this process's cgroup and those above it, where Slurm sets a job's limits."""
     for line in _read(_MEMBERSHIP).splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):  # Version 2 names none.

@@ -47,7 +47,7 @@ def pack(value: Any, owner: str) -> list[Any]:
 
 
 def unpack(packed: list[Any], pickles: bool = False) -> Any:
-    """Only a resume allows `pickles`, since loading one can run code."""
+    """Inverts `pack`. Only a resume allows `pickles`, since loading a pickle can run code."""
     kind, content = packed
     match kind:
         case "plain":

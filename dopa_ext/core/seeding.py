@@ -1,4 +1,4 @@
-"""Independent random streams, all derived from the run's one seed."""
+"""Derives independent random streams from the run's one seed."""
 
 import zlib
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 def derive_seed(seed: int, *path: str | int) -> int:
-    """A 31-bit seed for the stream that `path` names.
+    """Gives a 31-bit seed for the stream that `path` names.
 
     Hashing, unlike `seed + index`, keeps neighbouring runs from sharing streams.
     """

@@ -1,4 +1,4 @@
-"""What agents know of an environment, and what one step of it gives them."""
+"""These types say what an agent knows of an environment, and what one step gives the agent."""
 
 import dataclasses
 import math
@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Named arrays with one leading batch axis. An observation's parts are "vector",
+# These are named arrays with a leading batch axis. An observation's parts are "vector",
 # "picture_0", "picture_1", ... (height, width, channels) and LEGAL.
 Arrays = dict[str, np.ndarray]
 
-LEGAL = "legal"  # The part that holds the legal-action mask. It is never stacked.
-MEMORY = "memory"  # The part of the acting state, and of a network's input, that is recurrent.
+LEGAL = "legal"  # This part holds the mask of legal actions. It is never stacked.
+MEMORY = "memory"  # This part of the acting state, and of a network's input, is recurrent.
 # With this input, [time, batch], a recurrent network takes whole sequences: the other parts are
 # [time * batch, ...], and the memory is cleared after each step that ended an episode.
 ENDED = "ended"
@@ -25,13 +25,13 @@ class PartSpec(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ActionSpec:
-    """Agents give either one joint index or a vector in [-1, 1]."""
+    """An agent's action is either the index of a joint discrete action, or a vector in [-1, 1]."""
 
     description: str
-    sizes: tuple[int, ...] = ()  # Discrete: the number of choices in each factor.
-    dimensions: int = 0  # Continuous: the vector's length.
-    unbounded: tuple[int, ...] = ()  # Continuous: dimensions that are passed on unscaled.
-    log_radius: float = 0.0  # Continuous: the sum of the logarithms of the half ranges.
+    sizes: tuple[int, ...] = ()  # A discrete action has this many choices in each factor.
+    dimensions: int = 0  # A continuous action is a vector of this length.
+    unbounded: tuple[int, ...] = ()  # These dimensions have no bounds, and are passed on unscaled.
+    log_radius: float = 0.0  # This sums log((high - low) / 2) over a continuous action's bounds.
 
     @property
     def discrete(self) -> bool:
@@ -39,12 +39,12 @@ class ActionSpec:
 
     @property
     def count(self) -> int:
-        """The number of joint discrete actions."""
+        """Gives the number of joint discrete actions."""
         return math.prod(self.sizes)
 
     @property
     def part(self) -> PartSpec:
-        """The layout of one action."""
+        """Gives the shape and the type of one action."""
         return PartSpec((), "int64") if self.discrete else PartSpec((self.dimensions,), "float32")
 
 
@@ -54,15 +54,19 @@ class EnvSpec(NamedTuple):
 
 
 class Transition(NamedTuple):
-    """One step of every environment. Only `terminated` stops bootstrapping."""
+    """A transition is one step of all the environments. Only `terminated` stops bootstrapping.
 
-    observation: Arrays
-    action: np.ndarray
-    reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    next_observation: Arrays  # At an episode's end its last one, not the next one's first.
-    extras: Arrays  # Whatever `act` sent along.
+    At an episode's end, `next_observation` is that episode's last, and not the next one's first.
+    A continuous action is on the agent's scale, where -1 and 1 are the environment's bounds.
+    """
+
+    observation: Arrays  # The agent acted on these named parts, each [num_envs, ...].
+    action: np.ndarray  # An action is an index [num_envs], or a vector [num_envs, dimensions].
+    reward: np.ndarray  # The step paid this reward, as float32 [num_envs].
+    terminated: np.ndarray  # It is true where the task ended or a life was lost: [num_envs].
+    truncated: np.ndarray  # It is true where an episode was cut and did not terminate: [num_envs].
+    next_observation: Arrays  # The step led to these named parts, each [num_envs, ...].
+    extras: Arrays  # The agent gave these arrays along with its action, each [num_envs, ...].
 
 
 def zeros(parts: dict[str, PartSpec], *leading: int) -> Arrays:

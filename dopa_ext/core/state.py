@@ -1,11 +1,11 @@
-"""The protocol through which everything with state reaches a checkpoint."""
+"""Everything with state reaches a checkpoint through the protocol in this module."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-# Nested dictionaries whose leaves are NumPy arrays, Segments or JSON values.
+# A state is made of nested dictionaries whose leaves are NumPy arrays, Segments or JSON values.
 State = dict[str, Any]
 
 
@@ -13,8 +13,8 @@ class Segment(NamedTuple):
     """A segment is state that never changes once it is offered, so a run writes it only once."""
 
     key: str
-    read: Callable[[], State]  # After a load, it gives {} for a damaged one that was skipped.
-    essential: bool = False  # A run cannot go on without it, so it is written twice.
+    read: Callable[[], State]  # After a load, this gives {} if the segment was skipped as damaged.
+    essential: bool = False  # A run cannot resume without such a segment, so it is written twice.
 
 
 class Stateful(Protocol):

@@ -1,1 +1,1 @@
-"""Recorded experience, read as the transitions that an agent stores. It needs no TensorFlow."""
+"""This package reads recorded data as transitions for an agent. It needs no TensorFlow."""

@@ -1,4 +1,4 @@
-"""`Runner.dataset`: finds the data, and streams its steps to an agent."""
+"""Finds the data that `Runner.dataset` names, and streams its steps to an agent."""
 
 import contextlib
 import hashlib
@@ -17,12 +17,12 @@ from dopa_ext.datasets.dopamine_format import DopamineReplay, numbers_in
 from dopa_ext.datasets.episodes import BadData, Reader, encoded
 from dopa_ext.envs.spaces import Adapters
 
-# What h5py, Arrow, gzip, Pillow and Minari raise for a file that is cut off or otherwise damaged.
+# h5py, Arrow, gzip, Pillow and Minari raise these for a file that is cut off or otherwise damaged.
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, AssertionError, zlib.error)
 
 
 class Dataset:
-    """Making one reads only what describes the data. It never writes to it."""
+    """Making a Dataset reads only the metadata, and `stream` reads the steps. Neither writes."""
 
     def __init__(
         self,
@@ -33,11 +33,11 @@ class Dataset:
     ) -> None:
         self._adapters, self._clip_rewards, self._max_steps = adapters, clip_rewards, max_steps
         self._readers = [(name, _open(name, adapters)) for name in names]
-        self.steps = sum(reader.steps for _, reader in self._readers)  # At most.
-        self.digest: str | None = None  # Of all that `stream` gave, whatever the files' format.
+        self.steps = sum(reader.steps for _, reader in self._readers)  # The data may have fewer.
+        self.digest: str | None = None  # `stream` hashes the steps, so the format does not matter.
 
     def stream(self, store: Callable[[Transition], None]) -> None:
-        """One step at a time, as from one environment."""
+        """Hands `store` one step at a time, as if a single environment were playing."""
         digest = hashlib.sha256()
         with tqdm(total=self.steps, unit="step", unit_scale=True, leave=False, disable=None) as bar:
             for reader, steps in self._episodes():
@@ -59,7 +59,7 @@ class Dataset:
     def _was_cut(self, steps: Transition) -> bool:
         """Dopamine stores an episode that it cut at the step limit as one that terminated.
 
-        It keeps no last observation, so the step before the last is the one that is truncated.
+        Dopamine keeps no last observation, so we truncate such an episode one step earlier.
         """
         return len(steps.reward) == self._max_steps and bool(steps.terminated[-1])
 

@@ -1,4 +1,4 @@
-"""The replay files of Dopamine's TensorFlow agents, which is also the format of DQN Replay."""
+"""Reads the replay files of Dopamine's TensorFlow agents, whose format DQN Replay has too."""
 
 import dataclasses
 import gzip
@@ -18,7 +18,7 @@ from dopa_ext.envs.spaces import Adapters
 
 
 def numbers_in(folder: Path) -> list[int]:
-    """Of the checkpoints that it holds."""
+    """Gives the numbers of the replay checkpoints in a folder."""
     suffixes = (path.name.split(".")[1] for path in folder.glob("$store$_observation_ckpt.*.gz"))
     return sorted(int(suffix) for suffix in suffixes if suffix.isdecimal())
 
@@ -29,8 +29,8 @@ class DopamineReplay(Hyperparameters):
 
     folder: Path = dataclasses.field(kw_only=False)
     adapters: Adapters = dataclasses.field(kw_only=False)
-    steps_per_file: Count | None = None  # Takes only the first so many rows of each checkpoint.
-    # That of the agent that wrote them. None is 4 for images, and else 1.
+    steps_per_file: Count | None = None  # Only this many rows of each checkpoint are read.
+    # The agent that wrote the files stacked this many frames. None means 4 for images, and else 1.
     stack_size: StackSize | None = None
 
     def __post_init__(self) -> None:
@@ -40,7 +40,7 @@ class DopamineReplay(Hyperparameters):
         if not isinstance(self._space, spaces.Box) or observations.mask_size:
             raise BadData(f"it holds one array a step, and the environment shows {self._space}")
         self._padding = (self.stack_size or (4 if observations.images else 1)) - 1
-        # By checkpoint, the rows to read, counted since its run began.
+        # Each checkpoint gets the range of rows to read, counted from the beginning of its run.
         self._spans, covered = {}, 0
         for number in numbers_in(self.folder):
             with self._open("add_count", number) as file:
@@ -82,7 +82,8 @@ class DopamineReplay(Hyperparameters):
                 first_steps_blank.append(not filled)
             # A span may begin inside an episode, or inside its padding.
             skipped = int(np.logical_and.accumulate(blank).sum())
-            # No last observation was kept. A termination needs none, and an open end gives a step.
+            # Dopamine keeps no last observation. A termination needs none, and an unfinished
+            # episode gives up its last step to have one.
             ended = bool(terminals[end - 1])
             seen = np.concatenate([seen[skipped:], np.zeros_like(seen[: int(ended)])])
             steps = slice(start + skipped, end - (not ended))
@@ -100,7 +101,7 @@ class DopamineReplay(Hyperparameters):
 
 
 class _Rows:
-    """A ring of frames in an open .npy file, which is too large to read whole."""
+    """Reads rows of a circular buffer from an open .npy file, which is too large to read whole."""
 
     def __init__(self, file: Any) -> None:
         (self.count, *self._shape), self._dtype = _header(file)

@@ -1,4 +1,4 @@
-"""One recorded episode: checked, and turned into the arrays that agents see."""
+"""Checks a recorded episode, and turns it into the arrays that agents see."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
@@ -12,22 +12,22 @@ from dopa_ext.envs.spaces import Adapters
 
 
 class BadData(Exception):
-    """Its text is the cause, as a clause. Whoever catches it names the data set and the episode."""
+    """This error's text is a clause on the cause. Its catcher adds the data set and episode."""
 
 
 class RecordedEpisode(NamedTuple):
     """The arrays are in the environment's own spaces, with time first."""
 
-    observations: Any  # T + 1 of them.
+    observations: Any  # An episode of T steps has T + 1 observations.
     actions: np.ndarray
     rewards: np.ndarray
     terminations: np.ndarray
     truncations: np.ndarray
-    masks: np.ndarray | None = None  # Each observation's info['action_mask'].
+    masks: np.ndarray | None = None  # These are the info['action_mask'] of each observation.
 
 
 class Reader(Protocol):
-    steps: int  # No fewer than its episodes have.
+    steps: int  # The episodes have at most this many steps in all.
 
     def episodes(self) -> Iterator[RecordedEpisode]: ...
 

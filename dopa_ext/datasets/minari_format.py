@@ -1,4 +1,4 @@
-"""Minari's data sets, read and written through its own package."""
+"""Reads and writes Minari's data sets through Minari's own package."""
 
 import contextlib
 import importlib.util
@@ -21,7 +21,7 @@ from dopa_ext.envs.spaces import Adapters
 
 
 def find(name: str) -> Path | None:
-    """The folder that holds metadata.json, for a data set's folder or its id."""
+    """Gives the folder that holds metadata.json, for a data set's folder or its id."""
     folders = (user_path(name) / "data", user_path(name), _root() / name / "data")
     return next((folder for folder in folders if os.path.isfile(folder / "metadata.json")), None)
 
@@ -41,7 +41,7 @@ def import_minari() -> Any:
 class MinariReader:
     def __init__(self, folder: Path, adapters: Adapters) -> None:
         storage = import_minari().dataset.minari_storage.MinariStorage
-        # Without them, Minari would import and run whatever `env_spec` names.
+        # Without both spaces, Minari would import and run whatever `env_spec` names.
         if not {"observation_space", "action_space"} <= storage.read_raw_metadata(folder).keys():
             raise BadData("its metadata.json does not state both spaces")
         self._storage = storage.read(folder)
@@ -150,7 +150,7 @@ def _check_spaces(observed: gym.Space, acted_in: Any, adapters: Adapters) -> Non
 
 
 def _form(space: Any) -> Any:
-    """A number's type does not matter, except that bytes in a Box are scaled."""
+    """Gives what must agree in two spaces. The type matters only for bytes, which are scaled."""
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return type(space), space.shape, np.array(factors_of(space)).tolist()
     return (space.shape, space.dtype == np.uint8) if isinstance(space, spaces.Box) else space

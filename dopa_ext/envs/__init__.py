@@ -1,1 +1,1 @@
-"""Environment factories, space adapters and the batched environment. No TensorFlow."""
+"""This package makes, checks and steps environments. It needs no TensorFlow."""

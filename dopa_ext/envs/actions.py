@@ -16,7 +16,7 @@ _LARGEST_BOUND = 1e18  # Environments write "unbounded" as the largest float, to
 
 
 class DiscreteActions:
-    """The joint index counts through the factors, the last one fastest."""
+    """Maps one joint index onto a discrete space's factors, of which the last changes fastest."""
 
     def __init__(self, space: Any) -> None:
         self.space = space
@@ -72,7 +72,7 @@ class BoxActions:
         return ops.reshape(ops.cast(value, self.space.dtype), (-1, *self.space.shape))
 
     def encode_many(self, actions: np.ndarray) -> np.ndarray:
-        """Beyond its bounds, an action is taken to have acted as the bound."""
+        """Inverts `decode_many`. An action beyond its bounds counts as the nearest bound."""
         offsets = actions.reshape(len(actions), -1).clip(self.low, self.high) - self.centre
         return (offsets / np.where(self.radius > 0, self.radius, 1)).astype(np.float32)
 

@@ -1,4 +1,4 @@
-"""The few array operations in which observations are encoded and actions are decoded.
+"""Observations are encoded, and actions are decoded, with these few array operations alone.
 
 An exported policy runs the same code with TensorFlow's operations, so it cannot disagree with
 training about what the network sees.

@@ -1,4 +1,4 @@
-"""Atari games under Dopamine's protocol (Machado et al., 2018), on the bare emulator."""
+"""Plays Atari games on ALE's emulator, under Dopamine's protocol (Machado et al., 2018)."""
 
 import re
 from typing import Any
@@ -21,22 +21,26 @@ _MULTIPLAYER_ROMS = {"combat", "joust", "maze_craze", "warlords"}
 
 @gin.configurable
 class AtariPreprocessing(Hyperparameters):
-    frame_skip: Count = 4  # Frames for which a step repeats its action.
-    screen_size: ScreenSize = 84  # The side of the resized grey frame.
+    """These settings decide how `create_atari_environment` turns a game's frames into steps."""
+
+    frame_skip: Count = 4  # A step repeats its action for this many frames.
+    screen_size: ScreenSize = 84  # The grey frame is resized to this width and height, in pixels.
     terminal_on_life_loss: bool = False  # A lost life stops bootstrapping, but not the game.
-    max_frames_per_episode: Count = 108_000  # The emulator truncates a game there.
-    max_noop_starts: Delay = 0  # A game begins with up to this many idle frames.
-    fire_on_reset: bool = False  # Presses FIRE at the start, in games that wait for it.
+    max_frames_per_episode: Count = 108_000  # A game is truncated after this many frames.
+    max_noop_starts: Delay = 0  # A game begins with up to this many no-op frames.
+    fire_on_reset: bool = False  # FIRE is pressed at the start, in games that wait for it.
 
 
 @gin.configurable
 def create_atari_environment(
-    game_name: str = "Pong",  # 'Pong', 'pong' and 'ALE/Pong-v5' are the same.
-    # Repeats the last action with probability 0.25. None is True, but for 'PongNoFrameskip-v4'.
+    game_name: str = "Pong",  # This names the game. 'Pong', 'pong' and 'ALE/Pong-v5' are the same.
+    # Each frame repeats the previous action with probability 0.25. None means True, except for an
+    # id such as 'PongNoFrameskip-v4', which has no sticky actions.
     sticky_actions: bool | None = None,
-    flicker_probability: Proportion = 0.0,  # The share of blank frames that DRQN is tested on.
+    # An observation is blank with this probability, as in the flickering games of DRQN's paper.
+    flicker_probability: Proportion = 0.0,
 ) -> gym.Env:
-    """An Atari game."""
+    """Makes an Atari game, whose frames are processed as `AtariPreprocessing` says."""
     try:
         import ale_py
     except ImportError:

@@ -18,8 +18,8 @@ from dopa_ext.envs.sources import PlainSource, Source, VectorSource
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.envs.tracks import Track, VectorTrack
 
-# A step's rewards, terminated and truncated; the observations that it led to; those to act on next,
-# which differ where an episode has ended; and the episodes that have ended.
+# A step gives its rewards, terminated and truncated; the observations that it led to; those to act
+# on next, which differ where an episode has ended; and the episodes that have ended.
 Outcome = tuple[np.ndarray, np.ndarray, np.ndarray, Arrays, Arrays, list[Episode]]
 
 
@@ -65,7 +65,7 @@ class Batch:
                 episodes += track.episodes(finished)
                 track.begin_next_episodes(finished)
             terminated[rows] = terminal
-            truncated[rows] = finished > terminal  # It has finished, and is not terminal.
+            truncated[rows] = finished > terminal  # This means finished and not terminal.
         if self.adapters.observations.mask_size:
             try:
                 observations.require_masks()

@@ -1,4 +1,4 @@
-"""The goal task of Andrychowicz et al. (2017), section 3.1, whose reward chance never finds."""
+"""In this task of Andrychowicz et al. (2017), section 3.1, random play never finds the goal."""
 
 from typing import Any
 
@@ -12,9 +12,11 @@ from dopa_ext.envs.outcomes import SUCCESS
 
 @gin.configurable
 def create_bit_flipping_environment(
-    bits: Width = 20,  # The length of the state and of the goal, and of an episode.
+    bits: Width = 20,  # The state and the goal have this many bits, and an episode as many steps.
 ) -> gym.Env:
-    """An action flips one bit. A step pays -1, or 0 where it reaches the goal and terminates."""
+    """Makes the bit-flipping task of the paper on hindsight experience replay.
+    An action flips one bit. A step pays -1, or 0 where it reaches the goal and terminates.
+    """
     return BitFlipping(bits)
 
 

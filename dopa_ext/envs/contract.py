@@ -1,7 +1,7 @@
 """Checks an environment's observations and action masks against its declared spaces.
 
-What would be read wrongly is a Violation. What is loose, but has only one meaning, is read in that
-meaning, with one warning.
+A value that the agent would read wrongly is a Violation. A value that does not match its space, but
+can have only one meaning, is read in that meaning, with one warning.
 """
 
 import functools
@@ -28,7 +28,7 @@ from dopa_ext.envs.reading import (
     select,
 )
 
-Warn = Callable[[str, str], object]  # It takes a warning's kind and text.
+Warn = Callable[[str, str], object]  # This function takes a warning's kind and text.
 # An integer is one environment's row. The others come with an observation of the whole batch:
 # a slice takes all of it, and a boolean array the rows that a partial reset has changed.
 Rows = int | slice | np.ndarray
@@ -37,7 +37,7 @@ _MOST_FOR_A_PYTHON_LOOP = 32  # Comparing so few numbers is faster than starting
 
 
 class Violation(ValueError):
-    """Its text is a clause on what was given and what was due. The catcher says when."""
+    """This error's text is a clause on what the environment did wrong. Its catcher adds when."""
 
 
 def warn_once() -> Warn:
@@ -53,7 +53,7 @@ def warn_once() -> Warn:
 
 
 class ObservationBuffer:
-    """It checks observations, and keeps a copy of the newest one of each environment."""
+    """The buffer checks observations, and keeps a copy of each environment's newest one."""
 
     def __init__(self, adapter: ObservationAdapter, size: int, warn: Warn) -> None:
         self._adapter, self._size, self._warn = adapter, size, warn
@@ -72,7 +72,7 @@ class ObservationBuffer:
         self._checks_of_one = self._checks(())
 
     def write(self, rows: Rows, observation: Any, mask: Any) -> None:
-        """`mask` is the action mask that came in an `info`, or None."""
+        """Checks and keeps an observation. `mask` is the action mask from an `info`, or None."""
         for path, space, needed in self._containers:
             self._check_container(path, space, needed, select(observation, path))
         checks, check_mask = self._checks_of_one if type(rows) is int else self._checks_of_all
@@ -86,7 +86,8 @@ class ObservationBuffer:
         if self._adapter.mask_size:
             mask = observation[ACTION_MASK] if self._adapter.mask_in_observation else mask
             missing: Any = mask is None
-            if type(rows) is not int and type(mask) is list:  # A vector's, with None for some rows.
+            # A vector environment gives a list where some of its rows have no mask.
+            if type(rows) is not int and type(mask) is list:
                 missing = np.array([each is None for each in mask])
                 mask = [np.ones(self._adapter.mask_size) if each is None else each for each in mask]
             legal = np.ones_like(self._legal[0]) if mask is None else check_mask(mask)
@@ -113,7 +114,7 @@ class ObservationBuffer:
         return self._adapter.encode(dict(zip(self._values, values, strict=True)), legal)
 
     def require_masks(self) -> None:
-        """Call it where an agent is to act, since an episode's last step needs no mask."""
+        """Refuses to let the agent act without a mask. An episode's last step needs none."""
         if np.count_nonzero(self._unmasked):
             raise Violation(
                 f"the info has no '{ACTION_MASK}', although the first reset() gave one, so the "
@@ -170,7 +171,7 @@ def _write_reset_rows(values: np.ndarray, reset: Any, given: np.ndarray) -> None
 
 
 class _Values:
-    """It checks one Box, Discrete, MultiDiscrete or MultiBinary. The Rollout looks for NaN."""
+    """Checks the values of one space that is no Dict or Tuple. The Rollout looks for NaN."""
 
     def __init__(self, name: str, space: Any, batch: tuple[int, ...], warn: Warn) -> None:
         self._name, self._space, self._warn = name, space, warn
@@ -232,7 +233,7 @@ class _Values:
         are_floats_for_integers = value.dtype.kind == "f" and self._dtype.kind != "f"
         if are_floats_for_integers and (broken := value != np.floor(value)).any():
             finding = f"holds {value[broken][0]:g}, not a whole number"
-            # Grey levels from a weighted sum lose little by rounding. Shares of 1 would lose all.
+            # Grey levels from a weighted sum lose little by rounding. Values in [0, 1] lose all.
             if not (self._is_image and np.isfinite(value).all() and value.max() > 1):
                 raise self._violation(f"it {finding}")
             self._warn(

@@ -1,4 +1,4 @@
-"""A task whose rule keeps changing, on which a network's units fall dormant within minutes."""
+"""The rule of this task keeps changing, so a network's units fall dormant within minutes."""
 
 from typing import Any
 
@@ -14,9 +14,10 @@ _FEATURES, _ACTIONS = 16, 4
 
 @gin.configurable
 def create_drifting_environment(
-    steps_per_rule: Count = 4000,  # Steps until the rule is drawn anew.
+    steps_per_rule: Count = 4000,  # The rule is drawn anew after this many steps.
 ) -> gym.Env:
-    """Shows 16 uniform numbers x, and pays 1 for the action argmax((x - 0.5) W), of 4.
+    """Makes a task whose rule keeps changing, to test whether a network can still learn.
+    It shows 16 uniform numbers x, and pays 1 for the action argmax((x - 0.5) W), of 4.
 
     W is standard normal, and is drawn anew after `steps_per_rule` steps. For learning, every
     step is an episode. The reported episode is one rule, so its return counts right answers.

@@ -1,4 +1,4 @@
-"""A run's environments, as the Rollout sees them. One environment is a batch of one."""
+"""Presents a run's environments to the Rollout as one batch, whichever processes step them."""
 
 import contextlib
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class Environments:
         warn: Warn | None = None,
     ) -> None:
         self.size, self.warn = size, warn or warn_once()
-        self.waiting_for: str | None = None  # This names whose answer a call in progress needs.
+        self.waiting_for: str | None = None  # During a call, this names who has not answered yet.
         self._workers: list[Worker] = []
         with contextlib.ExitStack() as resources:  # Only a failure closes them here.
             resources.callback(close_all, self._workers)
@@ -62,10 +62,10 @@ class Environments:
         self.name = self.env.spec.id if self.env.spec else type(self.env.unwrapped).__name__
         # An agent sees the spaces as a saved policy will rebuild them.
         self.adapters = Adapters.from_description(self.batch.adapters.describe())
-        self.persistent = self.batch.tracks[0].persistent  # It is the first environment's.
+        self.persistent = self.batch.tracks[0].persistent  # Evaluation uses the first one's.
 
     def step(self, actions: np.ndarray, extras: Arrays) -> tuple[Transition, list[Episode]]:
-        """An episode that ends is reset in the same step."""
+        """Steps every environment. One whose episode ends is reset in the same step."""
         before = self.observation
         if self._workers:
             answers = zip(*self._call("step", actions), strict=True)
@@ -79,7 +79,7 @@ class Environments:
         return Transition(before, actions, reward, terminated, truncated, last, extras), episodes
 
     def restart(self, seed: int) -> None:
-        """Begins new episodes."""
+        """Begins new episodes in all the environments, from `seed`."""
         self._call("restart", self._seeds(seed))
         self._observe()
 

@@ -1,4 +1,4 @@
-"""Gymnasium and MinAtar environments by name."""
+"""Makes Gymnasium's and MinAtar's environments from their names."""
 
 import importlib
 import importlib.util
@@ -16,7 +16,7 @@ from dopa_ext.envs.outcomes import LIFE_LOST, SUCCESS
 from dopa_ext.envs.vector_repairs import ALE_LIFE_ARGUMENTS
 
 _MINATAR_GAMES = ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
-# The missing module, and what installs it.
+# For each module that may be missing, this says what pip must install.
 _PACKAGES = {
     "mujoco": "'gymnasium[mujoco]'",
     "imageio": "'gymnasium[mujoco]'",
@@ -28,18 +28,19 @@ _PACKAGES = {
     "minigrid": "minigrid",
     "gymnasium_robotics": "gymnasium-robotics",
 }
-# How an id begins, and the package that registers it.
+# For the first word of an id, this names the package that registers it.
 _FAMILIES = {"minigrid": "minigrid", "babyai": "minigrid", "popgym": "popgym"}
 
 
 @gin.configurable(denylist=["num_envs"])
 def create_gym_environment(
-    environment_name: str = "CartPole-v1",  # Any Gymnasium id, 'my_module:MyEnv-v0' included.
-    kwargs: dict[str, Any] | None = None,  # Arguments for `gymnasium.make`.
-    vectorized: bool = False,  # Steps all environments through the id's vector class.
+    # This is any Gymnasium id. With 'my_module:MyEnv-v0', that module is imported first.
+    environment_name: str = "CartPole-v1",
+    kwargs: dict[str, Any] | None = None,  # These arguments go to `gymnasium.make`.
+    vectorized: bool = False,  # One call of Gymnasium's vector class steps all the environments.
     num_envs: int = 1,
 ) -> Any:
-    """A registered Gymnasium environment."""
+    """Makes an environment that is registered with Gymnasium."""
     try:
         _register_family(environment_name)
         if vectorized:
@@ -70,9 +71,10 @@ def create_gym_environment(
 
 @gin.configurable
 def create_minatar_environment(
-    game_name: str = "Breakout",  # Asterix, Breakout, Freeway, Seaquest or SpaceInvaders.
+    # The game is Asterix, Breakout, Freeway, Seaquest or SpaceInvaders.
+    game_name: str = "Breakout",
 ) -> gym.Env:
-    """A MinAtar game with all six actions and MinAtar's own stickiness, as in Dopamine."""
+    """Makes a MinAtar game with all six actions and MinAtar's sticky actions, as in Dopamine."""
     wanted = game_name.removeprefix("MinAtar/").removesuffix("-v0").replace("_", "").lower()
     for game in _MINATAR_GAMES:
         if game.lower() == wanted:
@@ -119,7 +121,7 @@ def _register_family(name: str) -> None:
     elif name.startswith("ALE/") or "NoFrameskip" in name:
         importlib.import_module("ale_py")
     elif name not in gym.registry and importlib.util.find_spec("ale_py"):
-        importlib.import_module("ale_py")  # It registers ids such as 'Pong-v4' too.
+        importlib.import_module("ale_py")  # The import registers ids such as 'Pong-v4' too.
 
 
 def _raised_by_environment(error: BaseException) -> bool:
@@ -146,7 +148,7 @@ class _PaidIsSuccess(gym.Wrapper):
 
 
 class _ReportLostLives(gym.vector.VectorWrapper):
-    """With it, a lost life in ale-py's vector class ends the bootstrapping, but not the game."""
+    """Makes a lost life in ale-py's vector class end the bootstrapping, but not the game."""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observations, info = self.env.reset(seed=seed, options=options)

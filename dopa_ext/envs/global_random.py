@@ -1,4 +1,4 @@
-"""The generators that an environment may draw from, although its `reset` does not seed them."""
+"""Seeds the generators that an environment may draw from, although its `reset` seeds none."""
 
 import copy
 import pickle
@@ -23,8 +23,9 @@ def globals_position() -> bytes:
 
 
 class OwnGlobals:
-    """Inside it, the global generators go on from where it last left them.
+    """This context manager gives its blocks their own stream of `random` and `np.random`.
 
+    Each block goes on from where the last one ended, and the outer stream is put back afterwards.
     So a run does not reseed its caller's generators, nor an evaluation those of training.
     """
 

@@ -1,4 +1,4 @@
-"""A Gymnasium goal task: where its goals lie in an agent's vector, and what another goal pays."""
+"""Tells hindsight where a task's goals lie in the agent's vector, and what another goal pays."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +8,13 @@ import numpy as np
 from dopa_ext.core.errors import ConfigError, ContractError
 from dopa_ext.envs.environments import Environments
 
-Pairs = tuple[np.ndarray, np.ndarray]  # Achieved and desired goals, in the environment's own form.
+Pairs = tuple[np.ndarray, np.ndarray]  # These are achieved and desired goals, in their own spaces.
 _KEYS = ("achieved_goal", "desired_goal")
 _WAY_OUT = "Use a goal task, or bind ReplayBuffer.relabelling = None."
 
 
 class Goals:
-    """Goals are rows of features here, as the agent sees them."""
+    """`achieved` and `desired` are the columns that hold the two goals in the agent's features."""
 
     def __init__(self, envs: Environments, clip_rewards: bool) -> None:
         self.name, self._clip = envs.name, clip_rewards
@@ -62,7 +62,10 @@ class Goals:
         return self._apply(self._terminated, goals, check).astype(bool)
 
     def _apply(self, function: Any, goals: Pairs, check: bool) -> np.ndarray:
-        """Many tasks take only one pair, and give a batch a wrong answer. `check` finds that."""
+        """Calls one of the task's functions on all the pairs, at once if that gives right answers.
+
+        Many tasks take only one pair, and answer a batch wrongly. `check` compares the two again.
+        """
         if self._takes_batches.get(function) and not check:
             return np.asarray(function(*goals, {}))
         try:
@@ -81,7 +84,7 @@ class Goals:
             agrees = at_once.shape == each.shape and np.allclose(at_once, each)
             self._takes_batches[function] = agrees
             if agrees:
-                return at_once  # Its rounding must not depend on `check`.
+                return at_once  # The result's rounding must not depend on `check`.
         return each
 
 

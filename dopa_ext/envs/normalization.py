@@ -19,7 +19,7 @@ _FAR = 1e6  # An observation this many deviations from the mean is beyond any wr
 
 
 class Normalization(NamedTuple):
-    """It computes what the wrapper does with frozen statistics."""
+    """Computes what NormalizeObservation does with frozen statistics."""
 
     mean: np.ndarray
     variance: np.ndarray
@@ -34,7 +34,7 @@ class Normalization(NamedTuple):
 
 
 class RawObservations(gym.Wrapper):
-    """It shows what a NormalizeObservation inside it was given, in the place of what that gave."""
+    """This wrapper shows the observations from before a NormalizeObservation inside it."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
@@ -68,7 +68,7 @@ def describe_normalizer(recipe: EnvironmentRecipe) -> State:
         constants = (float(env.normalizer.epsilon), np.dtype(env.observation_space.dtype).name)
         try:
             is_last = _passes_unchanged(env, *constants)
-        except Exception:  # A later wrapper could not bear observations so far out.
+        except Exception:  # A later wrapper failed on such extreme observations.
             is_last = False
     return {"epsilon": constants[0], "dtype": constants[1], "is_last": is_last}
 

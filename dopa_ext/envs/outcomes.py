@@ -1,4 +1,4 @@
-"""What an environment's `info` says of an episode, and what is reported of a finished one."""
+"""Reads what an environment's `info` says of an episode, and gives the metrics made from it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""What outlives a reset: a user's own state, and the statistics of Gymnasium's normalisers."""
+"""Saves what outlives a reset: a user's own state, and Gymnasium's normalising statistics."""
 
 import contextlib
 import inspect
@@ -14,11 +14,11 @@ from dopa_ext.core.packing import pack, unpack
 from dopa_ext.core.state import State
 from dopa_ext.envs.layers import named_layers
 
-Numbers = dict[str, Any]  # They are attributes, by names such as 'Maze.level'.
+Numbers = dict[str, Any]  # These are attributes that are numbers, by names such as 'Maze.level'.
 
 
 class PersistentState:
-    """It covers an environment and all its wrappers, each under its class's name."""
+    """This is the state of an environment and all its wrappers, each under its class's name."""
 
     def __init__(self, env: gym.Env | VectorEnv) -> None:
         layers = named_layers(env)
@@ -85,7 +85,7 @@ class PersistentState:
             self._game_rewards.total = 0.0
 
     def unnormalized_return(self, total: Any) -> Any:
-        """Under a NormalizeReward, the game's own return takes the place of `total`."""
+        """Gives `total`, or the task's own return where NormalizeReward has scaled the rewards."""
         return total if self._game_rewards is None else self._game_rewards.total
 
 
@@ -113,7 +113,7 @@ def refuse_unsavable_vector(env: VectorEnv) -> None:
 
 
 def observation_statistics(statistics: State) -> dict[str, np.ndarray]:
-    """Gives the 'mean' and 'var' of each such wrapper, as in 'NormalizeObservation/mean'."""
+    """Gives the 'mean' and 'var' of each NormalizeObservation, by keys such as 'Name/mean'."""
     states = {name: unpack(state) for name, state in statistics.items()}
     return {
         f"{name}/{key}": state[key]
@@ -124,7 +124,7 @@ def observation_statistics(statistics: State) -> dict[str, np.ndarray]:
 
 
 class _RewardTap(gym.Wrapper):
-    """It lies under a NormalizeReward, and adds up the game's own rewards."""
+    """This wrapper lies under a NormalizeReward, and adds up the task's own rewards."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
@@ -161,7 +161,10 @@ def _tap_game_rewards(layers: list[Any]) -> _RewardTap | None:
 
 
 def _offers_state(layer: Any) -> bool:
-    """Simulators use these names in other ways too, such as MuJoCo's `set_state(qpos, qvel)`."""
+    """Says whether a layer has `get_state()` and `set_state(state)`, with just those arguments.
+
+    Simulators use these names in other ways too, such as MuJoCo's `set_state(qpos, qvel)`.
+    """
     try:
         inspect.signature(type(layer).get_state).bind(layer)
         inspect.signature(type(layer).set_state).bind(layer, None)

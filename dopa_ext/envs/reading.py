@@ -1,4 +1,4 @@
-"""Which parts an observation space has, and which of them are images."""
+"""Finds the parts of an observation space, and decides which of them are images."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from dopa_ext.core.errors import ConfigError, suggest
 
-ACTION_MASK = "action_mask"  # The key of a legal-action mask, in a Dict observation or in `info`.
+ACTION_MASK = "action_mask"  # A Dict observation or an `info` has the legal actions under this key.
 _MIN_GREY_IMAGE_SIDE = 8  # Smaller matrices are tables of features.
 _MIN_IMAGE_SIDE = 3
 
@@ -19,20 +19,23 @@ ObservationLayout = Literal["auto", "features", "channels_first", "channels_last
 
 
 class Reading(NamedTuple):
-    """These are the Runner's bindings of the same names. A dictionary's keys are parts' names."""
+    """A reading says how the agent reads observations, by the Runner's bindings of these names.
+
+    Where a value is a dictionary, its keys are the names of parts.
+    """
 
     ignored_parts: Sequence[str] = ()
     observation_layout: ObservationLayout | dict[str, ObservationLayout] = "auto"
     image_scale: float | dict[str, float] | None = None
 
     def without_ignored(self, space: gym.Space) -> gym.Space:
-        """An empty Tuple takes an ignored part's place, so that its neighbours keep theirs."""
+        """Puts an empty Tuple in each ignored part's place, so that the others keep their index."""
         names = [part_name(path) for path, _ in nodes(space, ()) if path]
         _refuse_unknown("ignored_parts", self.ignored_parts, names, "part")
         return self.pruned(space, ()) if self.ignored_parts else space
 
     def image_axes(self, path: Path, space: gym.Space) -> Axes | None:
-        """Gives None for a part that is read as features."""
+        """Gives a part's axes as height, width and channels, or None if it is read as features."""
         if not _could_be_image(space):
             return None
         shape: Any = space.shape
@@ -45,6 +48,7 @@ class Reading(NamedTuple):
         return _for_part(self.image_scale, path)
 
     def refuse_idle(self, space: gym.Space) -> None:
+        """Refuses a layout or a scale that applies to no part of the observation."""
         boxes = {path: leaf for path, leaf in leaves(space) if _could_be_image(leaf)}
         images = [path for path, leaf in boxes.items() if self.image_axes(path, leaf)]
         for name, paths, kind in [
@@ -60,7 +64,7 @@ class Reading(NamedTuple):
                 )
 
     def _guess_axes(self, shape: tuple[int, ...]) -> Axes | None:
-        """Channels and stacks are the short axes."""
+        """Takes the short axes to be channels and stacked frames."""
         if len(shape) == 2:
             return (0, 1) if min(shape) >= _MIN_GREY_IMAGE_SIDE else None
         if len(shape) == 4 and max(shape[2:]) < min(shape[:2]):
@@ -136,7 +140,7 @@ def _could_be_image(space: gym.Space) -> bool:
 
 
 def _axes(rank: int, channels_first: bool) -> Axes:
-    """Of four axes, the first is a stack."""
+    """Gives the axes as height, width and channels. Of four, the first holds stacked frames."""
     if channels_first:
         return (rank - 2, rank - 1, *range(rank - 2))
     return (1, 2, 0, 3) if rank == 4 else tuple(range(rank))

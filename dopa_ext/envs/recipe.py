@@ -1,4 +1,4 @@
-"""How a run's environments are made."""
+"""A recipe says how a run's environments are made, wrapped and read."""
 
 import inspect
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""The two kinds of environment that Gymnasium has, behind one small interface.
+"""Puts Gymnasium's plain and vector environments behind one small interface.
 
 A source only translates its environment's protocol. A Track decides when to reset, and an
 ObservationBuffer checks and encodes the observations.
@@ -22,12 +22,12 @@ from dopa_ext.envs.step_results import read_reset, read_step, read_vector_step
 from dopa_ext.envs.vector_repairs import FinalObservationCheck, has_independent_rows, repair
 
 # Swapping the global generators costs more than a small task's step. So an environment that has
-# not drawn from them in so many calls after a seed goes on without its own.
+# not drawn from them in this many calls after a seed goes back to the shared ones.
 _CALLS_TO_DRAW_IN = 10
 
-# Some rows of the batch, their observation as the environment gave it, and their mask or None.
+# This holds some rows of the batch, their observation as it was given, and their mask or None.
 Shown = tuple[Rows, Any, Any]
-# What was shown, and the reward, terminated, truncated and LIFE_LOST of each environment.
+# This holds what was shown, and the reward, terminated, truncated and LIFE_LOST of each row.
 Step = tuple[Sequence[Shown], Any, Any, Any, Any]
 
 
@@ -36,7 +36,7 @@ class Source(Protocol):
 
     env: Any
     size: int
-    rows: int | slice  # Its place in the batch. One plain environment has no batch axis.
+    rows: int | slice  # The source fills these rows of the batch. A plain environment fills one.
     info: Mapping[str, Any]  # This is what the last reset or step gave.
 
     def spaces(self) -> tuple[gym.Space, gym.Space]:
@@ -56,7 +56,7 @@ class Source(Protocol):
 
 
 class PlainSource:
-    """A list of environments has one of these for each."""
+    """A plain source is one `gymnasium.Env`, and a batch may have several."""
 
     size = 1
 
@@ -98,7 +98,7 @@ class PlainSource:
         return self.info
 
     def _with_own_globals(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """What it draws from `np.random` then depends on neither its neighbours nor its process."""
+        """Calls the environment so that its `np.random` depends on no neighbour and no process."""
         assert self._globals
         with self._globals:
             result = call(*args, **kwargs)
@@ -109,7 +109,7 @@ class PlainSource:
 
 
 class VectorSource:
-    """A VectorEnv is the whole batch. We reset its episodes, unless it has done so in the step."""
+    """A VectorEnv is the whole batch. We reset its episodes, unless its step has done so."""
 
     def __init__(self, env: VectorEnv) -> None:
         self.env, self.size = env, env.num_envs
@@ -119,7 +119,7 @@ class VectorSource:
         self._resets_itself = repair(env) is AutoresetMode.SAME_STEP
         could_miss_finals = self._resets_itself and env is not env.unwrapped
         self._finals_check = FinalObservationCheck(env.unwrapped) if could_miss_finals else None
-        # The rows that the last step reset by itself, with their first observations and masks.
+        # These are the rows that the last step itself reset, and the new observations and masks.
         self._begun: tuple[np.ndarray, Any, Any] | None = None
 
     def spaces(self) -> tuple[gym.Space, gym.Space]:
@@ -170,7 +170,7 @@ class VectorSource:
             key: values[row]
             for key, values in info.items()
             if isinstance(values, np.ndarray) and values.ndim and not key.startswith("_")
-            if f"_{key}" not in info or info[f"_{key}"][row]  # It says which rows have the key.
+            if f"_{key}" not in info or info[f"_{key}"][row]  # Gymnasium marks the rows with it.
         }
 
     def _seed(self, seed: int, finished: Any) -> int:

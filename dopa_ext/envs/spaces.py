@@ -1,4 +1,4 @@
-"""An environment's two adapters, in a form that a saved policy can carry."""
+"""Joins the adapters of observations and actions, and describes them for a saved policy."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class Adapters:
         mask_in_info: bool,
         reading: Reading,
     ) -> None:
-        """`observation_space` is without the ignored parts."""
+        """The ignored parts must already be gone from `observation_space`."""
         self.reading = reading
         self.actions = adapt_actions(action_space)
         masked = mask_in_info or has_mask(observation_space)

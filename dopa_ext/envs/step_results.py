@@ -15,7 +15,7 @@ def read_reset(result: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def read_step(result: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
-    """Gives a plain environment's step with Python's own types. It leaves the observation alone."""
+    """Gives a plain environment's step, with the reward and the flags as Python's own types."""
     observation, reward, terminated, truncated, info = _five_values(result)
     if type(reward) is not float:
         reward = _number("the reward", reward)
@@ -69,7 +69,7 @@ def _number(name: str, given: Any) -> float:
 
 
 def _flag(name: str, given: Any) -> bool:
-    """None passes, since a function that ends without `return` gives it."""
+    """Reads None as False, since a function that ends without `return` gives None."""
     if given is None or isinstance(given, np.bool_):
         return bool(given)
     if np.shape(given) not in ((), (1,)) or np.ravel(given).dtype.kind not in "biuf":

@@ -42,7 +42,8 @@ def has_independent_rows(env: VectorEnv) -> bool:
 def preparing_async_processes(seed: int) -> Iterator[None]:
     """An AsyncVectorEnv that is made inside this block gives each process a seed and the bindings.
 
-    Its constructor is the only place from which we can reach into those processes.
+    The block replaces AsyncVectorEnv's constructor, because the user's code calls that, and each
+    process needs its seed and the bindings before it makes its environment.
     """
     construct = AsyncVectorEnv.__init__
 
@@ -63,14 +64,14 @@ def preparing_async_processes(seed: int) -> Iterator[None]:
 
 
 class FinalObservationCheck:
-    """It finds a wrapper that changes the observations, but not those in info['final_obs']."""
+    """Finds a wrapper that changes the observations, but not those in info['final_obs']."""
 
     def __init__(self, core: VectorEnv) -> None:
         self._step, self._changes_observations, self._changes_finals = core.step, False, False
         vars(core)["step"] = self._step_and_keep
 
     def check(self, observations: Any, info: Any) -> None:
-        """Takes what the outermost wrapper's step gave."""
+        """Compares what the outermost wrapper's step gave with what the vector itself gave."""
         if self._changes_finals:
             return
         self._changes_observations |= not _equal(_arrays_in(observations), self._observations)
@@ -108,7 +109,7 @@ class _InItsOwnProcess(gym.Wrapper):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
-        """In the mode SAME_STEP, the process resets before it sends what the step gave."""
+        """Copies an episode's last step, since under SAME_STEP a reset comes before it is sent."""
         result = self.env.step(action)
         return copy.deepcopy(result) if result[2] or result[3] else result
 
@@ -119,7 +120,8 @@ class _InItsOwnProcess(gym.Wrapper):
 def _add_info(core: VectorEnv, infos: dict[str, Any], info: dict[str, Any], row: int) -> Any:
     """Gymnasium gives a key's array the type of its first value, so 0.75 would follow 0 as 0.
 
-    It also keeps a last observation without copying it, although a reset may reuse its array.
+    Gymnasium also keeps a last observation without copying it, although a reset may reuse the
+    array. This takes the place of a vector's `_add_info`, and mends both.
     """
     for key, value in info.items():
         held = infos.get(key)

@@ -1,4 +1,4 @@
-"""Worker processes, each of which holds a Batch of environments and answers calls of it."""
+"""Each worker process holds a Batch of environments, and answers calls of its methods."""
 
 import contextlib
 import itertools
@@ -87,7 +87,7 @@ class Worker:
         self._pipe.close()
 
     def end(self, deadline: float) -> None:
-        """Leaves no process, not even one that an environment started."""
+        """Ends the worker by `deadline`, with every process that its environments started."""
         self._process.join(max(0, deadline - time.monotonic()))
         self._process.kill()
         self._process.join()
@@ -132,6 +132,6 @@ def _serve(pipe: Connection, plan: bytes, seeds: Sequence[int], process_group: i
 
 
 def _plain(error: ReportedError) -> ReportedError:
-    """Gin raises a subclass of its own making, which cannot be pickled."""
+    """Gives the error as one of our own classes, since gin raises a subclass that cannot pickle."""
     kinds = (ConfigError, ContractError, RunError)
     return next((kind for kind in kinds if isinstance(error, kind)), RunError)(error.message)

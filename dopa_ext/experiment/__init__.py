@@ -1,1 +1,1 @@
-"""The Runner and its loop."""
+"""This package holds the Runner, which builds a run, and the loop that trains it."""

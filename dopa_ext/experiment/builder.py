@@ -43,7 +43,7 @@ from dopa_ext.runs.run_folder import RunFolder
 
 
 class Parts(NamedTuple):
-    """The loop works with these. Nothing in the settings is left open any more."""
+    """The training loop works with these parts. Each 'auto' in the settings has been decided."""
 
     settings: RunSettings
     config: OperativeConfig
@@ -54,7 +54,7 @@ class Parts(NamedTuple):
     evaluation_globals: OwnGlobals
     dataset: Dataset | None
     hooks: list[Hook]
-    normalizer: State | None  # It describes a NormalizeObservation wrapper, for a saved policy.
+    normalizer: State | None  # This describes a NormalizeObservation wrapper, for a saved policy.
 
     @property
     def seed(self) -> int:
@@ -68,7 +68,7 @@ def build_parts(
     folder: RunFolder | None,
     resources: contextlib.ExitStack,
 ) -> Parts:
-    """Writes nothing. Whatever must be closed goes on `resources`."""
+    """Builds and checks a run, and writes nothing. Whatever must be closed goes on `resources`."""
     reading = Reading(settings.ignored_parts, settings.observation_layout, settings.image_scale)
     task = (settings.create_environment_fn, settings.wrappers, settings.max_steps_per_episode)
     recipe = EnvironmentRecipe(*task, with_saved_layout(reading, folder), settings.info_keys)
@@ -80,7 +80,7 @@ def build_parts(
     dataset = _open_dataset(settings, env)
 
     def schedule_steps() -> int:
-        """Only a run that has a 'run' schedule records its length."""
+        """Gives the length of a 'run' schedule. Only a run that asks for it records it."""
         nonlocal settings
         length = settings.schedule_steps or settings.last_step
         settings = settings.replace(schedule_steps=length)

@@ -18,9 +18,10 @@ from dopa_ext.experiment.settings import RunSettings
 def code_in_use(
     config: OperativeConfig, settings: RunSettings, agent: Player, env: Any, hooks: Sequence[Hook]
 ) -> user_code.Code:
-    """Hooks only watch a run, so their code may change, as may that of an agent that is not used.
+    """Gives the user's code that the run's agent, environment and bindings use.
 
-    An imported module that defines nothing for gin is there for what it does, and so it counts.
+    Hooks only watch a run, so their code is left out. An imported module that defines nothing for
+    gin must be imported for its side effects, and so it counts.
     """
     values = {key: value for key, value in config.values.items() if key != "Runner.hooks"}
     named = [each.target for name in selectors_in(values) for each in gin_state.matching(name)]

@@ -13,7 +13,7 @@ from dopa_ext.runs.migrations import FORMER_VALUES
 
 
 def former_values(config: str) -> dict[tuple[Configurable, str], Any]:
-    """Gives the values that the run of this saved configuration had, and that are no default."""
+    """Gives the former defaults with which the run of this saved configuration was trained."""
     values = OperativeConfig.from_text(config).values
     found = {}
     for name in selectors_in(values):

@@ -1,4 +1,4 @@
-"""Ways to watch a run, and to end it early."""
+"""Hooks let a user's code watch a run, and end it early."""
 
 import collections
 import inspect
@@ -22,9 +22,9 @@ class Run(NamedTuple):
     """`Hook.on_start` gets this description of the run."""
 
     base_dir: Path
-    bindings: dict[str, Any]  # It has every value in force, by keys such as 'Runner.seed'.
+    bindings: dict[str, Any]  # This has every value in force, by keys such as 'Runner.seed'.
     steps: int  # Training goes on from this step. It is 0 at the first start.
-    id: str  # It is drawn at the first start, and every resume keeps it.
+    id: str  # The id is drawn at the first start, and every resume keeps it.
 
 
 class Hook(Hyperparameters):
@@ -38,30 +38,33 @@ class Hook(Hyperparameters):
         return super().__new__(cls)
 
     def on_start(self, run: Run) -> None:
-        """This is called first at every start of a run, after `set_state`."""
+        """The Runner calls this at every start of a run. In a resume, `set_state` comes first."""
 
     def on_summary(self, steps: int, scalars: dict[str, float]) -> None:
-        """This gets what TensorBoard gets at each `Runner.summary_period`, by its tags."""
+        """Receives the means that TensorBoard gets every `Runner.summary_period` steps, by tag."""
 
     def on_iteration(self, metrics: Metrics) -> None:
-        """This gets each new line of metrics.jsonl, after its checkpoint is safe."""
+        """Receives each iteration's line of metrics.jsonl, after its checkpoint has been saved."""
 
     def should_stop(self, history: Sequence[Metrics]) -> bool:
-        """This is asked once before each iteration, with a copy of all lines so far."""
+        """Says whether the run should end before its next iteration.
+
+        `history` is a copy of all the lines of metrics.jsonl so far.
+        """
         return False
 
     def get_state(self) -> Any:
-        """This gives what a checkpoint keeps of the hook, such as a counter."""
+        """Gives what a checkpoint keeps of the hook, such as a counter."""
 
     def set_state(self, state: Any) -> None:
-        """This gets that state back when the run resumes."""
+        """Receives what `get_state` gave, when the run resumes."""
 
     def close(self) -> None:
-        """This is called when training ends, however it does."""
+        """The Runner calls this when it ends, even after an error, a refusal or a dry run."""
 
 
 class Hooks:
-    """It calls a run's hooks, so that a resumed hook goes on as an undisturbed one would."""
+    """Calls a run's hooks, so that a resumed hook goes on as an undisturbed one would."""
 
     def __init__(self, hooks: Sequence[Hook]) -> None:
         counts = collections.Counter[str]()
@@ -69,7 +72,7 @@ class Hooks:
         for hook in hooks:
             counts[name := type(hook).__name__] += 1
             self._hooks[f"{name}/{counts[name]}"] = hook
-        self._rows_seen: int | None = None  # It is None until the hooks have started.
+        self._rows_seen: int | None = None  # This is None until the hooks have started.
         self.ask_to_stop = False
         self._globals = OwnGlobals()  # A tracker that draws a name must not change an environment.
 
@@ -81,7 +84,7 @@ class Hooks:
                     hook.set_state(unpack(kept["state"], pickles=True))
                 hook.on_start(run._replace(bindings=dict(run.bindings)))
                 if kept and kept["rows_seen"] == len(rows):
-                    continue  # Its state is from after it was asked, and it let the run go on.
+                    continue  # This state was saved after `should_stop` had let the run go on.
                 if kept:  # An iteration's checkpoint is saved before the hooks hear of it.
                     hook.on_iteration(dict(rows[-1]))
                 self._ask(hook, rows)
@@ -134,9 +137,11 @@ def _check_methods(cls: type) -> None:
 
 @gin.configurable
 class StopAtReturn(Hook):
-    """This hook ends the run at an evaluation return or, without one, a training return."""
+    """This hook ends the run when an iteration's mean return reaches a target.
+    It uses the evaluation's return, or the training return in an iteration without evaluation.
+    """
 
-    target_return: float = 0.0  # The return at which the run ends.
+    target_return: float = 0.0  # The run ends when the mean return is at least this.
 
     def should_stop(self, history: Sequence[Metrics]) -> bool:
         if not history:

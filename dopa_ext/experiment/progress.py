@@ -1,4 +1,4 @@
-"""A bar on a terminal, and plain lines anywhere else."""
+"""Shows a run's progress as a bar on a terminal, and as plain lines anywhere else."""
 
 import logging
 import sys

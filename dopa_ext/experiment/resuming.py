@@ -1,4 +1,4 @@
-"""What a run's later starts take from its earlier ones, and what they may not change."""
+"""Decides what a resumed run takes from its earlier starts, and what it may not change."""
 
 import logging
 from collections.abc import Sequence
@@ -36,7 +36,10 @@ def with_saved_layout(reading: Reading, folder: RunFolder | None) -> Reading:
 def check_changes(
     config: OperativeConfig, hooks: Sequence[Hook], folder: RunFolder, allowed: bool
 ) -> bool:
-    """Says whether a hyperparameter or the user's code differs from the saved run's."""
+    """Says whether a hyperparameter or the user's code differs from the saved run's.
+
+    Such a change is refused unless it is `allowed`.
+    """
     if not (text := folder.checkpoints.saved_config()):
         return False
     saved = OperativeConfig.from_text(upgrade_config(text))

@@ -1,4 +1,4 @@
-"""An agent acting in environments: the one loop under training and evaluation."""
+"""A rollout lets an agent act in environments. Training and evaluation both step through one."""
 
 import logging
 
@@ -18,7 +18,7 @@ _STEPS_TO_REHEARSE = 20
 
 
 class Rollout:
-    """Each has its own acting state and random stream, so evaluation cannot change training."""
+    """A rollout has its own acting state and random stream, so evaluating cannot alter training."""
 
     def __init__(self, agent: Player, env: Environments, seed: int, training: bool) -> None:
         self.agent, self.env, self.training = agent, env, training
@@ -77,7 +77,7 @@ class Rollout:
 
     def _observation(self) -> Arrays:
         observation = self.env.observation
-        if self._steps_since_an_episode == 0:  # The first of all has had no check yet.
+        if self._steps_since_an_episode == 0:  # No step has checked the very first observation.
             self._check(observation)
         if LEGAL in observation and not (any_legal := observation[LEGAL].any(axis=1)).all():
             raise ContractError(

@@ -27,9 +27,10 @@ from dopa_ext.runs.run_folder import RunFolder, read_rows
 
 
 class Runner:
-    """Making a Runner builds and checks a run, and writes nothing.
+    """A Runner trains the agent that gin's configuration describes, in the folder `base_dir`.
 
-    `fields` are those of `RunSettings`. They beat what gin has bound.
+    Making a Runner builds and checks the run, and writes nothing. `fields` are the names that gin
+    binds under `Runner`, such as `seed=1`, and they override those bindings.
     """
 
     def __init__(self, base_dir: str | os.PathLike[str] | None, **fields: Any) -> None:
@@ -70,7 +71,7 @@ class Runner:
     ) -> list[Metrics]:
         """Trains, from the newest checkpoint if there is one, and gives the rows of metrics.jsonl.
 
-        A Runner runs once.
+        Each Runner can run only once.
         """
         folder, self._folder = self._folder, None
         if folder is None:
@@ -106,7 +107,7 @@ class Runner:
         return report
 
     def _check(self, allow_changed_config: bool, with_data: bool = False) -> dict[str, Any]:
-        """This dry run reads no replay, which a sweep has no time for."""
+        """Makes a dry run that does not read the saved replay, which would slow a sweep's check."""
         folder, self._folder = self._folder, None
         with self._scope(), self._resources:
             if folder is not None:
@@ -163,7 +164,7 @@ class Runner:
             self.agent.load(self._parts.dataset)
 
     def _tell_of_late_first_update(self) -> None:
-        """Such a run is the true beginning of a longer one, and a common trial of a file."""
+        """Only warns, because so short a run is a common way to try a file, and can be extended."""
         if (due := self.agent.first_update_due()) and due[1] > self.settings.last_step:
             logging.warning(
                 f"This run ends at step {self.settings.last_step:,} without an update, since "

@@ -1,4 +1,4 @@
-"""What gin binds under the name `Runner`, and what each setting counts for.
+"""Declares the settings that gin binds under `Runner`, and how the commands treat each.
 
 Reports and sweeps read these declarations, so this module needs no TensorFlow.
 """
@@ -42,62 +42,73 @@ KEPT, FREE, REPEAT, MEASURES, LOCAL, TASK, MACHINE = Role
 
 @gin.configurable("Runner", module="dopa_ext.experiment.runner")
 class RunSettings(Hyperparameters):
-    """These are the settings of a run that are neither the agent's nor the environment's."""
+    """These settings decide a run's environment, length, evaluation, hardware and outputs."""
 
     gin_name = "Runner"
 
-    create_agent_fn: Callable[..., Any] | None = None  # Builds the agent. None is @create_agent.
-    # Makes one environment, or a vector environment of `num_envs`.
+    # This function builds the agent. None means @create_agent.
+    create_agent_fn: Callable[..., Any] | None = None
+    # This function makes one environment, or takes `num_envs` and makes a vector environment.
     create_environment_fn: Annotated[Callable[..., Any], TASK] = create_gym_environment
-    # Applied to each environment, in order.
+    # These wrappers are applied to each environment, in this order.
     wrappers: Annotated[Sequence[Callable[[gym.Env], gym.Env]], TASK] = ()
-    ignored_parts: Sequence[str] = ()  # Parts of the observation that the agent does not see.
-    # Whether a Box of several axes is an image, and which axis has its channels. Also by part.
+    ignored_parts: Sequence[str] = ()  # The agent does not see these parts of the observation.
+    # This says whether a Box of several axes is an image, and which axis has its channels. A
+    # dictionary gives each part of the observation its own layout.
     observation_layout: ObservationLayout | dict[str, ObservationLayout] = "auto"
-    # Multiplies an image's values. None is 1 / high for bytes, and else 1. Also by part.
+    # An image's values are multiplied by this number. None means 1 / the upper bound for bytes,
+    # and else 1. A dictionary gives each part of the observation its own scale.
     image_scale: Positive | dict[str, Positive] | None = None
-    # Every random stream derives from it. None draws one.
+    # Every random stream derives from this seed. With None, the run draws a seed and records it.
     seed: Annotated[Natural | None, KEPT, REPEAT, LOCAL] = None
-    # Each iteration trains, evaluates and saves. Raising the number extends a run.
+    # The run has this many iterations, each of which trains, evaluates and saves a checkpoint.
+    # Raise it to extend a finished run.
     num_iterations: Annotated[Count, FREE, REPEAT] = 200
-    # The training steps of an iteration, summed over the environments.
+    # An iteration trains for this many steps, summed over the environments.
     training_steps: Annotated[Count, REPEAT, MEASURES] = 250_000
-    # An evaluation plays so many steps, and then finishes its episode. 0 turns evaluation off.
+    # An evaluation plays this many steps, and then finishes its episode. 0 turns evaluation off.
     evaluation_steps: Annotated[Natural, REPEAT, MEASURES] = 125_000
-    # An evaluation plays exactly so many episodes, in place of evaluation_steps.
+    # An evaluation plays exactly this many episodes, in place of evaluation_steps.
     evaluation_episodes: Annotated[Natural | None, REPEAT, MEASURES] = None
-    # Iterations between two evaluations. The last always has one.
+    # The run evaluates once in this many iterations, and always after the last one.
     evaluation_period: Annotated[Count, REPEAT, MEASURES] = 1
-    # Numbers in an episode's last info. Each one's mean is reported, with its count of episodes.
+    # These keys name numbers in an episode's last info. The run reports each one's mean, and how
+    # many episodes gave it.
     info_keys: Annotated[Sequence[str], REPEAT, TASK] = ()
-    # Truncates episodes that last longer.
+    # An episode is truncated after this many steps.
     max_steps_per_episode: Annotated[Count | None, TASK] = 27_000
-    clip_rewards: bool = False  # Learns from rewards clipped to [-1, 1].
-    num_envs: Environments = 1  # Training environments stepped together.
-    # Processes that step environments beside the main one.
+    # The agent learns from rewards clipped to [-1, 1]. The reported returns are not clipped.
+    clip_rewards: bool = False
+    num_envs: Environments = 1  # Training steps this many environments together.
+    # This many worker processes share the stepping of the environments with the main process.
     num_workers: Annotated[Workers, FREE, REPEAT] = 0
-    # The length of a 'run' schedule. None is the run's length at its first start.
+    # A schedule of length 'run' lasts this many steps. None means the run's length at its first
+    # start, so that extending the run does not change the schedule.
     schedule_steps: Annotated[Count | None, KEPT, MEASURES] = None
-    device: Annotated[Device, FREE, REPEAT, LOCAL, MACHINE] = "auto"  # Where the networks run.
-    precision: Annotated[Precision, KEPT, LOCAL] = "float32"  # Of the hidden layers' arithmetic.
-    # TensorFlow's threads. 'auto' is all usable cores.
+    # The networks run on this device. 'auto' takes a GPU if there is one.
+    device: Annotated[Device, FREE, REPEAT, LOCAL, MACHINE] = "auto"
+    precision: Annotated[Precision, KEPT, LOCAL] = "float32"  # Hidden layers compute in this type.
+    # TensorFlow uses this many threads. 'auto' means one for each usable core.
     num_threads: Annotated[Threads | Literal["auto"], KEPT, REPEAT, LOCAL, MACHINE] = "auto"
-    # Whether XLA compiles the networks. 'auto' decides for each function.
+    # This says whether XLA compiles the networks. 'auto' decides for each function.
     xla: Annotated[Xla, MACHINE] = "auto"
     deterministic: bool = True  # False allows a GPU's faster kernels, which do not repeat exactly.
-    tensor_float_32: bool = True  # Lets a GPU round float32 products' inputs to TF32's ten bits.
-    # Runs losses and networks uncompiled, for print and pdb.
+    # A GPU may round the inputs of float32 matrix products to TF32's ten bits, which is faster.
+    tensor_float_32: bool = True
+    # Losses and networks run uncompiled, so that print and pdb work inside them.
     eager: Annotated[bool, FREE, REPEAT, MACHINE] = False
-    # The longest time between two saves.
+    # The run saves a checkpoint after this many seconds, even in the middle of an iteration.
     checkpoint_seconds: Annotated[Positive, FREE, REPEAT] = 900
-    # Keeps the policy of every Nth iteration, from iteration 0.
+    # The run keeps the policy of every Nth iteration, from iteration 0, beside the latest and best.
     keep_every: Annotated[Count | None, FREE, REPEAT] = None
-    init_from: str | None = None  # A run whose networks this one starts from.
-    # Minari data sets' folders or ids, or Dopamine's replay files. Steps then count updates.
+    init_from: str | None = None  # The networks start from those of the run in this folder.
+    # The agent learns from this recorded data without acting, and each step is one update. A name
+    # is the folder or the id of a Minari data set, or a folder of Dopamine's replay files.
     # The data may move between starts, since a checkpoint knows it by its content.
     dataset: Annotated[str | Sequence[str] | None, FREE] = None
-    summary_period: Annotated[Count, REPEAT] = 1000  # Steps between two points in TensorBoard.
-    # Subclasses of Hook, which watch the run and may end it early.
+    # TensorBoard and the hooks get the training means once in this many steps.
+    summary_period: Annotated[Count, REPEAT] = 1000
+    # These subclasses of Hook watch the run, and may end it early.
     hooks: Annotated[Sequence[Callable[..., Any]], FREE, REPEAT] = ()
 
     def __post_init__(self) -> None:
@@ -141,7 +152,7 @@ def names_with(role: Role) -> list[str]:
 
 
 def keys_with(role: Role) -> list[str]:
-    """Gives keys such as 'Runner.seed'."""
+    """Gives the keys of the settings that have this role, such as 'Runner.seed'."""
     return [f"Runner.{name}" for name in names_with(role)]
 
 

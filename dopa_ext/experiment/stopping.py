@@ -1,4 +1,4 @@
-"""Turns a signal into a request that the Runner meets between two steps."""
+"""Turns a signal into a request to stop, which the training loop obeys between two steps."""
 
 import logging
 import signal
@@ -16,7 +16,10 @@ _SECONDS_FOR_ENVIRONMENTS = 20  # Slurm sends SIGKILL after 30.
 
 
 class StopRequest:
-    """`waiting_for` names the environment whose answer the run waits for, if there is one."""
+    """Inside this context manager, a signal to stop only sets `signal_number`.
+
+    `waiting_for` names the environment whose answer the run waits for, if there is one.
+    """
 
     def __init__(self, waiting_for: Callable[[], str | None]) -> None:
         self.signal_number = 0
@@ -43,7 +46,7 @@ class StopRequest:
             raise Interrupted(self.signal_number)
 
     def _watch(self, main_thread: int) -> None:
-        """An update or a save ends by itself. An environment may not."""
+        """Interrupts an environment that hangs. An update or a save always ends by itself."""
         if self._ended.wait(_SECONDS_BEFORE_NOTICE):
             return
         logging.info(

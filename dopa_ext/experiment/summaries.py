@@ -1,4 +1,4 @@
-"""What a run shows in TensorBoard, and under which tags."""
+"""Decides what a run shows in TensorBoard, and under which tags."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,14 +23,14 @@ _DOPAMINE_TAGS = {
 
 
 class Summaries:
-    """It writes nothing before `open`, which comes once a checkpoint exists."""
+    """Nothing is written before `open`, which the loop calls once a checkpoint exists."""
 
     def __init__(self, agent: Player, history: History, info_keys: Sequence[str]) -> None:
         self._agent, self._history = agent, history
         self._info = [f"{p}_{key}" for p in ("train", "eval") for key in (SUCCESS, *info_keys)]
         self._events: Any = None
         self._mark: State = {}
-        self._episodes_shown = 0  # It counts those of the iteration in progress.
+        self._episodes_shown = 0  # Earlier points have covered this many of the iteration's.
 
     def open(self, folder: Path, config: OperativeConfig) -> None:
         self._events = EventWriter(folder, self._mark)
@@ -74,5 +74,5 @@ class Summaries:
 
 
 def numbers_in(diagnosis: Mapping[str, Any]) -> dict[str, Any]:
-    """The rest of what `Agent.diagnose` gives are histograms."""
+    """Gives the single numbers from `Agent.diagnose`, and leaves out its histograms."""
     return {name: np.asarray(x).item() for name, x in diagnosis.items() if not np.ndim(x)}

@@ -1,4 +1,4 @@
-"""The loop over iterations, with its outputs and checkpoints."""
+"""This loop trains and evaluates an agent, and writes its metrics and checkpoints."""
 
 import contextlib
 import logging
@@ -21,7 +21,7 @@ from dopa_ext.experiment.summaries import Summaries, numbers_in
 from dopa_ext.runs.history import History, Metrics, Phase
 from dopa_ext.runs.run_folder import RunFolder
 
-_SECONDS_BETWEEN_GLANCES = 0.2  # How often the progress shows, and a timed save is considered.
+_SECONDS_BETWEEN_GLANCES = 0.2  # This often, the loop shows progress and saves if that is due.
 
 
 class Training:
@@ -84,7 +84,7 @@ class Training:
             if resumed:
                 logging.info(f"Resuming at step {self._agent.steps:,}.")
             if not resumed or folder.checkpoints.saved_config() != parts.config.text():
-                self._save()  # So that every start after this one knows the seed and the config.
+                self._save()  # Every later start then knows the seed and the configuration.
             if not resumed:
                 self._start_hooks({})
             stack.callback(self._summaries.close)
@@ -124,7 +124,7 @@ class Training:
                     f"goes on from step {self._saved_steps:,}. To end a run early, use a hook."
                 ) from None
             elif isinstance(ending, Exception):
-                self._agent.averages.catch_up()  # A NaN loss not yet read would be the true cause.
+                self._agent.averages.catch_up()  # An unread NaN loss may be the true cause.
             raise
         self._folder.write_dopamine_log(history)
 
@@ -171,7 +171,7 @@ class Training:
         self._evaluating = False
 
     def _play(self, rollout: Rollout, phase: Phase, budget: int, count: int | None = None) -> None:
-        """Training stops at its budget. Evaluation finishes an episode, or plays `count`."""
+        """Plays `budget` steps, or `count` episodes. An evaluation finishes its last episode."""
         agent, size = self._agent, rollout.env.size
         activity = f"iteration {len(self._history.rows)}" + ("" if rollout.training else " eval")
         last = time.perf_counter()

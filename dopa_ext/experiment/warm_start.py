@@ -19,7 +19,10 @@ _SHAPE_NO_WEIGHT = {"activation", "convolutions", "padding", "min_vals", "max_va
 
 
 def warm_start(agent: Player, env: Environments, source: Path) -> str:
-    """Takes every network but the targets, which begin as copies. Gives that run's config."""
+    """Loads the networks of the run in `source`, and gives the text of that run's configuration.
+
+    Target networks are not loaded. They begin as copies of the loaded ones.
+    """
     try:
         policy, saved = Checkpoints(source).load_networks()
         if policy["steps"] == 0:
@@ -61,7 +64,7 @@ def warm_start(agent: Player, env: Environments, source: Path) -> str:
 
 
 def check_same_meaning(config: OperativeConfig, source: str) -> None:
-    """Weights of the right shapes may still compute something else."""
+    """Refuses bindings under which the loaded weights fit, but would compute something else."""
     for key, line in config.changes_since(OperativeConfig.from_text(source)).items():
         if key.rpartition(".")[2] in _SHAPE_NO_WEIGHT:
             raise ConfigError(

@@ -22,7 +22,7 @@ from dopa_ext.experiment.settings import RunSettings
 def plan_workers(
     count: int, recipe: EnvironmentRecipe, imports: Sequence[str]
 ) -> WorkerPlan | None:
-    """The functions that came from gin travel by name, and the others by pickle."""
+    """Gives what a worker needs. Functions from gin reach it by name, and others by pickle."""
     if not count:
         return None
     runner = gin_state.configurable_of(RunSettings)
@@ -46,7 +46,7 @@ def plan_workers(
     )
     paths = sorted({*selectors_in(values), *referenced([recipe.create, recipe.wrappers])})
     homes = [owner.target.__module__ for path in paths for owner in gin_state.matching(path)]
-    # Ours would bring in TensorFlow, and the spawn itself imports the main module.
+    # Our modules would bring in TensorFlow, and the spawn itself imports the main module.
     modules = [*imports, *(m for m in homes if m.partition(".")[0] not in ("dopa_ext", "__main__"))]
     external = [path for path in paths if path in gin_state.EXTERNAL]
     config = "".join(f"{key} = {value!r}\n" for key, value in values.items() if is_writable(value))

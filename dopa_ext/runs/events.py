@@ -24,7 +24,7 @@ _HISTOGRAM_BUCKETS = 50
 
 
 class EventWriter:
-    """Opens a new file. Whatever was written after `mark` was taken is dropped."""
+    """A writer opens a new event file, and drops whatever was written after `mark` was taken."""
 
     def __init__(self, folder: Path, mark: State) -> None:
         self._folder, self._sizes = folder, dict(mark)
@@ -73,7 +73,7 @@ class EventWriter:
         self.summary(text_summary.text_pb(tag, block), step)
 
     def hyperparameters(self, values: Mapping[str, Any]) -> None:
-        """The seed is left out, so that the HParams tab shows a setting's runs as one group."""
+        """Writes the HParams tab without the seed, so that a setting's runs form one group."""
         shown = {
             key: value if isinstance(value, bool | int | float | str) else str(value)
             for key, value in values.items()
@@ -85,6 +85,7 @@ class EventWriter:
         self._write(step=step, summary=summary)
 
     def mark(self) -> State:
+        """Gives the size of each event file, for a checkpoint to keep."""
         with writing_to(self._folder):
             os.fsync(self._file.fileno())
         return {**self._sizes, self._name: self._file.tell()}

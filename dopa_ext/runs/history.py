@@ -1,4 +1,4 @@
-"""The finished iterations, and the one in progress."""
+"""Keeps the metrics and episodes of the finished iterations, and of the one in progress."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -17,14 +17,14 @@ _LEAST_SEGMENT_ROWS = 32
 
 
 class Phase:
-    """The training or the evaluation of the iteration in progress."""
+    """A phase is the training or the evaluation of the iteration in progress."""
 
     def __init__(
         self, steps: int = 0, seconds: float = 0.0, episodes: Any = (), numbers: Any = None
     ) -> None:
         self.steps, self.seconds = steps, seconds
         self.episodes = [Episode(float(total), int(length)) for total, length in episodes]
-        self.numbers = Averages()  # Of the episodes' last infos.
+        self.numbers = Averages()  # These average the numbers in the episodes' last infos.
         self.numbers.set_state(numbers or {})
 
     def add(self, episodes: list[Episode]) -> None:
@@ -53,9 +53,10 @@ class History:
         self._info_keys = info_keys
         self.rows: list[Metrics] = []
         self.train, self.eval = Phase(), Phase()
-        self.scalars = Averages()  # The agent's, over the iteration in progress.
-        self._episodes: dict[str, list[np.ndarray]] = {p: [] for p in _PHASES}  # For each row.
-        self._best: dict[str, float] = {}  # The highest return so far, by phase.
+        self.scalars = Averages()  # These average what the agent reports in this iteration.
+        # Each phase has a table of its episodes' returns and lengths for each row.
+        self._episodes: dict[str, list[np.ndarray]] = {p: [] for p in _PHASES}
+        self._best: dict[str, float] = {}  # This holds each phase's highest mean return so far.
         self._own_names = {*self._own_metrics(0), *(f"{phase}_{SUCCESS}" for phase in _PHASES)}
 
     def finish_iteration(self, steps: int, agent_metrics: Metrics) -> Metrics:
@@ -75,12 +76,15 @@ class History:
             )
 
     def newest_is_best(self, evaluates: bool) -> bool:
-        """By evaluation return or, while there is none, by training return. Later wins a tie."""
+        """Says whether no earlier iteration had a higher mean return than the newest.
+
+        It compares evaluation returns, or training returns while there has been no evaluation.
+        """
         phase = "eval" if evaluates and "eval" in self._best else "train"
         return phase in self._best and self.rows[-1][f"{phase}_return"] == self._best[phase]
 
     def dopamine_log(self) -> dict[str, dict[str, list[float]]]:
-        """What Dopamine pickles as logs/log_N."""
+        """Gives the dictionary that Dopamine pickles as logs/log_N."""
         log = {}
         for i, row in enumerate(self.rows):
             entry = {"train_average_steps_per_second": [row["train_steps_per_second"]]}
@@ -93,7 +97,7 @@ class History:
         return log
 
     def get_state(self) -> State:
-        """Older rows are in segments, one for each binary digit of their number.
+        """Puts the older rows in segments, one for each binary digit of the number of rows.
 
         So a save writes few rows, and lists few files, however long the run is.
         """
@@ -133,7 +137,7 @@ class History:
             "train_steps_per_second": train.steps / train.seconds if train.steps else None,
             "elapsed_seconds": before.get("elapsed_seconds", 0) + train.seconds + self.eval.seconds,
         }
-        # Once a task has told of a success, a phase in which none does has a rate of 0.
+        # Once a task has given `is_success`, a phase in which no episode does has a rate of 0.
         phases = {"train": train, "eval": self.eval}
         tells = any(
             f"{name}_{SUCCESS}" in before or SUCCESS in phase.numbers.get_state()

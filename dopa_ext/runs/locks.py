@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dopa_ext.core.errors import ConfigError
 
-_LOCK = ".lock"  # We never write to it or delete it, so it may as well be someone else's.
+_LOCK = ".lock"  # We never write to this file or delete it, so a user's own would be unharmed.
 # The last two are one number on Linux, and two on macOS.
 _NO_LOCKS_HERE = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 

@@ -82,7 +82,7 @@ FORMER_VALUES = {
 
 
 def comparable(values: dict[str, Any]) -> dict[str, Any]:
-    """Leaves out the values that an older run had too, although its configuration lacks them."""
+    """Leaves out each former default, so that an older run that lacks it compares equal."""
 
     def is_implied(key: str, value: Any) -> bool:
         names = (key.rpartition("/")[2], re.sub(r"^\w+Agent\.", "Agent.", key))
@@ -94,7 +94,7 @@ def comparable(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_config(config: str) -> str:
-    """An id such as 'PongNoFrameskip-v4' only picked the game, and did not set its protocol."""
+    """Names the plain game in a stored run whose id, such as 'Pong-v4', only picked the game."""
     named = re.search(rf"^{_GAME} = '(\w+?)(NoFrameskip|Deterministic)?-v([04])'", config, re.M)
     sticky = re.search(rf"^{_STICKY} = (True|False)", config, re.M)
     if not (config.startswith(SAVED_HEADING) and named and sticky):
@@ -138,14 +138,14 @@ def upgrade_state(state: State) -> State:
     state["agent"] = _without_weight_numbers(state["agent"])
     state["agent"].setdefault("updates", 0)
     for part in state["agent"].values():
-        if isinstance(part, dict) and {"segments", "tail", "newest"} <= part.keys():  # A replay.
+        # Only a replay has these three keys.
+        if isinstance(part, dict) and {"segments", "tail", "newest"} <= part.keys():
             part.setdefault("gaps", [])
     for rollout in filter(None, (state["training"], state["evaluation"])):
         rollout["env"] = _upgrade_environments(rollout["env"])
         for source in rollout["env"]["sources"]:
-            if (
-                "numbers_before_seed" not in source
-            ):  # Its numbers may be ports, which must not come back.
+            # The numbers in an older state may be ports, which must not come back.
+            if "numbers_before_seed" not in source:
                 source.update(numbers={}, numbers_before_seed={})
     return state
 

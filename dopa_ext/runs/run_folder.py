@@ -35,7 +35,7 @@ _PROOFS = {
     CONFIG: begins(re.escape(SAVED_HEADING).encode()),
     "metrics.jsonl": begins(rb'\{"iteration": 0, "steps": \d+, "train_return"', or_is_empty=True),
 }
-# Two lines, because Python heeds an encoding that the original declares in the first two.
+# The heading has two lines, so that Python ignores an encoding that the original declares.
 _COPY_HEADING = "# dopa_ext keeps this copy of the code that the run last trained with.\n#\n"
 # Dopamine's own pickle has these keys in another order.
 _OUR_LOG = begins(rb"\x80\x04.{10,14}iteration_0.{4,8}train_average_steps_per_second")
@@ -72,7 +72,7 @@ class RunFolder:
             claim(path, begins(_COPY_HEADING.partition("\n")[0].encode()), "--base_dir")
 
     def keep_copies(self, code: user_code.Code) -> None:
-        """These are for people and for operative_config.gin. A policy holds its own code."""
+        """Copies the user's code for people and operative_config.gin. A policy holds its own."""
         for path, text in self._copies(code).items():
             with writing_to(self.path):
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -115,7 +115,7 @@ class RunFolder:
         self._update(self.path / CONFIG, config)
 
     def mark_finished(self) -> None:
-        """A hook may end a run early, so the number of its iterations does not show this."""
+        """Records that the run is finished. Its metrics cannot tell, as a hook may end it early."""
         description = json.loads((path := self.path / "run.json").read_text(encoding="utf-8"))
         self._update(path, json.dumps({**description, "finished": True}, indent=2) + "\n")
 
