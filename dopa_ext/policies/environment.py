@@ -20,6 +20,7 @@ from dopa_ext.envs.vector_repairs import repair
 from dopa_ext.policies.policy import (
     normalization_of,
     read_policy,
+    refuse_unstored,
     saved_configuration,
     saved_recipe,
 )
@@ -39,6 +40,7 @@ def load_environment(base_dir: str | os.PathLike[str], **kwargs: Any) -> gym.Env
         recipe = saved_recipe(saved)
         create, render_mode = _with_arguments(recipe.create, kwargs)
         env = recipe._replace(create=create).make(0)
+        refuse_unstored(saved)
     if isinstance(env, VectorEnv):
         repair(env)
         env = OneOfVector(env)

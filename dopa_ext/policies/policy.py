@@ -202,14 +202,7 @@ def runner_setting(name: str) -> Any:
 
 def saved_recipe(saved: State) -> EnvironmentRecipe:
     """Gives the run's way to make environments. Its configuration must be in force."""
-    for key in _UNNAMED.findall(saved["config"]):
-        name = key.removeprefix("Runner.")
-        if name in _MAKE_THE_TASK and name not in gin.get_bindings(RunSettings):
-            raise ConfigError(
-                f"This run got its {key} as a Python object, which it could not store, so its "
-                "environment cannot be made again. Make that object @gin.configurable in a module, "
-                "and bind it by name: in training, or now with --gin_bindings."
-            )
+    refuse_unstored(saved, _MAKE_THE_TASK)
     task = map(runner_setting, (*_MAKE_THE_TASK, "max_steps_per_episode"))
     reading = Reading(**saved["spaces"]["reading"])
     return EnvironmentRecipe(*task)._replace(reading=reading, info_keys=runner_setting("info_keys"))
@@ -219,9 +212,33 @@ def rebuild_agent(saved: State) -> tuple[Agent, Adapters]:
     adapters = Adapters.from_description(saved["spaces"])
     setup = Setup(adapters.spec, run_steps=lambda: runner_setting("schedule_steps") or 1)
     agent = (runner_setting("create_agent_fn") or create_agent)(setup)
+    refuse_unstored(saved, _MAKE_THE_AGENT)
     agent.weights.set_state(saved["weights"])
     agent.set_counts(saved)
     return agent, adapters
+
+
+def refuse_unstored(saved: State, needed: Sequence[str] = ()) -> None:
+    """Refuses to put a default in the place of a Python object that the run could not store.
+
+    That matters for the `needed` parameters, and for the arguments of what has been called so far.
+    """
+    bound = {(s, name) for (_, s), values in gin_state.bound().items() for name in values}
+    called = {selector for _, selector in gin_state.called()}
+    for key in _UNNAMED.findall(saved["config"]):
+        selector, _, name = key.rpartition("/")[2].rpartition(".")
+        for owner in gin_state.matching(selector):
+            was_used = owner.selector in called and not _has_hyperparameters(owner.target)
+            if (name in needed or was_used) and (owner.selector, name) not in bound:
+                raise ConfigError(
+                    f"This run got its {key} as a Python object, which it could not store. Make "
+                    "that object @gin.configurable in a module, and bind it by name: in training "
+                    "or, for an environment, now with --gin_bindings."
+                )
+
+
+def _has_hyperparameters(target: Any) -> bool:
+    return isinstance(target, type) and issubclass(target, Hyperparameters)
 
 
 def _needed_or_available(statement: Any, with_environment: bool) -> bool:
@@ -234,7 +251,7 @@ def _needed_or_available(statement: Any, with_environment: bool) -> bool:
             return True
         owner = resolve(statement.selector, statement.place).target
         # Without its argument, a function of the environment's would silently take its default.
-        only_for_training = isinstance(owner, type) and issubclass(owner, Hyperparameters)
+        only_for_training = _has_hyperparameters(owner)
         if with_environment and (statement.parameter in _MAKE_THE_TASK or not only_for_training):
             return True
         for leaf in leaves(statement.value):

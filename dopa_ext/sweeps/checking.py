@@ -101,7 +101,7 @@ def _worker(gpus: Sequence[str]) -> Iterator[Executor]:
 
     with (
         on_stop_signals(interrupt),
-        ProcessPoolExecutor(1, processes(), _prepare, [gpus]) as worker,
+        ProcessPoolExecutor(1, processes(), _prepare, (gpus,)) as worker,
     ):
         yield worker
 

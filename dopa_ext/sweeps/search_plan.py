@@ -85,7 +85,7 @@ class SearchPlan(NamedTuple):
         probes = check(probes, gpus, elsewhere)
         if earlier and probes[-1].signature != signature(read_config(earlier.folder)):
             raise began_otherwise(self.base_dir, "configuration")
-        code = {name: source for probe in probes for name, source in probe.code.items()}
+        code = {name: source for probe in probes for name, source in (probe.code or {}).items()}
         now = digests(code)
         for run in begun:
             for file, before in read_code_digests(run.folder).items():

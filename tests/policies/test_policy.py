@@ -1,5 +1,6 @@
 """A loaded policy and an export act as the evaluated policy does, on what the environment gives."""
 
+import fractions
 import json
 import shutil
 
@@ -13,7 +14,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import dopa_ext
 from dopa_ext import ConfigError
-from dopa_ext.compute.backend import tf
+from dopa_ext.compute.backend import keras, tf
 from dopa_ext.policies.evaluation import evaluate
 from dopa_ext.policies.exporting import export
 from tests.support import CONTROL, SHIPPED, run_here, tiny, train
@@ -321,6 +322,32 @@ def test_evaluate_load_policy_and_both_exports_choose_the_same_actions(seed, tmp
     for name, act in players.items():
         actions = play(folder, episode_seed, act)
         np.testing.assert_allclose(actions, evaluated, rtol=1e-4, atol=1e-4, err_msg=name)
+
+
+@gin.configurable
+def torso(activation="relu"):
+    return keras.layers.Dense(2, activation)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "load"),
+    [
+        ("torso.activation", lambda x: -x, dopa_ext.load_policy),
+        (
+            "Runner.create_agent_fn",
+            lambda setup: dopa_ext.create_agent(setup),
+            dopa_ext.load_policy,
+        ),
+        ("Counter.length", fractions.Fraction(2), dopa_ext.load_environment),
+    ],
+)
+def test_no_default_stands_in_for_a_python_object(key, value, load, tmp_path):
+    own = [HERE, "Agent.network = @torso", "Runner.training_steps = 8"]
+    dopa_ext.load_gin_configs([], [*(b for b in tiny(task="Counter") if "MLP" not in b), *own])
+    gin.bind_parameter(key, value)
+    dopa_ext.Runner(tmp_path).run_experiment()
+    with pytest.raises(ConfigError, match=f"{key} as a Python object"):
+        load(tmp_path)
 
 
 def test_wrappers_that_a_run_could_not_store_are_not_left_out_in_silence(tmp_path):
