@@ -117,17 +117,6 @@ class Lottery(Task):
 
 
 @gin.configurable
-class UnevenBounds(Task):
-    """One step. The dimensions' ranges differ a thousandfold."""
-
-    action_space = spaces.Box(np.float32([-0.01, 0]), np.float32([0.01, 20]))
-    best, radius = np.array([0.005, 4.0]), np.array([0.01, 10.0])
-
-    def pay(self, action):
-        return -float(np.sum(((action - self.best) / self.radius) ** 2))
-
-
-@gin.configurable
 class Broken(Task):
     """Gives `value` at its step number `at`, counted over all episodes."""
 
@@ -215,18 +204,13 @@ class InsideTheBox(Task):
 
 @gin.configurable
 class Gamble(Task):
-    """One state, never terminal. Each action pays its mean, plus and minus 1 in turn."""
+    """One state, never terminal. Its one action pays -1 and 1 in turn."""
 
-    length, truncates = 10, True
-
-    def __init__(self, means=(0.0,), continuous=False):
-        self.means, self.signs = means, [1] * len(means)
-        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(len(means))
+    action_space, length, truncates, sign = spaces.Discrete(1), 10, True, 1
 
     def pay(self, action):
-        index = 0 if np.ndim(action) else action
-        self.signs[index] *= -1
-        return self.means[index] + self.signs[index]
+        self.sign *= -1
+        return self.sign
 
 
 @gin.configurable

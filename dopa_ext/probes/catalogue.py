@@ -15,7 +15,9 @@ BLANK = -1  # A state that looks like this shows zeros.
 # agent may divide by it.
 _MYOPIC = {"gamma": 0.01}
 
-Need = Literal["a Box", "masks", "memory", "a temperature", "advantages", "an entropy bonus"]
+Need = Literal[
+    "a Box", "masks", "memory", "quantiles", "a temperature", "advantages", "an entropy bonus"
+]
 
 
 class Move(NamedTuple):
@@ -195,6 +197,15 @@ PROBES = {
             *_tails(1, 1, 0.6, "The taus do not match the quantiles, or the targets are averaged"),
             *_tails(0, 0.9, 0.75, "The target takes the next state's mean, not its distribution"),
         ],
+    ),
+    # Each quantile of the second action's reward is the higher, so any attitude to risk prefers it.
+    # Only the likeliest reward is higher for the first.
+    "noisy_choice": Probe(
+        [[Move([-2, -1.6, -1.2, 0.8, 0.8, 0.8]), Move([0, 0, 0, 1.2, 1.6, 2])]],
+        _choices({0: 1}, "An action's value is not the mean of its distribution"),
+        settings=_MYOPIC,
+        length=0.5,
+        needs="quantiles",
     ),
     # A gradient through the target shrinks both values to 1 / (1 + gamma^2).
     "random_next_state": Probe(

@@ -29,7 +29,7 @@ _TAUS_OF_A_MEAN = (np.arange(100) + 0.5) / 100
 
 def can_measure(agent: Player, expectation: Expectation) -> bool:
     if expectation.measure == "quantile":
-        return _shows_quantiles(agent)
+        return shows_quantiles(agent)
     return expectation.measure == "share" or shows_values(agent)
 
 
@@ -41,7 +41,7 @@ def shows_values(agent: Any) -> bool:
     )
 
 
-def _shows_quantiles(agent: Any) -> bool:
+def shows_quantiles(agent: Any) -> bool:
     if not (shows_values(agent) and getattr(agent, "distributional", True)):
         return False
     return isinstance(agent, TQCAgent) or type(agent).quantiles is not Agent.quantiles
@@ -70,7 +70,7 @@ class Visits:
         here, measure = self._states == expectation.state, expectation.measure
         if measure == "share":
             return float(self._shares[here, int(expectation.of)].mean())
-        if measure == "value" or not _shows_quantiles(self._agent):
+        if measure == "value" or not shows_quantiles(self._agent):
             critics = self._read(_values)[here].mean(axis=0)
             return float(critics[np.argmax(np.abs(critics - expectation.expected))])
         taus, quantiles = (part[here].ravel() for part in self._read(_quantiles))

@@ -9,7 +9,7 @@ from typing import Any
 import dopa_ext
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.configuration import gin_state, loading
-from dopa_ext.configuration.binding import resolve
+from dopa_ext.configuration.binding import bind_all, resolve
 from dopa_ext.configuration.statements import IMPLIED, Binding, Import, Reference, binding
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import values_of
@@ -23,7 +23,7 @@ from dopa_ext.networks.architectures import Architecture
 from dopa_ext.optim.optimizers import Optimizer
 from dopa_ext.probes import environments
 from dopa_ext.probes.catalogue import PROBES, Expectation
-from dopa_ext.probes.measuring import can_measure, shows_values
+from dopa_ext.probes.measuring import can_measure, shows_quantiles, shows_values
 from dopa_ext.probes.replacements import NETWORKS, gin_name, is_a, is_configurable, replacements
 from dopa_ext.replay.buffer import ReplayBuffer
 
@@ -64,6 +64,8 @@ class Subject:
             return "the agent's actions are discrete"
         if need == "a temperature" and not isinstance(agent, dopa_ext.StochasticPolicyAgent):
             return "the agent is not of SAC's family"
+        if need == "quantiles" and not shows_quantiles(agent):
+            return "the agent learns no distribution of returns"
         of_a_policy_gradient = need in ("advantages", "an entropy bonus")
         if of_a_policy_gradient and not isinstance(agent, dopa_ext.PolicyGradientAgent):
             return "the agent is no policy gradient"
@@ -112,7 +114,8 @@ class Subject:
         kept = [each._replace(place=IMPLIED) for each in self._written.bindings if _is_kept(each)]
         ours = [binding(key, value, IMPLIED) for key, value in {**self._networks, **values}.items()]
         modules = (*self._written.imports, environments.__name__)
-        loading.load([*(Import(module, IMPLIED) for module in modules), *kept, *ours])
+        imports = [Import(module, IMPLIED) for module in modules]
+        loading.keep(bind_all([*imports, *kept, *ours]))
 
 
 def _task(name: str, continuous: bool, has_values: bool) -> dict[str, Any]:

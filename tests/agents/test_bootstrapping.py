@@ -51,27 +51,11 @@ def test_the_loss_is_least_at_the_value_bootstrapped_from_the_target(name, doubl
 
 
 @each_agent(quick=())
-def test_the_learnt_value_is_the_one_derived_by_hand(name, tmp_path):
-    """With gamma = 0.5, a best mean reward of 1 is worth 2, and a mean of 0 before it 1."""
-    cls = SHIPPED[name]
-    chooses = issubclass(cls, dopa_ext.ValueAgent | dopa_ext.PQNAgent)
-    control = issubclass(cls, dopa_ext.ActorCriticAgent)
-    task = [f"Gamble.means = {[0, 1] if chooses else [1]}", f"Gamble.continuous = {control}"]
-    length = [f"Runner.training_steps = {6000 if hasattr(cls, 'update_horizon') else 16_000}"]
-    settings = [*length, "Runner.num_envs = 4", f"{cls.optimizer.__name__}.decay_steps = 'run'"]
-    settings += ["PQNAgent.gae_lambda = 0"] * (name == "pqn")  # Else random actions count.
-    settings += [f"{cls.__name__}.epsilon_train = 0.5"] * chooses
-    if issubclass(cls, dopa_ext.StochasticPolicyAgent):  # Else the entropy counts.
-        settings += [f"{cls.__name__}.{b}" for b in ("temperature = 0", "learn_temperature = 0")]
-    settings += ["TQCAgent.dropped_atoms = 0"] * (name == "tqc")
-    agent = train(tmp_path, *tiny(name, "Gamble"), *task, *settings).agent
-    state = {"vector": tf.ones([1, 1])}
-    if chooses:
-        assert dopa_ext.load_policy(tmp_path).q_values([1.0]) == pytest.approx([1, 2], abs=0.15)
-    else:
-        action = agent.greedy(state)["action"]
-        values = agent.critics(state, action) if control else [agent.model(state).value]
-        assert [np.mean(each) for each in values] == pytest.approx([2] * len(values), abs=0.15)
+def test_the_learnt_values_are_those_derived_by_hand(name):
+    chooses = issubclass(SHIPPED[name], dopa_ext.ValueAgent | dopa_ext.PQNAgent)
+    probes = ["time_limit", "noisy_reward", *["best_action"] * chooses]
+    verdicts = dopa_ext.check_agent([], f"create_agent.agent_name = '{name}'", probes=probes)
+    assert [each["outcome"] for each in verdicts.values()] == ["passed"] * len(probes), verdicts
 
 
 @pytest.mark.slow

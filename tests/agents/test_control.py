@@ -5,8 +5,8 @@ from gymnasium import spaces
 import dopa_ext
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import tf
-from tests.support import batch, build, fix_outputs, play, refusal, tiny, train, update
-from tests.tasks import Spaces, UnevenBounds
+from tests.support import batch, build, fix_outputs, play, refusal, tiny, update
+from tests.tasks import Spaces
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([1, 10]))
 
@@ -108,14 +108,9 @@ def test_max_grad_norm_bounds_the_step_of_both_learners():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ddpg", "td3", "sac", "tqc", "crossq"])
-def test_finds_the_optimum_where_the_bounds_differ_a_thousandfold(agent, tmp_path):
-    settings = ["Runner.training_steps = 2000", "ReplayAgent.min_replay_history = 500"]
-    network = ["MLP.hidden_sizes = [64, 64]", "Adam.decay_steps = 'run'"]
-    if agent == "crossq":  # Its running statistics need more than 500 steps of the actor.
-        settings.append("CrossQAgent.actor_update_period = 1")
-    train(tmp_path, *tiny(agent, "UnevenBounds"), *settings, *network)
-    action = dopa_ext.load_policy(tmp_path).act([1.0])
-    assert (action - UnevenBounds.best) / UnevenBounds.radius == pytest.approx([0, 0], abs=0.06)
+def test_finds_the_optimum_where_the_bounds_differ_a_thousandfold(agent):
+    box = dopa_ext.check_agent([], f"create_agent.agent_name = '{agent}'", probes=["box"])["box"]
+    assert box["learnt"] == pytest.approx(box["expected"], abs=0.03)
 
 
 @pytest.mark.parametrize("agent", ["ddpg", "td3"])

@@ -94,7 +94,7 @@ class TimeLimitTerminates(dopa_ext.DQNAgent):
 
 
 @fails("n_step")
-class OneStepDiscount(dopa_ext.DQNAgent):
+class DiscountsNStepsOnce(dopa_ext.DQNAgent):
     def loss(self, batch):
         return super().loss(batch._replace(discount=self.gamma * tf.sign(batch.discount)))
 
@@ -236,3 +236,54 @@ class ReturnsRunPastATimeLimit(dopa_ext.PPOAgent):
 class EntropyCosts(dopa_ext.A2CAgent):
     def policy_loss(self, batch, policy):
         return super().policy_loss(batch, policy) + 2 * self.entropy_coefficient * policy.entropy()
+
+
+# These five were written without sight of the probes.
+
+
+@fails("n_step")
+class OneStepDiscount(dopa_ext.DQNAgent):
+    """Sums n rewards, but discounts the bootstrap by gamma, not gamma to the n."""
+
+    update_horizon = 3
+
+    def loss(self, batch):
+        discount = tf.where(batch.discount > 0, self.gamma, 0.0)
+        return super().loss(batch._replace(discount=discount))
+
+
+@fails("noisy_choice")
+class ModeForMean(dopa_ext.RainbowAgent):
+    """Takes an action's likeliest atom for its value."""
+
+    def expectation(self, outputs):
+        return tf.gather(self.support, tf.argmax(outputs, axis=-1))
+
+
+@fails("noisy_reward")
+class OtherTaus(dopa_ext.ImplicitQuantileAgent):
+    """Weighs the loss by other taus than those at which it predicted."""
+
+    def loss(self, batch):
+        features = self.model.features(batch.observation)
+        taus = self.model.taus(features, self.num_tau_samples)
+        predictions = losses.take(self.model.quantile_values(features, taus), batch.action)
+        others = dopa_ext.random.uniform(taus.shape)
+        return losses.quantile_loss(predictions, others, self.targets(batch), self.kappa)
+
+
+@fails("best_action")
+class StoredNextAction(dopa_ext.TD3Agent):
+    """Reads the target critics at the stored action, and not at the target actor's."""
+
+    def targets(self, batch):
+        values = self.target_critics(batch.next_observation, batch.action)
+        return batch.reward + batch.discount * tf.reduce_min(values, axis=0)
+
+
+@fails("constant")
+class AdvantageAsValueTarget(dopa_ext.PPOAgent):
+    """Regresses the state's value on the advantage, and not on the return."""
+
+    def value_loss(self, batch, values):
+        return tf.square(values - (batch.target - batch.extras["value"]))

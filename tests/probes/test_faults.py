@@ -56,5 +56,8 @@ class RiskAverse(dopa_ext.QuantileAgent):
 @pytest.mark.slow
 @pytest.mark.parametrize("cls", [SoftQ, WarmMellowmax, RiskAverse])
 def test_a_sound_variant_with_values_of_its_own_passes(cls):
-    verdicts = check(cls, "discount", "best_action", "noisy_reward", "random_next_state")
-    assert [each["outcome"] for each in verdicts.values()] == ["passed"] * 4
+    verdicts = check(
+        cls, "discount", "best_action", "noisy_reward", "random_next_state", "noisy_choice"
+    )
+    judged = [each["outcome"] for each in verdicts.values() if each["outcome"] != "skipped"]
+    assert judged == ["passed"] * (5 if cls is RiskAverse else 4)
