@@ -1,28 +1,29 @@
-"""What ReDo adds to DQN's time on Pong, at its default period.
+"""What the measures of plasticity, and ReDo, add to DQN's time at their default periods.
 
-    python -m benchmarks.recycling_cost
+    python -m benchmarks.recycling_cost [minatar] [pong]
 
-Two whole runs differ by more than this from noise alone, so it times the recycling itself.
+Two whole runs differ by more than this from noise alone, so it times the measurement itself.
 """
 
 import statistics
+import sys
 import time
 
 import dopa_ext
 
-STEPS = 400
+# Each case's gin file, its recycler, and the steps over which training is timed.
+CASES = {
+    "minatar": ("configs/dqn/minatar.gin", "DormancyMonitor", 1000),
+    "pong": ("configs/dqn/atari.gin", "NeuronRecycler", 400),
+}
 
 
-def main() -> None:
-    bindings = ["min_replay_history = 1000", "epsilon_decay_period = 1"]
-    bindings = [
-        *(f"DQNAgent.{b}" for b in bindings),
-        "Runner.evaluation_steps = 0",
-        "Runner.seed=0",
-    ]
-    dopa_ext.load_gin_configs("configs/redo/atari.gin", bindings)
+def share_added(file: str, recycler: str, steps: int) -> float:
+    own = ["min_replay_history = 1000", "epsilon_decay_period = 1", f"recycler = @{recycler}"]
+    bindings = [*(f"DQNAgent.{b}" for b in own), "Runner.evaluation_steps = 0", "Runner.seed = 0"]
+    dopa_ext.load_gin_configs(file, bindings)
     runner = dopa_ext.Runner(None)
-    agent, period = runner.agent, runner.config.values["NeuronRecycler.reset_period"]
+    agent, period = runner.agent, runner.config.values["DormancyMonitor.period"]
 
     def seconds_a_period(steps: int) -> float:
         start = time.perf_counter()
@@ -32,14 +33,14 @@ def main() -> None:
 
     seconds_a_period(1016)
     shares = []
-    for number in range(1, 5):
-        training, agent.updates = seconds_a_period(STEPS), number * period
+    for number in range(1, 7):
+        training, agent.updates = seconds_a_period(steps), number * period
         start = time.perf_counter()
-        agent.dormancy.after_update()
+        agent.plasticity.after_update()
         shares.append((time.perf_counter() - start) / training)
-    units = agent.averages.drain()["recycled_units"]
-    print(f"{statistics.median(shares[1:]):.2%}, recycling {units:.0f} units each time")
+    return statistics.median(shares[1:])  # The first one traces.
 
 
 if __name__ == "__main__":
-    main()
+    for name in sys.argv[1:] or CASES:
+        print(f"{name}: @{CASES[name][1]} adds {share_added(*CASES[name]):.2%}", flush=True)

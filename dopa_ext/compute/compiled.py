@@ -53,9 +53,10 @@ class Compiled:
 
     def trace(self, arguments: tuple[Any, ...], xla: bool) -> Any:
         """A concrete function of the flat arguments."""
+        compiler: shortcuts.Compiler = "xla" if xla else "onednn"
 
         def on_flat_arguments(*tensors: tf.Tensor) -> Any:
-            with shortcuts.allowed(not (xla or self._workload.on_gpu)):
+            with shortcuts.for_compiler(None if self._workload.on_gpu else compiler):
                 return self._function(*tf.nest.pack_sequence_as(arguments, list(tensors)))
 
         specs = [tf.TensorSpec(array.shape, array.dtype) for array in tf.nest.flatten(arguments)]

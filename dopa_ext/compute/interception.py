@@ -33,7 +33,7 @@ def recording(layers: Sequence[keras.Layer]) -> Iterator[list[Call]]:
     """Lists these layers' calls in the block. Open it inside the traced function."""
     calls: list[Call] = []
     with contextlib.ExitStack() as stack:
-        stack.enter_context(shortcuts.allowed(False))
+        stack.enter_context(shortcuts.for_compiler(None))
         for layer in layers:
             stack.enter_context(_replaced(layer, "call", _recorder(layer, calls)))
         yield calls

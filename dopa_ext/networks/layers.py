@@ -8,7 +8,7 @@ import numpy as np
 
 from dopa_ext.compute import interception, noise
 from dopa_ext.compute.backend import keras, tf
-from dopa_ext.compute.shortcuts import product
+from dopa_ext.compute.shortcuts import convolution, product
 
 Activation = Literal["relu", "tanh", "elu"]
 # A recycler watches hidden layers, may reset outputs, and leaves a recurrent cell's gates alone.
@@ -89,8 +89,8 @@ class Conv(Named, keras.layers.Conv2D):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         strides = self.strides
         if self.kernel_size == (1, 1):  # With a stride, oneDNN's gradient can corrupt memory.
-            inputs, strides = inputs[:, :: strides[0], :: strides[1]], 1
-        outputs = tf.nn.conv2d(inputs, self.kernel, strides, self.padding.upper())
+            inputs, strides = inputs[:, :: strides[0], :: strides[1]], (1, 1)
+        outputs = convolution(inputs, self.kernel, strides, self.padding.upper())
         return self.activation(tf.nn.bias_add(outputs, self.bias))
 
 

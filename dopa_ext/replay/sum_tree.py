@@ -3,6 +3,7 @@
 import numpy as np
 
 _FAN_OUT = 32  # A wide tree is shallow, and each level costs a few NumPy calls.
+_FEW = 64  # Summing so few nodes twice costs less than finding those that repeat.
 
 
 class SumTree:
@@ -21,7 +22,9 @@ class SumTree:
         self.values[indices] = values
         # Sums are made afresh, never adjusted, so the leaves alone determine every bit.
         for children, parents in zip(self._levels, self._levels[1:], strict=False):
-            indices = np.unique(indices // _FAN_OUT)
+            indices = indices // _FAN_OUT
+            if len(indices) > _FEW:
+                indices = np.unique(indices)
             parents.reshape(-1)[indices] = children[indices].cumsum(axis=1)[:, -1]
 
     def find(self, targets: np.ndarray) -> np.ndarray:
@@ -31,7 +34,7 @@ class SumTree:
             values = level[nodes]
             sums = values.cumsum(axis=1)
             # Rounding must not carry a target past the node's last value.
-            targets = np.clip(targets, 0, np.nextafter(sums[:, -1], 0))
+            targets = np.minimum(np.maximum(targets, 0), np.nextafter(sums[:, -1], 0))
             children = (sums <= targets[:, None]).sum(axis=1)
             targets = targets - (sums[rows, children] - values[rows, children])
             nodes = nodes * _FAN_OUT + children

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,7 @@ def test_a_product_and_its_gradients_are_the_closed_form(rows, width):
 
     @tf.function(autograph=False)
     def differentiate(x):
-        with shortcuts.allowed(True), tf.GradientTape() as tape:
+        with shortcuts.for_compiler("onednn"), tf.GradientTape() as tape:
             tape.watch(x)
             outputs = shortcuts.product(x, kernel)
         return outputs, *tape.gradient(outputs, [x, kernel], tf.constant(upstream))
@@ -22,3 +24,25 @@ def test_a_product_and_its_gradients_are_the_closed_form(rows, width):
     expected = inputs @ weights, upstream @ weights.T, inputs.T @ upstream
     for result, wanted in zip(differentiate(tf.constant(inputs)), expected, strict=True):
         np.testing.assert_allclose(result, wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("window", "padding"), [((3, 3), "SAME"), ((4, 2), "SAME"), ((2, 3), "VALID")]
+)
+def test_a_product_of_patches_has_the_convolutions_results_and_gradients(window, padding):
+    rng = np.random.default_rng(0)
+    images, kernel = (
+        tf.constant(rng.integers(-3, 4, shape), tf.float32)
+        for shape in ((16, 5, 6, 4), (*window, 4, 3))
+    )
+
+    def results(convolve):
+        with tf.GradientTape() as tape:
+            tape.watch([images, kernel])
+            outputs = convolve(images, kernel, (1, 1), padding)
+            loss = tf.reduce_sum(outputs**2)
+        return [each.numpy() for each in (outputs, *tape.gradient(loss, [images, kernel]))]
+
+    expected = results(tf.nn.conv2d)
+    with shortcuts.for_compiler("xla"), mock.patch.object(tf.nn, "conv2d", None):
+        np.testing.assert_equal(results(shortcuts.convolution), expected)

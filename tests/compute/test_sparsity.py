@@ -30,7 +30,7 @@ def test_skipping_changes_no_loss_and_no_gradient(precision, error, kept_units, 
     sample = batch(size=2, width=agent.inputs["vector"].shape[0], reward=1, discount=0.5)
 
     def loss_and_gradients():
-        with shortcuts.allowed(True), tf.GradientTape() as tape:
+        with shortcuts.for_compiler("onednn"), tf.GradientTape() as tape:
             losses = agent.loss(sample)
         return [losses, *agent.learner.gradients(tape, losses)]
 
