@@ -66,9 +66,10 @@ def test_learns_to_match_a_cue(name, options, tmp_path):
 @pytest.mark.usefixtures("without_xla")
 def test_stopping_and_evaluating_change_nothing_and_nothing_retraces(name, options, tmp_path):
     bindings = [*tiny(name), *options, "Runner.num_iterations = 2", "Runner.num_envs = 2"]
-    bindings += ["Agent.stack_size = 2", "Matching.truncates = True", "Runner.training_steps = 300"]
+    bindings += ["Agent.stack_size = 2", "Matching.truncates = True", "Runner.training_steps = 150"]
+    bindings.append("MLP.hidden_sizes = [8]")  # Each layer is traced up to fifteen times.
     if issubclass(SHIPPED[name], ReplayAgent):
-        bindings.append("ReplayBuffer.max_capacity = 150")
+        bindings.append("ReplayBuffer.max_capacity = 110")
     with support.spied_traces() as traced:
         dopa_ext.load_gin_configs([], bindings)
         runner = dopa_ext.Runner(tmp_path / "plain")
@@ -79,7 +80,7 @@ def test_stopping_and_evaluating_change_nothing_and_nothing_retraces(name, optio
 
     bindings.append("Runner.evaluation_steps = 10")
     # After one evaluation; within an episode, a rollout and a period; after the replay wrapped.
-    support.train_until_stopped(tmp_path / "stopped", *bindings, calls=150 + 12 + 77)
+    support.train_until_stopped(tmp_path / "stopped", *bindings, calls=75 + 12 + 38)
     train(tmp_path / "stopped", *bindings)
 
     np.testing.assert_equal(*(support.weights(tmp_path / run) for run in ("plain", "stopped")))

@@ -74,7 +74,7 @@ def test_a_recyclers_hooks_are_called():
         build(*quick("redo"), "DQNAgent.recycler = @SpyRecycler", "SpyRecycler.reset_period = 1"),
         12,
     )
-    assert called == {"due", "select"}
+    assert called == {"due", "score", "select"}
 
 
 class Linear(keras.Layer):

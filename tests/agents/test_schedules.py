@@ -11,6 +11,7 @@ import pytest
 import dopa_ext
 from dopa_ext import RunError
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.configuration import gin_state
 from dopa_ext.core import schedules
 from dopa_ext.core.hyperparameters import MAY_BE_SCHEDULED
 from tests.support import (
@@ -21,7 +22,7 @@ from tests.support import (
     metrics,
     quick,
     refusal,
-    run,
+    run_here,
     tiny,
     train,
     train_until_stopped,
@@ -109,6 +110,7 @@ def every_schedule(name, end):
 def test_every_schedule_resumes_exactly_and_a_level_one_is_its_number(name, tmp_path):
     keys, falling = every_schedule(name, 0.001)
     common = [*quick(name), "Runner.training_steps = 24", "Runner.evaluation_steps = 3"]
+    common.append("MLP.hidden_sizes = [8]")
     common += ["ImplicitQuantileAgent.munchausen = True"] * (name == "iqn")
     common += ["SACAgent.learn_temperature = False"] * (name in ("sac", "tqc", "crossq"))
     scheduled = [*common, *(f"{key} = @Linear" for key in keys)]
@@ -120,7 +122,7 @@ def test_every_schedule_resumes_exactly_and_a_level_one_is_its_number(name, tmp_
     train(tmp_path / "level", *scheduled, *every_schedule(name, 0.015625)[1])
     fixed = [f"{key} = 0.015625" for key in keys]
     fixed += [key.replace("_train", "_start") for key in fixed if "epsilon_train" in key]
-    train(tmp_path / "fixed", *common, *fixed)
+    train(tmp_path / "fixed", *common, *fixed, "Runner.eager = True")  # It is only the reference.
     level, plain, fallen = (weights(tmp_path / run) for run in ("level", "fixed", "whole"))
     assert all(np.allclose(level[key], plain[key], atol=1e-5) for key in plain)
     assert not all(np.allclose(fallen[key], plain[key], atol=1e-5) for key in plain)
@@ -149,9 +151,12 @@ def test_a_value_out_of_range_stops_the_run_by_name(tmp_path):
 
 def test_a_users_own_name_linear_still_means_theirs(tmp_path):
     source = "import gin, keras\n@gin.configurable\ndef Linear(units):\n"
-    (tmp_path / "mine.py").write_text(source + "    return keras.layers.Dense(units)")
-    (tmp_path / "a.gin").write_text("import mine\nDQNAgent.network = @Linear\nLinear.units = 4")
-    result = run("train", "--dry_run", "--gin_files", tmp_path / "a.gin")
+    (tmp_path / "own_linear.py").write_text(source + "    return keras.layers.Dense(units)")
+    (tmp_path / "a.gin").write_text(
+        "import own_linear\nDQNAgent.network = @Linear\nLinear.units = 4"
+    )
+    with gin_state.replacing(lambda module: module == "own_linear"):
+        result = run_here("train", "--dry_run", "--gin_files", tmp_path / "a.gin")
     assert json.loads(result.stdout)["parameters"] == (4 + 1) * 4 + (4 + 1) * 2
 
 

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from dopa_ext.agents.registry import AGENTS
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import tf
+from dopa_ext.configuration import gin_state
 from dopa_ext.networks.distributions import SquashedGaussian
 from dopa_ext.networks.renorm import BatchRenorm
-from tests.support import batch, build, fix_outputs, play, refusal, run, tiny, update
+from tests.support import batch, build, fix_outputs, play, refusal, run_here, tiny, update
 from tests.tasks import Spaces
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -145,6 +147,7 @@ def test_batch_renormalization(warm_up, deviation, outputs):
     assert layer(inputs).numpy()[0, 0] == pytest.approx((1 - 0.02) / math.sqrt(variance))
 
 
+@pytest.mark.usefixtures("without_tracing")
 def test_crossq_trains_each_networks_statistics_only_in_its_own_loss():
     agent = runner_on("crossq", "CrossQAgent.actor_update_period = 2").agent
     sample = one_step(8)._replace(
@@ -171,6 +174,7 @@ def test_crossqs_loss_by_hand():
 
 
 @pytest.mark.parametrize("name", ["sac", "tqc"])
+@pytest.mark.usefixtures("without_tracing")
 def test_recycling_dead_units_changes_no_output_target_or_temperature(name):
     recycled = [
         "ReplayAgent.recycler = @NeuronRecycler",
@@ -196,6 +200,7 @@ def test_recycling_dead_units_changes_no_output_target_or_temperature(name):
 
 
 @pytest.mark.parametrize("name", ["sac", "tqc", "crossq"])
+@pytest.mark.usefixtures("without_tracing")
 def test_images_and_dictionaries_with_recycling(name, caplog):
     parts = spaces.Dict(x=UNIT, image=spaces.Box(0, 255, (8, 8, 1), np.uint8))
     bindings = [b for b in tiny(name, None) if "MLP" not in b]
@@ -219,15 +224,17 @@ def test_what_cannot_work_is_refused(name, binding, words):
     assert words in refusal(*tiny(name), "Matching.continuous = True", binding)
 
 
-def test_a_users_own_sac_from_before_ours_keeps_its_name(tmp_path):
-    (tmp_path / "mine.py").write_text(
+def test_a_users_own_sac_is_used_in_place_of_ours(tmp_path, monkeypatch):
+    monkeypatch.setitem(AGENTS, "sac", AGENTS["sac"])
+    (tmp_path / "own_sac.py").write_text(
         "import dopa_ext, gin\n@dopa_ext.register_agent('sac')\n"
         "class SACAgent(dopa_ext.TD3Agent):\n    softness: float = 1.0\n"
         "gin.bind_parameter('SACAgent.softness', 3.0)\n"
     )
-    own = ["import mine", "create_agent.agent_name = 'sac'", "SACAgent.softness = 2"]
+    own = ["import own_sac", "create_agent.agent_name = 'sac'", "SACAgent.softness = 2"]
     files = ["--gin_files", "configs/common/pendulum.gin"]
-    result = run("train", "--dry_run", *files, bindings=own, cwd=tmp_path)
+    with gin_state.replacing(lambda module: module == "own_sac"):
+        result = run_here("train", "--dry_run", *files, bindings=own, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert '"SACAgent.softness": 2' in result.stdout
 

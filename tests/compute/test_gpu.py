@@ -48,7 +48,7 @@ def compiled_by_xla(traces):
 
 @each_agent(quick=("dqn", "acktr"))
 def test_every_agent_trains_and_resumes_exactly_through_xla_alone(name, tmp_path):
-    bindings = [*quick(name), SHORT, "Runner.evaluation_steps = 3"]
+    bindings = [*quick(name), SHORT, "Runner.evaluation_steps = 3", "MLP.hidden_sizes = [4]"]
     with card(), spied_traces() as traces:
         train(tmp_path / "whole", *bindings)
         support.train_until_stopped(tmp_path / "pieces", *bindings, calls=9)

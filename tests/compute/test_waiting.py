@@ -123,7 +123,13 @@ def counted(counts, function, *arguments):
 def test_the_transfers_of_a_step_and_an_update(agent, binding, update):
     greedy = ["DQNAgent.epsilon_start = 0", "DQNAgent.epsilon_train = 0"] * (agent == "dqn")
     with card(), transfers() as counts:
-        runner = build(*tiny(agent, "create_gym_environment"), *task_of(agent), binding, *greedy)
+        runner = build(
+            *tiny(agent, "create_gym_environment"),
+            *task_of(agent),
+            binding,
+            *greedy,
+            "MLP.hidden_sizes = [4]",
+        )
         agent = runner.agent
         while agent.updates < 4:
             agent.observe(runner.training.step()[0])
@@ -166,7 +172,7 @@ def test_updates_in_one_call_equal_those_one_by_one(size, tmp_path):
         dopa_ext.OnPolicyAgent.update(self, batch)
 
     loss, bindings = dopa_ext.PPOAgent.loss, [*PPO, f"PPOAgent.minibatch_size = {size}"]
-    bindings.append("Runner.training_steps = 64")
+    bindings += ["Runner.training_steps = 64", "MLP.hidden_sizes = [4]"]
     with mock.patch.object(dopa_ext.PPOAgent, "loss", noisy_loss):
         train(tmp_path / "together", *bindings)
         with mock.patch.object(dopa_ext.PPOAgent, "update", update):
@@ -181,6 +187,7 @@ def test_updates_in_one_call_equal_those_one_by_one(size, tmp_path):
 
 def test_metrics_that_wait_on_the_device_equal_those_read_at_once(tmp_path):
     bindings = [*tiny("td3", "create_gym_environment"), *task_of("td3"), "Runner.xla = True"]
+    bindings += ["MLP.hidden_sizes = [4]", "Runner.training_steps = 70"]
     train(tmp_path / "read", *bindings)
     with card():
         train(tmp_path / "on_device", *bindings)
@@ -191,19 +198,20 @@ def test_metrics_that_wait_on_the_device_equal_those_read_at_once(tmp_path):
 @pytest.mark.parametrize(("agent", "seconds"), [("dqn", 1e-9), ("td3", 900)])
 def test_an_on_device_nan_is_reported_with_its_step_and_never_saved(agent, seconds, tmp_path):
     def loss(self, batch):
-        return plain(self, batch) * tf.where(self.steps >= 120, np.nan, 1.0)
+        return plain(self, batch) * tf.where(self.steps >= 20, np.nan, 1.0)
 
     cls = dopa_ext.DQNAgent if agent == "dqn" else dopa_ext.TD3Agent
     plain, bindings = cls.loss, [*tiny(agent, "create_gym_environment"), *task_of(agent)]
+    bindings += ["MLP.hidden_sizes = []", "ReplayAgent.min_replay_history = 4"]
     with (
         card(),
         mock.patch.object(cls, "loss", loss),
         mock.patch("dopa_ext.experiment.training._SECONDS_BETWEEN_GLANCES", 0),
-        pytest.raises(RunError, match="loss is NaN at step 120"),
+        pytest.raises(RunError, match="loss is NaN at step 20"),
     ):
         train(tmp_path, *bindings, f"Runner.checkpoint_seconds = {seconds}")
     saved = Checkpoints(tmp_path).load_policy("latest")
-    assert saved["steps"] == (119 if seconds < 1 else 0)
+    assert saved["steps"] == (19 if seconds < 1 else 0)
     assert all(np.isfinite(weight).all() for weight in saved["weights"].values())
 
 

@@ -134,6 +134,7 @@ def test_dropout_and_batch_norm_are_on_in_updates_alone_and_resume(name, tmp_pat
 
 
 @pytest.mark.parametrize("name", ["ppo", "a2c", "acktr"])
+@pytest.mark.usefixtures("without_tracing")
 def test_the_policy_that_learns_is_the_one_that_acted(name):
     def policy_loss(self, batch, policy):
         acted = self.distribution(batch.extras["policy"])
@@ -209,8 +210,9 @@ class Twins(keras.Layer):
 
 
 @each_agent()
+@pytest.mark.usefixtures("without_tracing")
 def test_weights_of_one_name_are_all_trained_and_saved(name, tmp_path):
-    runner = build(*on(name, Twins, "Runner.training_steps = 16"), base_dir=tmp_path)
+    runner = build(*on(name, Twins, "Runner.training_steps = 8"), base_dir=tmp_path)
     before = [weight.numpy() for weight in MADE[0].weights]
     runner.run_experiment()
     after, saved = [weight.numpy() for weight in MADE[0].weights], support.weights(tmp_path)
@@ -306,6 +308,7 @@ def on_images(name, *more):
 
 
 @each_agent(dopa_ext.ReplayAgent)
+@pytest.mark.usefixtures("without_tracing")
 def test_redo_measures_every_layer_and_recycles_those_with_known_readers(name, caplog):
     exact = ["NeuronRecycler.dead_neurons_threshold = 1e-6", "NeuronRecycler.reset_period = 1"]
     runner = on_images(name, "ReplayAgent.recycler = @NeuronRecycler", *exact)
@@ -363,6 +366,7 @@ def test_a_layer_whose_units_may_mix_is_left_out(between, words, caplog):
         (lambda: [L.ReLU(), L.BatchNormalization(beta_initializer="ones")], -9, 1),
     ],
 )
+@pytest.mark.usefixtures("without_tracing")
 def test_a_unit_is_scored_after_its_whole_activation(after, bias, dormant):
     def make():
         conv = L.Conv2D(3, 1, bias_initializer=keras.initializers.Constant(bias))

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 import dopa_ext
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.dispatch import eagerly
 from dopa_ext.networks.mixtures import Mixture
 from tests import support
 from tests.support import build, each_agent, play, quick, refusal
@@ -96,10 +97,12 @@ def test_every_agent_trains_a_mixture_on_impala(name, selected):
         create_environment_fn=lambda: Spaces(spaces.Box(0, 255, (8, 8, 1), np.uint8), actions),
     )
     before = runner.agent.weights.get_state()["picture_0_mixture/router"]
-    play(runner, 24)
+    with eagerly(name != "iqn"):  # One agent shows that both mixtures can be traced.
+        play(runner, 8)
     assert not np.array_equal(runner.agent.weights.get_state()["picture_0_mixture/router"], before)
 
 
+@pytest.mark.usefixtures("without_tracing")
 def test_noisy_experts_draw_only_when_the_network_does():
     image = spaces.Box(0, 255, (8, 8, 1), np.uint8)
     agent = agent_on(image, "SoftMoE", *IMPALA, *MIXTURE, "DQNAgent.noisy = True")

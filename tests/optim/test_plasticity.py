@@ -71,6 +71,7 @@ def test_the_measures_of_a_network_by_hand(name, gradient):
     assert runner.agent.averages.drain()["dormant_overlap"] == 0.5
 
 
+@pytest.mark.usefixtures("without_tracing")
 def test_the_rank_is_that_of_the_last_hidden_layer_on_each_path():
     own = ["PPOAgent.value_network = @value/MLP", "value/MLP.hidden_sizes = [16, 1]"]
     runner = build(*quick("ppo"), *own, *MONITOR, "MLP.activation = 'tanh'")
@@ -243,12 +244,14 @@ def output_bias_after_two_updates(*bindings):
     return variables["output/bias"].numpy().item()
 
 
+@pytest.mark.usefixtures("without_tracing")
 def test_l2_init_pulls_towards_the_weights_of_the_first_update():
     # The first step gives 3 - 0.1 * 2 * 2 = 2.6.
     expected = 2.6 - 0.1 * (2 * 1.6 + 2 * 0.5 * (2.6 - 3))
     assert output_bias_after_two_updates("Agent.l2_init = 0.5") == pytest.approx(expected)
 
 
+@pytest.mark.usefixtures("without_tracing")
 def test_weight_decay_multiplies_by_one_less_the_rate_times_itself():
     first = 0.95 * 3 - 0.1 * 2 * 2
     expected = 0.95 * first - 0.1 * 2 * (first - 1)

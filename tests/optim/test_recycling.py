@@ -5,6 +5,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dopa_ext.compute.backend import tf
 from dopa_ext.compute.context import EXPLORING
+from dopa_ext.compute.dispatch import eagerly
 from dopa_ext.networks.wiring import Link
 from dopa_ext.optim.measures import dormancy_score
 from dopa_ext.optim.recycling import LayerReset, NeuronRecycler
@@ -30,13 +31,15 @@ def trained(agent, space, *bindings, convolutions="[(4, 3, 1), (3, 2, 2)]"):
         *bindings,
         create_environment_fn=lambda: Spaces(space, actions, pays=[1]),
     )
-    play(runner, 60)
+    with eagerly(True):  # Three updates.
+        play(runner, 60)
     return runner.agent
 
 
 def outputs(agent, sample):
     """Those of all the recycled networks, with the same noise at every call."""
-    return tf.nest.flatten(agent.compile(agent.probe, EXPLORING)(*sample, counter=0))
+    with eagerly(True):
+        return tf.nest.flatten(agent.compile(agent.probe, EXPLORING)(*sample, counter=0))
 
 
 def kill(layer, unit):
