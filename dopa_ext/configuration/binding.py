@@ -73,7 +73,7 @@ def bind_all(statements: Sequence[Binding | Import]) -> Configuration:
     written = expand_macros([s for s in statements if isinstance(s, Binding)])
     bindings = [b._replace(selector=resolve(b.selector, b.place).selector) for b in written]
     running = running_agent(bindings)
-    bindings = [_fold(binding, running) for binding in bindings]
+    bindings = [_for_running_agent(binding, running) for binding in bindings]
     final = [_checked(binding) for binding in {b.key: b for b in bindings}.values()]
     gin_state.clear()
     for binding in final:
@@ -178,7 +178,7 @@ def running_agent(bindings: Sequence[Binding]) -> Configurable | None:
         raise chosen.place.error(error.message) from None
 
 
-def _fold(binding: Binding, running: Configurable | None) -> Binding:
+def _for_running_agent(binding: Binding, running: Configurable | None) -> Binding:
     """Checks the parameter's name, and moves an ancestor's binding to the running agent."""
     owner = resolve(binding.selector, binding.place)
     is_agent = isinstance(owner.target, type) and issubclass(owner.target, Agent)

@@ -111,21 +111,21 @@ def register_path(path: str) -> str | None:
     return path
 
 
-def homes() -> set[str]:
+def defining_modules() -> set[str]:
     """Gives the modules that define a configurable."""
-    return {_home(entry) for _, entry in _gin._REGISTRY.items()}
+    return {_module_of(entry) for _, entry in _gin._REGISTRY.items()}
 
 
 @contextlib.contextmanager
 def replacing(is_replaced: Callable[[str], bool]) -> Iterator[None]:
     """Lets some modules run again and register other objects, for the length of the block."""
     entries, constants = dict(_gin._REGISTRY.items()), dict(_gin._CONSTANTS.items())
-    _drop(lambda entry: is_replaced(_home(entry)))
+    _drop(lambda entry: is_replaced(_module_of(entry)))
     try:
         with gin.config.interactive_mode(), gin.unlock_config():
             yield
     finally:
-        _drop(lambda entry: is_replaced(_home(entry)))
+        _drop(lambda entry: is_replaced(_module_of(entry)))
         for table, items in ((_gin._REGISTRY, entries), (_gin._CONSTANTS, constants)):
             for selector, item in items.items():
                 table[selector] = item
@@ -133,11 +133,11 @@ def replacing(is_replaced: Callable[[str], bool]) -> Iterator[None]:
 
 def drop_namesakes(is_wanted: Callable[[str], bool]) -> None:
     """Drops the user's other configurables that have the name of one from a wanted module."""
-    names = {entry.name for _, entry in _gin._REGISTRY.items() if is_wanted(_home(entry))}
+    names = {entry.name for _, entry in _gin._REGISTRY.items() if is_wanted(_module_of(entry))}
     _drop(
         lambda entry: (
             entry.name in names
-            and not (is_wanted(_home(entry)) or entry.selector.startswith("dopa_ext."))
+            and not (is_wanted(_module_of(entry)) or entry.selector.startswith("dopa_ext."))
         )
     )
 
@@ -147,7 +147,7 @@ def _drop(is_dropped: Callable[[Any], bool]) -> None:
         _gin._REGISTRY.pop(selector)
 
 
-def _home(entry: Any) -> str:
+def _module_of(entry: Any) -> str:
     return getattr(entry.wrapped, "__module__", None) or ""
 
 

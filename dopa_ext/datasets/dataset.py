@@ -67,7 +67,7 @@ class Dataset:
         for name, reader in self._readers:
             episodes, left = reader.episodes(), reader.steps
             for index in itertools.count():
-                with _refusing(f"{name}, episode {index:,}"):
+                with _reporting_bad_data(f"{name}, episode {index:,}"):
                     if (episode := next(episodes, None)) is None:
                         if not index:
                             raise BadData("it has no step")
@@ -81,7 +81,7 @@ class Dataset:
 def _open(name: str, adapters: Adapters) -> Reader:
     folder = user_path(name)
     reader: Reader | None = None
-    with _refusing(name):
+    with _reporting_bad_data(name):
         if found := minari_format.find(name):
             reader = minari_format.MinariReader(found, adapters)
         elif holding := [path for path in (folder, folder / "replay_logs") if numbers_in(path)]:
@@ -102,7 +102,7 @@ def _open(name: str, adapters: Adapters) -> Reader:
 
 
 @contextlib.contextmanager
-def _refusing(where: str) -> Iterator[None]:
+def _reporting_bad_data(where: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:

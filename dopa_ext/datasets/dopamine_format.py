@@ -109,8 +109,8 @@ class _Rows:
 
     def read(self, first: int, count: int) -> np.ndarray:
         size, first = math.prod(self._shape) * self._dtype.itemsize, first % self.count
-        data, until_the_seam = b"", min(count, self.count - first)
-        for row, rows in ((first, until_the_seam), (0, count - until_the_seam)):
+        data, before_wrap = b"", min(count, self.count - first)
+        for row, rows in ((first, before_wrap), (0, count - before_wrap)):
             if rows:
                 self._file.seek(self._start + row * size)
                 data += self._file.read(rows * size)

@@ -134,7 +134,7 @@ def _id_of(folder: Path) -> str:
 def _check_spaces(observed: gym.Space, acted_in: Any, adapters: Adapters) -> None:
     """Bounds matter for actions, which are scaled by them, and not for observations."""
     own = adapters.actions.space
-    same = _form(acted_in) == _form(own)
+    same = _comparable(acted_in) == _comparable(own)
     if not same or (
         isinstance(own, spaces.Box) and not np.allclose(_bounds(acted_in), _bounds(own))
     ):
@@ -142,14 +142,14 @@ def _check_spaces(observed: gym.Space, acted_in: Any, adapters: Adapters) -> Non
     theirs = dict(leaves(adapters.reading.pruned(observed, ())))
     ours = dict(leaves(adapters.observations.space))
     for path in {**ours, **theirs}:
-        if _form(theirs.get(path)) != _form(ours.get(path)):
+        if _comparable(theirs.get(path)) != _comparable(ours.get(path)):
             raise BadData(
                 f"its {indexed(path)} is {theirs.get(path, 'absent')}, and the environment's is "
                 f"{ours.get(path, 'absent')}"
             )
 
 
-def _form(space: Any) -> Any:
+def _comparable(space: Any) -> Any:
     """Gives what must agree in two spaces. The type matters only for bytes, which are scaled."""
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return type(space), space.shape, np.array(factors_of(space)).tolist()

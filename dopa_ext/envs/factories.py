@@ -66,7 +66,7 @@ def create_gym_environment(
         if not kwargs or "keyword argument" not in str(error):
             raise
         raise ConfigError(f"Correct create_gym_environment.kwargs: {error}") from None
-    return _mended(env)
+    return _with_package_fixes(env)
 
 
 @gin.configurable
@@ -95,7 +95,7 @@ def _make_vector(name: str, kwargs: dict[str, Any], size: int) -> gym.vector.Vec
     entry_point = gym.spec(plain_name).vector_entry_point
     mode = gym.VectorizeMode(kwargs.get("vectorization_mode") or "vector_entry_point")
     if entry_point is None or mode is not gym.VectorizeMode.VECTOR_ENTRY_POINT:
-        kwargs = {"disable_env_checker": True, "wrappers": [_mended], **kwargs}
+        kwargs = {"disable_env_checker": True, "wrappers": [_with_package_fixes], **kwargs}
     elif str(entry_point).startswith("ale_py"):
         # Returns must be the scores of whole games, whatever the agent learns from.
         whole_games = {
@@ -108,11 +108,11 @@ def _make_vector(name: str, kwargs: dict[str, Any], size: int) -> gym.vector.Vec
     return gym.make_vec(name, size, **kwargs)
 
 
-def _mended(env: gym.Env) -> gym.Env:
+def _with_package_fixes(env: gym.Env) -> gym.Env:
     package = type(env.unwrapped).__module__.partition(".")[0]
     if package == "minatar":
         return _ForgetStickyAction(env)
-    return _PaidIsSuccess(env) if package == "minigrid" else env
+    return _RewardMeansSuccess(env) if package == "minigrid" else env
 
 
 def _register_family(name: str) -> None:
@@ -138,7 +138,7 @@ def _install_hint(error: BaseException) -> str:
     return f"{cause}. Install it, or add its folder to PYTHONPATH."
 
 
-class _PaidIsSuccess(gym.Wrapper):
+class _RewardMeansSuccess(gym.Wrapper):
     """MiniGrid ends an episode with a reward exactly where its mission is done."""
 
     def step(self, action: Any) -> Any:

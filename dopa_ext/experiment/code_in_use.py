@@ -29,7 +29,7 @@ def code_in_use(
     given = leaves([*values_of(settings.replace(hooks=())).values(), *values_of(agent).values()])
     used = [agent, *named_layers(env).values(), *_in_other_processes(env), *filter(callable, given)]
     used += [target for target in named if target not in of_hooks]
-    return user_code.collect(used, sorted(set(config.imports) - gin_state.homes()))
+    return user_code.collect(used, sorted(set(config.imports) - gin_state.defining_modules()))
 
 
 def _in_other_processes(env: Any) -> list[Any]:

@@ -39,7 +39,7 @@ class Rollout:
         )
         transition, episodes = self._step(actions, extras)
         if self.state:
-            self._forget(transition.terminated | transition.truncated)
+            self._clear_acting_state(transition.terminated | transition.truncated)
         if self._steps_since_an_episode == _ENDLESS_STEPS and self._waits_for_the_end():
             logging.warning(
                 f"An episode has lasted {_ENDLESS_STEPS:,} steps, and the run waits for its end. "
@@ -71,7 +71,7 @@ class Rollout:
                 "all its randomness from self.np_random, and give it get_state() and "
                 "set_state(state) for what outlives a reset."
             )
-            self._forget(lost)
+            self._clear_acting_state(lost)
             if self.training:
                 self.agent.truncate(lost)
 
@@ -97,7 +97,7 @@ class Rollout:
     def _waits_for_the_end(self) -> bool:
         return not self.training or self.agent.whole_episodes
 
-    def _forget(self, ended: np.ndarray) -> None:
+    def _clear_acting_state(self, ended: np.ndarray) -> None:
         if ended.any():
             # We copy, since the last transition shares these arrays.
             self.state = {name: part.copy() for name, part in self.state.items()}

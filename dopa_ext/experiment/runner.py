@@ -64,7 +64,7 @@ class Runner:
             self._resources = resources.pop_all()
         self._parts, self.settings, self.config = parts, parts.settings, parts.config
         self.agent, self.training, self.evaluation = parts.agent, parts.training, parts.evaluation
-        self._tell_of_late_first_update()
+        self._warn_if_no_update()
 
     def run_experiment(
         self, allow_changed_config: bool = False, skip_damaged_replay: bool = False
@@ -163,7 +163,7 @@ class Runner:
         if self._parts.dataset is not None and isinstance(self.agent, ReplayAgent):
             self.agent.load(self._parts.dataset)
 
-    def _tell_of_late_first_update(self) -> None:
+    def _warn_if_no_update(self) -> None:
         """Only warns, because so short a run is a common way to try a file, and can be extended."""
         if (due := self.agent.first_update_due()) and due[1] > self.settings.last_step:
             logging.warning(

@@ -115,7 +115,7 @@ class Training:
             with contextlib.suppress(RunError):  # The first failure is the one to report.
                 self._folder.write_dopamine_log(history)
             if isinstance(ending, Interrupted):
-                self._say_what_is_saved()
+                self._log_saved_step()
             elif isinstance(ending, SystemExit):
                 place = traceback.extract_tb(ending.__traceback__)[-1]
                 raise RunError(
@@ -131,7 +131,7 @@ class Training:
     def _digest(self) -> str | None:
         return self._parts.dataset.digest if self._parts.dataset else None
 
-    def _say_what_is_saved(self) -> None:
+    def _log_saved_step(self) -> None:
         saved, steps = self._saved_steps, self._agent.steps
         if saved == steps:
             logging.info(f"Saved at step {saved:,}. The same command goes on from it.")

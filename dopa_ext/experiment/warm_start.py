@@ -15,7 +15,15 @@ from dopa_ext.networks.weights import Variables
 from dopa_ext.runs.checkpoints import Checkpoints
 
 # These decide what a network computes, but not its weights' shapes.
-_SHAPE_NO_WEIGHT = {"activation", "convolutions", "padding", "min_vals", "max_vals", "vmin", "vmax"}
+_SHAPE_PRESERVING = {
+    "activation",
+    "convolutions",
+    "padding",
+    "min_vals",
+    "max_vals",
+    "vmin",
+    "vmax",
+}
 
 
 def warm_start(agent: Player, env: Environments, source: Path) -> str:
@@ -66,7 +74,7 @@ def warm_start(agent: Player, env: Environments, source: Path) -> str:
 def check_same_meaning(config: OperativeConfig, source: str) -> None:
     """Refuses bindings under which the loaded weights fit, but would compute something else."""
     for key, line in config.changes_since(OperativeConfig.from_text(source)).items():
-        if key.rpartition(".")[2] in _SHAPE_NO_WEIGHT:
+        if key.rpartition(".")[2] in _SHAPE_PRESERVING:
             raise ConfigError(
                 f"The networks of Runner.init_from were trained otherwise, and would compute "
                 f"something else here. {line}. Bind the value that they were trained with."

@@ -45,9 +45,12 @@ def plan_workers(
         wrappers=[by_name(*pair) for pair in zip(recipe.wrappers, wrappers, strict=True)],
     )
     paths = sorted({*selectors_in(values), *referenced([recipe.create, recipe.wrappers])})
-    homes = [owner.target.__module__ for path in paths for owner in gin_state.matching(path)]
+    defining = [owner.target.__module__ for path in paths for owner in gin_state.matching(path)]
     # Our modules would bring in TensorFlow, and the spawn itself imports the main module.
-    modules = [*imports, *(m for m in homes if m.partition(".")[0] not in ("dopa_ext", "__main__"))]
+    modules = [
+        *imports,
+        *(m for m in defining if m.partition(".")[0] not in ("dopa_ext", "__main__")),
+    ]
     external = [path for path in paths if path in gin_state.EXTERNAL]
     config = "".join(f"{key} = {value!r}\n" for key, value in values.items() if is_writable(value))
     return WorkerPlan(

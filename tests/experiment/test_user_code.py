@@ -70,7 +70,7 @@ LONGER = [*RUN, "Runner.num_iterations = 2"]
 
 def forget():
     """Leaves this process as a new one would be."""
-    gin_state._drop(lambda entry: gin_state._home(entry).startswith("lab"))
+    gin_state._drop(lambda entry: gin_state._module_of(entry).startswith("lab"))
     for name in [name for name in sys.modules if name.startswith("lab")]:
         del sys.modules[name]
     AGENTS.pop("own", None)
@@ -206,7 +206,7 @@ def test_a_script_is_known_by_the_definitions_that_the_run_uses(project, monkeyp
         with pytest.raises(dopa_ext.ConfigError, match=r"another version of __main__\.bonus"):
             train("run", *bindings, "Runner.num_iterations = 2")
     finally:
-        gin_state._drop(lambda entry: gin_state._home(entry) == "__main__")
+        gin_state._drop(lambda entry: gin_state._module_of(entry) == "__main__")
 
 
 def test_libraries_are_not_the_users_code():
