@@ -174,7 +174,7 @@ def _find(name: str) -> ModuleSpec | None:
         return importlib.util.find_spec(name)
     parent = _find(name.rpartition(".")[0])
     finders = map(pkgutil.get_importer, (parent and parent.submodule_search_locations) or ())
-    return next(filter(None, (finder and finder.find_spec(name) for finder in finders)), None)
+    return next(filter(None, (finder.find_spec(name) for finder in finders if finder)), None)
 
 
 def _imports(name: str, source: Source) -> list[str]:

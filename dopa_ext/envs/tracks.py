@@ -44,7 +44,7 @@ class Track:
         self._recipe, self._adapters = recipe, adapters
         self._observations, self._warn = observations, warn
         self._first_numbers = self.persistent.numbers()
-        # These two hold the persistent state from just before the last seed, if there was a second.
+        # These two hold the persistent state from just before the last seed, once there are two.
         self._before_seed: State | None = None
         self._numbers_before_seed: Numbers = {}
         self._clear_record()
@@ -179,6 +179,9 @@ class VectorTrack(Track):
     """
 
     source: VectorSource
+    _segments: list[Segment]
+    # Each row that has a seed of its own maps to that seed and the count of actions before it.
+    _row_seeds: dict[int, tuple[int, int]]
 
     def begin_next_episodes(self, finished: np.ndarray) -> None:
         if len(self._actions) < _STEPS_BETWEEN_SEEDS and not self._segments:
@@ -200,6 +203,7 @@ class VectorTrack(Track):
 
     def _saved_actions(self, state: State) -> Iterator[Any]:
         """Yields the saved actions, and between them gives each row its saved seed."""
+        # A run of one environment may have saved a plain one's state, which has neither key.
         self._row_seeds = {row: (seed, at) for row, seed, at in state.get("row_seeds", ())}
         self._segments = state.get("segments", [])
         for part in [*(segment.read() for segment in self._segments), state]:
@@ -249,9 +253,7 @@ class VectorTrack(Track):
 
     def _clear_record(self) -> None:
         super()._clear_record()
-        self._segments: list[Segment] = []
-        # Each row that has a seed of its own maps to that seed and the count of actions before it.
-        self._row_seeds: dict[int, tuple[int, int]] = {}
+        self._segments, self._row_seeds = [], {}
 
     def _mask(self, rows: list[int]) -> np.ndarray:
         return np.isin(np.arange(self.source.size), rows)

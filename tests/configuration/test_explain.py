@@ -41,7 +41,7 @@ def test_the_overview_has_every_agent_and_file():
 
 @pytest.mark.parametrize("name", ["fqf", "FQFAgent", "FQFAgent.kappa = 3", "fqf.kappa", "kappa"])
 def test_each_way_to_name_a_hyperparameter(name):
-    assert "FQFAgent.kappa = 1.0\n    The quantile Huber loss's threshold" in explain(name)
+    assert "FQFAgent.kappa = 0.0\n    The quantile Huber loss's threshold" in explain(name)
 
 
 @pytest.mark.parametrize(
