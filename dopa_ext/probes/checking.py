@@ -18,7 +18,7 @@ from tqdm import tqdm
 import dopa_ext
 from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.binding import running_agent
-from dopa_ext.core.errors import ConfigError, RunError, suggest
+from dopa_ext.core.errors import ConfigError, Interrupted, RunError, suggest
 from dopa_ext.core.ownership import claim_folder, user_path
 from dopa_ext.probes.catalogue import PROBES
 from dopa_ext.probes.measuring import Visits
@@ -116,15 +116,15 @@ def _judge(subject: Subject, trial: _Trial) -> Verdict:
     for length in _LENGTHS:
         try:
             verdict = _train_and_measure(subject, trial, length)
-        except ConfigError as error:
-            return Verdict("skipped", hint=f"the agent refuses its settings: {error.message}")
+        except ConfigError:  # It is about the folder, and no finding.
+            raise
         except RunError as error:
             return Verdict("failed", hint=error.message, miss=math.inf)
         except Exception as error:  # An agent's own error is a finding, and the other probes go on.
             logging.error(traceback.format_exc())
             cause = traceback.format_exception_only(error)[0].splitlines()[0]
             return Verdict("failed", hint=f"the agent raised {cause}", miss=math.inf)
-        if verdict.outcome == "passed":
+        if verdict.outcome != "failed":
             break
     return verdict
 
@@ -132,7 +132,10 @@ def _judge(subject: Subject, trial: _Trial) -> Verdict:
 def _train_and_measure(subject: Subject, trial: _Trial, length: str) -> Verdict:
     with _quietly(), tempfile.TemporaryDirectory() as scratch:
         folder = (trial.out or Path(scratch)) / trial.probe / f"seed={trial.seed},{length}"
-        runner = subject.runner(trial.probe, trial.seed, _LENGTHS[length], folder)
+        try:
+            runner = subject.runner(trial.probe, trial.seed, _LENGTHS[length], folder)
+        except ConfigError as error:
+            return Verdict("skipped", hint=f"the agent refuses its settings: {error.message}")
         runner.run_experiment()
         visits = Visits(runner.agent)
         verdicts = []
@@ -155,7 +158,10 @@ def _start_worker(gin_files: Paths, gin_bindings: Sequence[str]) -> None:
 
 
 def _judge_in_worker(trial: _Trial) -> Verdict:
-    return _judge(_worker_subject, trial)
+    try:
+        return _judge(_worker_subject, trial)
+    except Interrupted as interruption:  # The pool would catch it, and wait for more work.
+        os._exit(int(interruption.code or 1))
 
 
 def _chosen(probes: Sequence[str]) -> list[str]:
@@ -169,7 +175,8 @@ def _empty_folder(out: str | os.PathLike[str] | None) -> Path | None:
     """A run that is already there would be resumed, and so not be the changed agent's."""
     if out is None:
         return None
-    claim_folder(folder := user_path(out), "--out")
+    folder = user_path(out).absolute()
+    claim_folder(next(filter(os.path.lexists, (folder, *folder.parents))), "--out")
     if folder.exists() and any(folder.iterdir()):
         raise ConfigError(f"{folder} is not empty. Remove it, or choose another --out.")
     return folder

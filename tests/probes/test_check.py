@@ -3,6 +3,10 @@
 import collections
 import json
 import os
+import pty
+import subprocess
+import sys
+import termios
 from unittest import mock
 
 import gin
@@ -16,9 +20,24 @@ from dopa_ext.probes.catalogue import PROBES
 from dopa_ext.probes.subject import Subject
 from tests.probes import faults
 from tests.probes.test_faults import check
-from tests.support import ROOT, metrics, run, run_here, snapshot
+from tests.support import ROOT, command, environment, metrics, run, run_here, snapshot
 
 CARTPOLE = ["--gin_files", "configs/dqn/cartpole.gin"]
+SCRIPT = """
+import dopa_ext
+
+@dopa_ext.register_agent("mine")
+class Mine(dopa_ext.DQNAgent):
+    def loss(self, batch):
+        return super().loss(batch._replace(reward=-batch.reward))
+
+short = ["Runner.num_iterations = 1", "Runner.training_steps = 9", "Runner.evaluation_steps = 0"]
+dopa_ext.load_gin_configs([], short)
+dopa_ext.Runner("run").run_experiment()
+mine = "create_agent.agent_name = 'mine'"
+verdict = dopa_ext.check_agent([], mine, probes=["constant"])["constant"]
+print(verdict["outcome"], round(verdict["learnt"]))
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +104,28 @@ def test_jobs_change_no_number_and_the_worst_seed_counts():
     assert (result.returncode, json.loads(result.stdout)) == (0, {probe: worst})
 
 
+@pytest.mark.slow
+def test_a_terminal_gets_a_bar_and_a_signal_ends_every_job(tmp_path):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    line = command("check", *CARTPOLE, "--jobs", 2, "--seeds", "0,1,2", "--out", tmp_path)
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=terminal, env=environment()) as job:
+        assert job.stdout.readline().startswith(b"constant")
+        assert b"run/s" in (shown := os.read(screen, 10_000)) or b"s/run" in shown
+        job.terminate()
+        job.communicate(timeout=60)  # The pipe closes only when the workers have ended too.
+    os.close(screen), os.close(terminal)
+    assert job.returncode == 143
+
+
+@pytest.mark.slow
+def test_a_script_checks_its_own_class_after_it_has_trained(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    line = [sys.executable, "script.py"]
+    output = subprocess.check_output(line, cwd=tmp_path, env=environment(), text=True)
+    assert output.split() == ["failed", "-1"]
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -94,6 +135,7 @@ def test_jobs_change_no_number_and_the_worst_seed_counts():
         ([*CARTPOLE, "--gin_bindings", "DQNAgent.gama = 1"], "Did you mean 'gamma'?"),
         ([*CARTPOLE, "--out", "."], "is not empty"),
         ([*CARTPOLE, "--out", "notes"], "choose another --out"),
+        ([*CARTPOLE, "--out", "notes/runs"], "choose another --out"),
     ],
 )
 def test_wrong_input_gets_one_message(flags, words, tmp_path):
