@@ -222,7 +222,7 @@ class Hangs(Task):
 
     def pay(self, action):
         self.total += 1
-        if self.total == 30 and self.in_worker == bool(multiprocessing.parent_process()):
+        if self.total == 30 and self.in_worker == multiprocessing.current_process().daemon:
             Path(self.sign).touch()
             subprocess.run(["sleep", "1000"])  # As a simulator's own process.
         return 0.0

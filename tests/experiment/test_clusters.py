@@ -56,7 +56,7 @@ def is_running(process):
         ("train", signal.SIGTERM, 1, ["waiting for the environments' worker", "from step 0"]),
         ("train", signal.SIGTERM, 0, ["waiting for the environment.", "Stopped without saving"]),
         ("train", signal.SIGKILL, 1, []),
-        ("sweep", signal.SIGUSR1, 1, ["waiting for run", "1 of 1 runs stopped without saving"]),
+        ("sweep", signal.SIGUSR1, 1, ["waiting for run", "These runs stopped without saving"]),
     ],
 )
 def test_an_environment_that_hangs_is_named_and_no_process_is_left(
