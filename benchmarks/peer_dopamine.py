@@ -120,6 +120,8 @@ def main(case: str, seconds: str) -> None:
     else:
         env = atari_lib.create_atari_environment("Pong")
     agent = run_experiment.create_agent(None, env, agent_name=name) if name else der(env)
+    if name == "jax_rainbow":  # Its base class resets the scheme, and it would set no priorities.
+        agent._replay_scheme = "prioritized"
     steps = playing(agent, env) if name else playing_as_the_lab(agent, env)
 
     def play(count: int) -> None:

@@ -4,13 +4,14 @@ import csv
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from dopa_ext.configuration.syntax import parse
-from tests.support import ROOT, environment, metrics, run_here
+from tests.support import ROOT, command, environment, metrics, run_here
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
@@ -99,3 +100,45 @@ def test_every_fragment_of_gin_can_be_read():
     fragments = [(text, str(p)) for p in PAGES for kind, text, _ in blocks(p) if kind == "gin"]
     assert len(fragments) > 10
     assert all(parse(*fragment) for fragment in fragments)
+
+
+@pytest.mark.slow
+def test_the_readmes_two_scripts(tmp_path):
+    """A stand-in for .venv spares the installation."""
+    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    (venv := tmp_path / ".venv/bin").mkdir(parents=True)
+    for name in ("python", "pip"):
+        (venv / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+        (venv / name).chmod(0o755)
+    for name in ("setup.py", ".venv/.installed", ".venv/.installedtest"):
+        shutil.copy(ROOT / "setup.py", tmp_path / name)
+    (tmp_path / "test_one.py").write_text("def test_one():\n    import dopa_ext\n")
+    printed = follow(list(blocks("README.md"))[:1], tmp_path)
+    assert metrics(tmp_path / "runs/quickstart")[-1]["eval_return"] >= 475
+    assert "1 passed" in printed
+
+
+@pytest.mark.slow
+def test_the_readmes_training_and_video(tmp_path):
+    printed = follow(list(blocks("README.md"))[1:], tmp_path)
+    assert json.loads(printed)["mean_return"] > 200  # A random player scores 22.
+    assert b"ftyp" in (tmp_path / "fqf.mp4").read_bytes()[:12]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="This copy is no git repository.")
+def test_it_trains_outside_the_checkout_from_a_wheel_built_from_its_git_url(tmp_path):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run([*pip, "wheel", "--no-deps", f"git+{ROOT.as_uri()}"], cwd=tmp_path, check=True)
+    (wheel,), site = tmp_path.glob("*.whl"), tmp_path / "site-packages"
+    subprocess.run([*pip, "install", "--no-deps", "--target", site, wheel], check=True)
+    short = ["Runner.num_iterations = 1", "Runner.training_steps = 1100"]
+    line = command(
+        "train", "--base_dir=run", "--gin_files=configs/dqn/cartpole.gin", bindings=short
+    )
+    options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}, "check": True}
+    subprocess.run(line, **options)
+    assert metrics(tmp_path / "run")[0]["updates"] == 25
+    where = "import dopa_ext.configuration.files as f; print(f.SHIPPED_ROOT)"
+    found = subprocess.run([sys.executable, "-c", where], capture_output=True, text=True, **options)
+    assert found.stdout.strip() == str(site / "dopa_ext")
