@@ -318,6 +318,9 @@ def test_all_remedies_and_measures_resume_bit_for_bit(name, recycler, tmp_path):
     train(tmp_path / "stopped", files=[tmp_path / "stopped/operative_config.gin"])
     support.assert_same_run(tmp_path / "whole", tmp_path / "stopped")
     assert all(metrics(tmp_path / "whole")[3][name] is not None for name in MEASURES)
+    np.testing.assert_equal(
+        dopa_ext.load_policy(tmp_path / "stopped").weights, support.weights(tmp_path / "whole")
+    )
 
 
 # Keras's optimizers.

@@ -79,3 +79,14 @@ def test_state_that_would_be_lost_is_refused(tmp_path):
 
 def test_a_reference_to_anything_else_is_refused():
     assert "subclass of dopa_ext.Sampler" in refusal(*quick("dqn"), "DQNAgent.replay_scheme = @MLP")
+
+
+def test_the_manuals_sampler_uses_each_transition_equally_often():
+    page = (support.ROOT / "docs/own-agent.md").read_text().partition("## Your own sampler")[2]
+    source = page.partition("```python")[2].partition("```")[0]
+    with gin.config.interactive_mode():
+        exec(source, {"__name__": __name__, "gin": gin, "np": np, "dopa_ext": dopa_ext})
+    own = ["DQNAgent.replay_scheme = @LeastUsed", "DQNAgent.min_replay_history = 12"]
+    runner = build(*quick("dqn"), *own, "DQNAgent.updates_per_period = 4")
+    play(runner, 16)
+    assert runner.agent.parts["sampler"].uses[:17].tolist() == [2] * 16 + [0]
