@@ -1,4 +1,4 @@
-"""The agents. Importing one registers it."""
+"""The shipped agents. Importing an agent's module registers the agent."""
 
 from dopa_ext.agents import (
     a2c,

@@ -10,14 +10,17 @@ from dopa_ext.replay.rollouts import RolloutBatch
 
 @register_agent("a2c")
 class A2CAgent(PolicyGradientAgent):
-    """A subclass may override `policy_loss`, `value_loss` and `loss`."""
+    """A2C takes one step of the policy gradient on each rollout, with a learnt value as baseline.
+
+    A subclass may override `policy_loss`, `value_loss` and `loss`.
+    """
 
     optimizer = RMSProp
     rollout_steps = 80
     gae_lambda = 1.0
 
     def policy_loss(self, batch: RolloutBatch, policy: Distribution) -> tf.Tensor:
-        """Algorithm S3."""
+        """Gives the policy-gradient loss of Mnih et al. (2016), algorithm S3, as [batch]."""
         return -batch.advantage * policy.log_probability(batch.action)
 
     def learn(self, batch: RolloutBatch) -> None:

@@ -37,26 +37,35 @@ Factor = Annotated[float, Range("a number of 1 or more", lambda x: x >= 1)]
 
 @register_agent("acktr")
 class ACKTRAgent(PolicyGradientAgent):
-    """A subclass may override `policy_loss`, `value_loss` and `loss`."""
+    """ACKTR follows A2C's natural gradient, which K-FAC approximates within a trust region.
+
+    A subclass may override `policy_loss`, `value_loss` and `loss`.
+    """
 
     optimizer = KFAC
     max_grad_norm = None
     rollout_steps = 640
     gae_lambda = 1.0
-    normalize_rewards = True  # Else large value errors would use up the trust region.
-    fisher_samples: Count | None = None  # Random steps that estimate the factors. None is all.
-    target_kl: Positive | None = None  # Adapts the policy's rate to this KL an update.
-    # The factor by which the KL may miss that target before the rate changes.
+    normalize_rewards = True  # Otherwise large value errors would use up the trust region.
+    # How many randomly chosen steps of a rollout estimate K-FAC's factors. None takes all.
+    fisher_samples: Count | None = None
+    # The policy's learning rate adapts so that an update has this KL divergence.
+    target_kl: Positive | None = None
+    # The factor by which the KL divergence may miss `target_kl` before the rate changes.
     kl_tolerance: Annotated[Factor, needs("target_kl")] = 2.0
-    rate_change: Annotated[Factor, needs("target_kl")] = 1.5  # The factor of that change.
-    value_lambda: Proportion | None = None  # For the value's target. None is gae_lambda.
-    value_optimizer: Callable[[], Optimizer] | None = None  # Trains `value_network` apart.
-    value_updates: Annotated[Count, needs("value_optimizer")] = 25  # Its updates on each rollout.
+    # The factor by which the rate changes when the KL divergence misses `target_kl`.
+    rate_change: Annotated[Factor, needs("target_kl")] = 1.5
+    # The lambda of the value's target. None takes `gae_lambda`.
+    value_lambda: Proportion | None = None
+    # An optimizer that trains `value_network` apart from the policy.
+    value_optimizer: Callable[[], Optimizer] | None = None
+    # The number of updates that `value_optimizer` makes on each rollout.
+    value_updates: Annotated[Count, needs("value_optimizer")] = 25
     # Weighs the value's squared error, where one optimizer trains the policy and the value.
     value_coefficient: Annotated[Scheduled[NonNegative], only_without("value_optimizer")] = 0.5
 
     def policy_loss(self, batch: RolloutBatch, policy: Distribution) -> tf.Tensor:
-        """Section 2.1."""
+        """Gives the policy-gradient loss of Wu et al. (2017), section 2.1, as [batch]."""
         return -batch.advantage * policy.log_probability(batch.action)
 
     def split(self, rollout: Arrays) -> Iterable[RolloutBatch]:
@@ -86,14 +95,17 @@ class ACKTRAgent(PolicyGradientAgent):
         self.value_learner.minimize(tape, loss)
 
     def add_curvature(self, learner: KFACLearner, batch: RolloutBatch) -> None:
-        """The Fisher of the policy, and of a Gaussian around the value (section 3.1)."""
+        """Adds the batch to the Fisher matrix of the policy, and of a Gaussian around the value.
+
+        This follows Wu et al. (2017), section 3.1.
+        """
         inputs, actions = batch.observation, batch.action
         if self.fisher_samples is not None and self.fisher_samples < actions.shape[0]:
             rows = tf.math.top_k(noise.uniform([actions.shape[0]]), self.fisher_samples).indices
             inputs, actions = tf.nest.map_structure(lambda x: tf.gather(x, rows), (inputs, actions))
         with tf.GradientTape() as tape, recording([b.layer for b in learner.blocks]) as calls:
             policy, value, _ = self.model(inputs, training=False)
-            # As in Baselines, without a Gaussian's 1/2, so that its settings carry over.
+            # As in Baselines, the Gaussian lacks its 1/2, so that Baselines' settings carry over.
             value_term = td_loss(value, value + noise.normal(value.shape))
             log_likelihoods = self.distribution(policy).log_probability(actions) - value_term
         learner.add_curvature(tape, calls, log_likelihoods)
@@ -110,7 +122,7 @@ class ACKTRAgent(PolicyGradientAgent):
         self._learn_value = self.compile(self.learn_value, LEARNING, "value")
 
     def new_learner(self, name: str, network: keras.Layer) -> Learner:
-        """With Adam: K-FAC needs the Fisher matrix, which only the agent's own network has."""
+        """Gives an Adam learner, since only the agent's own network has K-FAC's Fisher matrix."""
         return self.add_learner(name, [network], self.new_rule(name, Adam))
 
     def _kfac(

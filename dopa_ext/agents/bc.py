@@ -25,9 +25,10 @@ from dopa_ext.replay.buffer import Batch
 
 @register_agent("bc")
 class BCAgent(OfflineAgent):
-    """`model` gives logits [batch, actions, 1], or actions [batch, dimensions].
+    """Behaviour cloning learns to predict the actions of a data set, and ignores its rewards.
 
-    A subclass may override `loss`.
+    `model` gives logits [batch, actions, 1], or actions [batch, dimensions]. A subclass may
+    override `loss`.
     """
 
     initializer = "fan_in"
@@ -35,9 +36,9 @@ class BCAgent(OfflineAgent):
     update_horizon: Annotated[Span, Idle(None)] = 1  # Cloning has no use for a return.
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        """The cross-entropy, or the squared error's mean over the dimensions: [batch]."""
+        """Gives the cross-entropy, or the squared error's mean over the dimensions, as [batch]."""
         outputs = self.model(batch.observation)
-        if self.actions.discrete:  # Of logits, CQL's term is the cross-entropy.
+        if self.actions.discrete:  # On logits, CQL's term is the cross-entropy.
             return conservative_loss(only_legal(outputs[..., 0], batch.observation), batch.action)
         return tf.reduce_mean(tf.square(outputs - batch.action), axis=1)
 

@@ -12,9 +12,9 @@ from dopa_ext.replay.buffer import Batch
 
 @register_agent("cql")
 class CQLAgent(OfflineAgent, DQNAgent):
-    """Double DQN that pushes down the values of actions that the data does not take.
+    """CQL is double DQN that pushes down the values of actions that the data does not take.
 
-    A subclass may override `added_loss`, and what DQN's may.
+    A subclass may override `added_loss`, and every method that a subclass of `DQNAgent` may.
     """
 
     double_dqn = True
@@ -22,5 +22,5 @@ class CQLAgent(OfflineAgent, DQNAgent):
     alpha: Scheduled[NonNegative] = 1.0  # Weighs the conservative term.
 
     def added_loss(self, batch: Batch) -> tf.Tensor:
-        """Eq. 4's first term. DQN's loss is its second."""
+        """Gives the first term of Kumar et al. (2020), eq. 4, as [batch]. `loss` is the second."""
         return super().added_loss(batch) + self.alpha * conservative_term(self, batch)

@@ -15,7 +15,7 @@ from dopa_ext.replay.buffer import Batch
 
 @register_agent("crossq")
 class CrossQAgent(StochasticPolicyAgent):
-    """SAC with batch renormalization before every dense layer, and no target networks.
+    """CrossQ is SAC with batch renormalization before each dense layer, and no target networks.
 
     A subclass may override `loss`, `actor_loss` and `entropy_loss`.
     """
@@ -25,7 +25,10 @@ class CrossQAgent(StochasticPolicyAgent):
     has_target_critics = False
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        """Figure 2: one pass serves both steps, so that its statistics are their mixture's."""
+        """Gives the critics' loss of Bhatt et al. (2024), figure 2, as [batch].
+
+        One pass serves both steps, so that the batch statistics are those of their mixture.
+        """
         next_actions, log_probabilities = self.draw(batch.next_observation)
         now, later = (batch.observation, batch.action), (batch.next_observation, next_actions)
         both = tf.nest.map_structure(lambda *halves: tf.concat(halves, axis=0), now, later)
@@ -35,7 +38,10 @@ class CrossQAgent(StochasticPolicyAgent):
         return tf.add_n([td_loss(q, targets) for q in tf.unstack(values)]) / 2
 
     def actor_loss(self, batch: Batch) -> tf.Tensor:
-        """As SAC's. The critics use their running statistics, and keep them."""
+        """Gives SAC's actor loss (Haarnoja et al., 2018, eq. 9), as [batch].
+
+        The critics use their running statistics here, and do not update them.
+        """
         actions, log_probabilities = self.draw(batch.observation, training=True)
         values = tf.reduce_min(self.critics(batch.observation, actions, training=False), axis=0)
         return self.entropy_loss(log_probabilities) - values

@@ -8,14 +8,17 @@ from dopa_ext.replay.buffer import Batch
 
 @register_agent("ddpg")
 class DDPGAgent(DeterministicPolicyAgent):
-    """A subclass may override `targets`, `loss` and `actor_loss`."""
+    """DDPG trains a deterministic actor to maximise one critic, for continuous actions.
+
+    A subclass may override `targets`, `loss` and `actor_loss`.
+    """
 
     def targets(self, batch: Batch) -> tf.Tensor:
-        """Eq. 5, from the target networks."""
+        """Gives the critic's targets of Lillicrap et al. (2016), eq. 5, as [batch]."""
         next_actions = self.target(batch.next_observation)  # [batch, dimensions]
         (next_values,) = self.target_critics(batch.next_observation, next_actions)
         return batch.reward + batch.discount * next_values
 
     def actor_loss(self, batch: Batch) -> tf.Tensor:
-        """Eq. 6: the actor climbs the critic."""
+        """Gives minus the critic's value (Lillicrap et al., 2016, eq. 6), as [batch]."""
         return -self.critics(batch.observation, self.model(batch.observation), training=False)[0]

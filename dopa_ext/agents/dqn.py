@@ -11,12 +11,16 @@ from dopa_ext.replay.buffer import Batch
 
 @register_agent("dqn")
 class DQNAgent(ValueAgent):
-    """A subclass may override `loss`, `expectation`, `action_values` and `next_action`."""
+    """DQN learns action values from replayed transitions, and bootstraps from a target network.
+
+    A subclass may override `loss`, `expectation`, `action_values` and `next_action`.
+    """
 
     loss_type: Literal["mse", "huber"] = "mse"  # The loss of a TD error.
     huber_threshold: HuberThreshold = 1.0  # The error beyond which the Huber loss is linear.
 
     def loss(self, batch: Batch) -> tf.Tensor:
+        """Gives the TD loss of Mnih et al. (2015), algorithm 1, as [batch]."""
         next_values = self.expectation(self.target(batch.next_observation))  # [batch, actions]
         next_value = take(next_values, self.next_action(batch, next_values))  # [batch]
         targets = batch.reward + batch.discount * next_value

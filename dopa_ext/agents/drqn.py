@@ -20,30 +20,40 @@ from dopa_ext.replay.buffer import Batch
 from dopa_ext.replay.sequences import Sequences, lookback, windows
 from dopa_ext.replay.storage import Layout
 
-_ONLINE_VALUES = "online_values"  # Stands for the next observation, in the batch of `next_action`.
+# In the batch that `next_action` gets, the online values under this key replace the next
+# observation.
+_ONLINE_VALUES = "online_values"
 
 
 @register_agent("drqn")
 class RecurrentDQNAgent(ValueAgent):
-    """The networks give outputs and the next memory. A batch is Sequences, with time first.
+    """Recurrent DQN is double DQN with a memory, which learns from windows of consecutive steps.
+
+    The networks give their outputs and the next memory. A batch is a `Sequences`, with time first.
 
     A subclass may override `loss`, `expectation`, `action_values` and `next_action`.
     """
 
     double_dqn = True
-    sequence_length: Span = 16  # L, the trained steps of a window. batch_size counts windows.
-    burn_in: Delay = 4  # Steps before them, which only bring the memory up to date.
+    # The number of trained steps in a window, L. `batch_size` counts windows.
+    sequence_length: Span = 16
+    # The number of steps before the trained ones, which only bring the memory up to date.
+    burn_in: Delay = 4
     loss_type: Literal["mse", "huber"] = "mse"  # The loss of a TD error.
     huber_threshold: HuberThreshold = 1.0  # The error beyond which the Huber loss is linear.
 
     def loss(self, batch: Any) -> tf.Tensor:
-        """Each window's share, so that the batch's mean is the mean over its real steps."""
+        """Gives each window's share of the TD loss (van Hasselt et al., 2016, eq. 4), as [batch].
+
+        The shares are scaled so that their mean is the mean over the steps that are not padding.
+        """
         values, target_values = self.unroll(self.model, batch), self.unroll(self.target, batch)
-        # From the same unroll: pairing s' with the memory stored for s would be one step off.
+        # The next values come from the same unroll, since pairing s' with the memory that was
+        # stored for s would be one step off.
         later = tf.transpose(tf.range(self.sequence_length, dtype=tf.int64)[:, None] + batch.steps)
 
         def at_next(by_time: tf.Tensor) -> tf.Tensor:
-            """[L + n, batch, actions] to [L * batch, actions]."""
+            """Picks each step's next values: [L + n, batch, actions] to [L * batch, actions]."""
             picked = tf.gather(tf.transpose(by_time, [1, 0, 2]), later, batch_dims=1)
             return _rows(tf.transpose(picked, [1, 0, 2]))
 
@@ -61,7 +71,7 @@ class RecurrentDQNAgent(ValueAgent):
         return tf.reduce_sum(losses, axis=0) / tf.reduce_mean(tf.reduce_sum(real, axis=0))
 
     def unroll(self, network: keras.Layer, batch: Sequences) -> tf.Tensor:
-        """The action values after the burn-in: [L + n, batch, actions]."""
+        """Gives the action values after the burn-in, [L + n, batch, actions]."""
         memory = batch.memory
         if self.burn_in:
             inputs = {name: _rows(part[: self.burn_in]) for name, part in batch.observation.items()}
@@ -73,7 +83,10 @@ class RecurrentDQNAgent(ValueAgent):
         return tf.reshape(self.expectation(outputs), [*ended.shape, self.actions.count])
 
     def next_action(self, batch: Batch, target_values: tf.Tensor) -> tf.Tensor:
-        """Rows are the windows' steps, [L * batch]. The unroll has given the online values."""
+        """Gives the action to bootstrap from, for each step of each window: [L * batch].
+
+        The unroll in `loss` has already computed the online network's values.
+        """
         following = batch.next_observation
         return best_action(
             following[_ONLINE_VALUES] if self.double_dqn else target_values, following
@@ -110,5 +123,5 @@ class RecurrentDQNAgent(ValueAgent):
 
 
 def _rows(values: tf.Tensor) -> tf.Tensor:
-    """[time, batch, ...] to [time * batch, ...]."""
+    """Reshapes [time, batch, ...] to [time * batch, ...]."""
     return tf.reshape(values, [-1, *values.shape[2:]])

@@ -27,7 +27,7 @@ _OF_RMSPROP = only_without("fraction_optimizer")
 
 
 def _short_for(name: str) -> Idle:
-    """Marks the short name of a binding in the scope `fractions/`, which beats it."""
+    """Marks a short name as idle where the scope `fractions/` binds the same setting."""
     return Idle(
         f"fractions/{name}",
         lambda agent: name in bound_in_scope("fractions", agent.fraction_optimizer or RMSProp),
@@ -36,7 +36,9 @@ def _short_for(name: str) -> Idle:
 
 @register_agent("fqf")
 class FQFAgent(ValueAgent):
-    """The networks give the return's quantiles at N proposed taus, as `outputs.fractions` says.
+    """FQF learns the return's quantile function, and also the fractions at which to evaluate it.
+
+    The networks give the return's quantiles at N proposed taus, which `outputs.fractions` holds.
 
     A subclass may override `loss`, `targets`, `proposal_loss`, `expectation`, `action_values` and
     `next_action`.
@@ -48,29 +50,36 @@ class FQFAgent(ValueAgent):
     # The number of cosines that embed a tau. None is half of num_fractions: with many more, the
     # quantile function is arbitrary between the taus where it is trained, and it diverges.
     quantile_embedding_dim: Width | None = None
-    num_fractions: Atoms = 32  # N, the number of quantiles.
-    max_fraction: Tau = 0.98  # Clips the interior fractions. The last one is always 1.
+    num_fractions: Atoms = 32  # The number of quantiles, N.
+    # The upper bound on the interior fractions. The last fraction is always 1.
+    max_fraction: Tau = 0.98
     # How the N targets are weighed. The paper's 'uniform' biases their mean once fractions move.
     target_weighting: Literal["uniform", "width"] = "width"
     # 'target' reads the targets at the taus that the target network proposes for the next state.
     target_fractions: Literal["online", "target"] = "online"
-    fraction_loss: Literal["direct", "sqloss"] = "direct"  # W1 itself, or its gradient's square.
+    # 'direct' descends the 1-Wasserstein distance, and 'sqloss' the square of its gradient.
+    fraction_loss: Literal["direct", "sqloss"] = "direct"
     # Weighs the entropy of the proposal's probabilities.
     entropy_coefficient: Scheduled[NonNegative] = 0.0
     proposal_initializer: InitializerName = "glorot"  # How the proposal's first weights are drawn.
-    proposal_gain: Positive = 0.01  # Scales its first weights, so that the fractions start even.
-    # The rate of the proposal's optimizer.
+    # Scales the proposal's first weights, so that the fractions start evenly spaced.
+    proposal_gain: Positive = 0.01
+    # The learning rate of the proposal's optimizer.
     fraction_learning_rate: Annotated[Scheduled[NonNegative], _short_for("learning_rate")] = 2.5e-9
-    fraction_optimizer: Callable[..., Optimizer] | None = None  # None is the paper's RMSProp.
-    # That RMSProp's decay.
+    # The proposal's optimizer. None takes the paper's RMSProp.
+    fraction_optimizer: Callable[..., Optimizer] | None = None
+    # The decay of the proposal's default RMSProp.
     fraction_decay: Annotated[Decay, _short_for("decay"), _OF_RMSPROP] = 0.95
-    # That RMSProp's epsilon, inside the root.
+    # The epsilon of the proposal's default RMSProp, which is added inside the root.
     fraction_epsilon: Annotated[Positive, _short_for("epsilon"), _OF_RMSPROP] = 1e-10
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        """The quantile loss of eq. 7. It trains all but the proposal."""
+        """Gives the quantile loss of Yang et al. (2019), eq. 7, as [batch].
+
+        This loss trains every layer except the proposal.
+        """
         outputs = self.model(batch.observation)  # [batch, actions, N]
-        taus, of_targets = outputs.fractions.midpoints, outputs.fractions  # Each [batch, N].
+        taus, of_targets = outputs.fractions.midpoints, outputs.fractions  # Each is [batch, N].
         if self.target_fractions == "target":
             of_targets = self.target(batch.next_observation).fractions
         targets = self.targets(batch, tf.stop_gradient(of_targets.midpoints))
@@ -78,7 +87,7 @@ class FQFAgent(ValueAgent):
         return quantile_loss(take(outputs, batch.action), taus, targets, self.kappa, weights)
 
     def targets(self, batch: Batch, taus: tf.Tensor) -> tf.Tensor:
-        """The return's quantiles at `taus`, [batch, N]."""
+        """Gives the target's quantiles at `taus`. Both are [batch, N]."""
         features = self.target.features(batch.next_observation)
         proposer = self.target if self.target_fractions == "target" else self.model
         values = self.expectation(self.target.outputs(features, proposer.propose(features)))
@@ -86,7 +95,10 @@ class FQFAgent(ValueAgent):
         return batch.reward[:, None] + batch.discount[:, None] * best
 
     def proposal_loss(self, batch: Batch) -> tf.Tensor:
-        """Each sample's fraction loss, [batch], by proposition 1. It trains only the proposal."""
+        """Gives the fraction loss of Yang et al. (2019), proposition 1, as [batch].
+
+        This loss trains only the proposal.
+        """
         features, count = self.model.features(batch.observation, training=False), self.num_fractions
         fractions = self.model.propose(features)
         taus = tf.concat([fractions.midpoints, fractions.interior], axis=1)  # [batch, 2N - 1]
@@ -99,7 +111,10 @@ class FQFAgent(ValueAgent):
         return fraction_loss(fractions, gradient, self.fraction_loss, self.entropy_coefficient)
 
     def expectation(self, outputs: tf.Tensor) -> tf.Tensor:
-        """Eq. 6: each quantile weighs as much as its fraction is wide."""
+        """Weighs each quantile by its fraction's width (Yang et al., 2019, eq. 6).
+
+        `outputs` is [batch, actions, N], and the result is [batch, actions].
+        """
         if not hasattr(outputs, "fractions"):
             raise ValueError(
                 "FQF's expectation needs a network's own outputs, which carry their fractions. "
@@ -108,7 +123,7 @@ class FQFAgent(ValueAgent):
         return tf.reduce_sum(outputs.fractions.widths[:, None] * outputs, axis=-1)
 
     def learn(self, batch: Batch) -> tf.Tensor:
-        """Both gradients are taken before either step."""
+        """Trains the proposal and the quantiles, and takes both gradients before either step."""
         with tf.GradientTape() as tape:
             losses = one_for_each_sample(self.proposal_loss(batch), batch.weight.shape[0])
             loss = tf.reduce_mean(batch.weight * losses)
@@ -150,7 +165,8 @@ class FQFAgent(ValueAgent):
         """Expands the short names into the settings of the optimizer in the scope `fractions/`."""
         optimizer = self.fraction_optimizer or RMSProp
         settings = {"learning_rate": vars(self)["fraction_learning_rate"]}
-        if self.fraction_optimizer is None:  # All are set, so the main RMSProp's cannot reach it.
+        # Every setting is passed, so that the main RMSProp's bindings cannot reach this one.
+        if self.fraction_optimizer is None:
             own = {"decay": self.fraction_decay, "epsilon": self.fraction_epsilon}
             settings = defaults_of(RMSProp) | own | settings
         bound = bound_in_scope("fractions", optimizer)

@@ -21,39 +21,45 @@ from dopa_ext.replay.buffer import Batch
 
 @register_agent("iql")
 class IQLAgent(OfflineAgent, ActorCriticAgent):
-    """No critic is ever asked about an action outside the data. `value` gives [batch].
+    """IQL learns from a data set without ever asking a critic about an action outside the data.
+
+    `value` is the network of state values, and gives [batch].
 
     A subclass may override `value_loss`, `targets`, `loss` and `actor_loss`.
     """
 
     actor_update_period = 1
-    expectile: Proportion = 0.7  # Of the critics' values over the data's actions. 1 is their best.
-    inverse_temperature: NonNegative = 3.0  # Beta: the actor's liking for good actions. 0 is BC.
+    # The expectile of the critics' values over the data's actions that `value` learns. 1 is their
+    # maximum.
+    expectile: Proportion = 0.7
+    # The paper's beta: how strongly the actor prefers actions of high advantage. 0 is behaviour
+    # cloning.
+    inverse_temperature: NonNegative = 3.0
     max_weight: Positive = 100.0  # Bounds an action's weight in the actor's loss.
 
     num_critics = 2
 
     def advantages(self, batch: Batch, training: bool) -> tf.Tensor:
-        """The lesser target critic's value, less the state's: [batch]."""
+        """Gives the smaller of the target critics' values minus the state's value, as [batch]."""
         values = tf.reduce_min(self.target_critics(batch.observation, batch.action), axis=0)
         return tf.stop_gradient(values) - self.value(batch.observation, training=training)
 
     def value_loss(self, batch: Batch) -> tf.Tensor:
-        """Eq. 5."""
+        """Gives the expectile loss of Kostrikov et al. (2022), eq. 5, as [batch]."""
         return expectile_loss(self.advantages(batch, training=True), self.expectile)
 
     def targets(self, batch: Batch) -> tf.Tensor:
-        """Eq. 6."""
+        """Gives the critics' targets of Kostrikov et al. (2022), eq. 6, as [batch]."""
         return batch.reward + batch.discount * self.value(batch.next_observation, training=False)
 
     def actor_loss(self, batch: Batch) -> tf.Tensor:
-        """Eq. 7: cloning, weighted by the advantage."""
+        """Gives the advantage-weighted cloning loss of Kostrikov et al. (2022), eq. 7: [batch]."""
         weights = tf.exp(self.inverse_temperature * self.advantages(batch, training=False))
         log_probabilities = Gaussian(self.model(batch.observation)).log_probability(batch.action)
         return -tf.stop_gradient(tf.minimum(weights, self.max_weight)) * log_probabilities
 
     def learn(self, batch: Batch) -> tf.Tensor:
-        """Algorithm 1: the state's value first, and then the critics."""
+        """Trains the state's value, and then the critics (Kostrikov et al., 2022, algorithm 1)."""
         with tf.GradientTape() as tape:
             loss = batch_mean(self.value_loss(batch), batch.weight.shape[0])
         self.value_learner.minimize(tape, loss)

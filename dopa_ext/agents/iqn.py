@@ -30,19 +30,22 @@ _SOFT = only_with("munchausen")
 @register_agent("implicit_quantile")
 @register_agent("iqn")
 class ImplicitQuantileAgent(ValueAgent):
-    """The networks give the return's quantiles at K taus, or at any through `quantile_values`.
+    """IQN learns the return's whole quantile function, from taus that it draws at random.
+
+    The networks give the return's quantiles at K taus, and `quantile_values` gives them at any.
 
     A subclass may override `loss`, `targets`, `expectation`, `action_values` and `next_action`.
     """
 
     initializer = "variance_scaling"
     kappa: NonNegative = 1.0  # The quantile Huber loss's threshold. 0 gives unbiased quantiles.
-    num_tau_samples: Atoms = 64  # N, the taus drawn for the predictions.
-    num_tau_prime_samples: Atoms = 64  # N', the taus drawn for the targets.
-    num_quantile_samples: Atoms = 32  # K, the taus drawn for action values.
+    num_tau_samples: Atoms = 64  # The number of taus drawn for the predictions, N.
+    num_tau_prime_samples: Atoms = 64  # The number of taus drawn for the targets, N'.
+    num_quantile_samples: Atoms = 32  # The number of taus drawn for action values, K.
     quantile_embedding_dim: Width = 64  # The number of cosines that embed a tau.
     munchausen: bool = False  # Bootstraps from a softmax policy: Vieillard et al. (2020).
-    munchausen_temperature: Annotated[Positive, _SOFT] = 0.03  # That softmax's temperature.
+    # The temperature of Munchausen's softmax policy.
+    munchausen_temperature: Annotated[Positive, _SOFT] = 0.03
     # Weighs the log-policy that is added to the reward.
     munchausen_alpha: Annotated[Scheduled[Proportion], _SOFT] = 0.9
     munchausen_clip: Annotated[Negative, _SOFT] = -1.0  # The scaled log-policy's lower bound.
@@ -50,14 +53,14 @@ class ImplicitQuantileAgent(ValueAgent):
     double_dqn: Annotated[bool, only_without("munchausen")] = False
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        """Eq. 3."""
+        """Gives the quantile loss of Dabney et al. (2018), eq. 3, as [batch]."""
         features = self.model.features(batch.observation)
         taus = self.model.taus(features, self.num_tau_samples)  # [batch, N]
         predictions = take(self.model.quantile_values(features, taus), batch.action)
         return quantile_loss(predictions, taus, self.targets(batch), self.kappa)
 
     def targets(self, batch: Batch) -> tf.Tensor:
-        """Samples of the return, [batch, N']: eq. 2."""
+        """Gives samples of the target return (Dabney et al., 2018, eq. 2), as [batch, N']."""
         target, reward = self.target, batch.reward
         features = target.features(batch.next_observation)
         quantiles, of_actions = (

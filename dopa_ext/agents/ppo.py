@@ -17,20 +17,24 @@ from dopa_ext.replay.rollouts import RolloutBatch
 
 @register_agent("ppo")
 class PPOAgent(PolicyGradientAgent):
-    """A subclass may override `policy_loss`, `value_loss` and `loss`."""
+    """PPO makes several passes over each rollout, and clips the policy's probability ratios.
+
+    A subclass may override `policy_loss`, `value_loss` and `loss`.
+    """
 
     value_coefficient = 0.25
     normalize_advantages = True
-    num_epochs: Count = 4  # Passes over each rollout.
-    minibatch_size: Count = 256  # Steps an update. With memory, rounded down to whole environments.
+    num_epochs: Count = 4  # The number of passes over each rollout.
+    # The number of steps in each update. A recurrent agent rounds it down to whole environments.
+    minibatch_size: Count = 256
     # How far from 1 a probability ratio still gets a gradient.
     clip_epsilon: Scheduled[Positive] = 0.2
-    clip_value_loss: bool = True  # Clips the value's change by the same epsilon.
+    clip_value_loss: bool = True  # Clips the value's change by `clip_epsilon` too.
     # Puts a RecurrentCore after the torso.
     recurrent: Annotated[bool, Selects(("RecurrentCore",))] = False
 
     def policy_loss(self, batch: RolloutBatch, policy: Distribution) -> tf.Tensor:
-        """Eq. 7."""
+        """Gives the clipped surrogate loss of Schulman et al. (2017), eq. 7, as [batch]."""
         acted = self.distribution(batch.extras["policy"])
         self.report({"kl": tf.reduce_mean(acted.divergence(policy))})
         ratios = tf.exp(policy.log_probability(batch.action) - acted.log_probability(batch.action))

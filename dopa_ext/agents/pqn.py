@@ -25,28 +25,38 @@ from dopa_ext.replay.rollouts import RolloutBatch
 
 @register_agent("pqn")
 class PQNAgent(OnPolicyAgent):
-    """Q-learning on rollouts. A subclass may override `loss` and `action_values`."""
+    """PQN is Q-learning on rollouts, with layer normalization and no replay or target network.
+
+    A subclass may override `loss` and `action_values`.
+    """
 
     initializer = "orthogonal"
     max_grad_norm = 10.0
     gae_lambda = 0.65
-    num_epochs: Count = 4  # Passes over each rollout.
-    minibatch_size: Count = 256  # Steps an update.
-    epsilon_start: Annotated[Proportion, PART_OF_THE_FALL] = 1.0  # Epsilon at step 0.
-    epsilon_train: Scheduled[Proportion] = 0.01  # The share of random actions after the fall.
+    num_epochs: Count = 4  # The number of passes over each rollout.
+    minibatch_size: Count = 256  # The number of steps in each update.
+    # The share of random actions at step 0.
+    epsilon_start: Annotated[Proportion, PART_OF_THE_FALL] = 1.0
+    # The share of random actions after epsilon's decay.
+    epsilon_train: Scheduled[Proportion] = 0.01
     epsilon_eval: Scheduled[Proportion] = 0.001  # The share of random actions in evaluation.
-    epsilon_decay_period: Annotated[Natural, PART_OF_THE_FALL] = 1_000_000  # Steps of its fall.
-    dueling: bool = False  # Separate heads for the state's value and the actions' advantages.
+    # The number of steps over which epsilon decays.
+    epsilon_decay_period: Annotated[Natural, PART_OF_THE_FALL] = 1_000_000
+    dueling: bool = False  # Gives the state's value and the actions' advantages separate heads.
     normalize_pictures: bool = False  # Standardises each pixel by its running statistics.
 
     evaluation_parameters = ("epsilon_eval",)
 
     def batches(self, rollout: Arrays) -> Iterator[RolloutBatch]:
-        rollout = self.with_targets(rollout)  # Peng's Q(lambda): a state's value is its largest Q.
+        # The targets are Peng's Q(lambda), since a state's value is its largest action value.
+        rollout = self.with_targets(rollout)
         return iter(self.minibatches(rollout, self.num_epochs, self.minibatch_size))
 
     def loss(self, batch: RolloutBatch) -> tf.Tensor:
-        """Algorithm 1: the squared error from the lambda-return."""
+        """Gives the squared error from the lambda-return, as [batch].
+
+        This is the loss of Gallici et al. (2025), algorithm 1.
+        """
         return td_loss(take(self.action_values(batch.observation), batch.action), batch.target)
 
     def action_values(self, observation: Observation) -> tf.Tensor:

@@ -15,17 +15,17 @@ from dopa_ext.replay.buffer import Batch
 
 @register_agent("quantile")
 class QuantileAgent(ValueAgent):
-    """The networks give the return's quantiles at evenly spaced taus.
+    """QR-DQN learns the return's quantiles at evenly spaced taus, by quantile regression.
 
     A subclass may override `loss`, `expectation`, `action_values` and `next_action`.
     """
 
     initializer = "variance_scaling"
-    num_atoms: Atoms = 200  # N, the number of quantiles.
+    num_atoms: Atoms = 200  # The number of quantiles, N.
     kappa: NonNegative = 1.0  # The quantile Huber loss's threshold. 0 gives unbiased quantiles.
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        """Algorithm 1."""
+        """Gives the quantile loss of Dabney et al. (2018), algorithm 1, as [batch]."""
         next_quantiles = self.target(batch.next_observation)  # [batch, actions, N]
         best = take(next_quantiles, self.next_action(batch, self.expectation(next_quantiles)))
         targets = batch.reward[:, None] + batch.discount[:, None] * best  # [batch, N]

@@ -1,6 +1,7 @@
 """Rainbow: Hessel et al. (2018), "Combining improvements in deep reinforcement learning".
 
-This file is its distributional part, C51. The other five are options of every value agent.
+This file holds Rainbow's distributional part, C51. Its other five parts are options of every value
+agent.
 """
 
 from typing import Annotated, Literal
@@ -27,7 +28,9 @@ _IN_C51, _IN_THE_ABLATION = only_with("distributional"), only_without("distribut
 
 @register_agent("rainbow")
 class RainbowAgent(ValueAgent):
-    """The networks give logits over `support`.
+    """Rainbow learns a categorical distribution of returns (C51), from prioritized replay.
+
+    The networks give logits over `support`, [batch, actions, atoms].
 
     A subclass may override `loss`, `expectation`, `action_values` and `next_action`.
     """
@@ -35,16 +38,20 @@ class RainbowAgent(ValueAgent):
     initializer = "variance_scaling"
     replay_scheme = "prioritized"
     num_atoms: Annotated[Atoms, _IN_C51] = 51  # How many returns the support has.
-    vmax: Annotated[float, _IN_C51] = 10.0  # The largest of them.
-    vmin: Annotated[float | None, _IN_C51] = None  # The smallest. None is -vmax.
+    vmax: Annotated[float, _IN_C51] = 10.0  # The largest return of the support.
+    # The smallest return of the support. None is -vmax.
+    vmin: Annotated[float | None, _IN_C51] = None
     distributional: bool = True  # False is the paper's ablation, which learns expected values.
-    # That ablation's loss of a TD error.
+    # The loss of a TD error, where `distributional` is False.
     loss_type: Annotated[Literal["mse", "huber"], _IN_THE_ABLATION] = "mse"
     # The error beyond which the Huber loss is linear.
     huber_threshold: Annotated[HuberThreshold, _IN_THE_ABLATION] = 1.0
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        """Bellemare et al. (2017), algorithm 1."""
+        """Gives the cross-entropy of Bellemare et al. (2017), algorithm 1, as [batch].
+
+        Where `distributional` is False, it gives DQN's TD loss.
+        """
         next_outputs = self.target(batch.next_observation)  # [batch, actions, atoms]
         best = take(next_outputs, self.next_action(batch, self.expectation(next_outputs)))
         outputs = take(self.model(batch.observation), batch.action)  # [batch, atoms]

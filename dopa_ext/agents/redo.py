@@ -19,9 +19,13 @@ _RECYCLERS["neurons_scheduled"] = NeuronRecyclerScheduled
 
 @register_agent("redo")
 class RecycledDQNAgent(DQNAgent):
-    """DQN that recycles unless told otherwise. A subclass may override what DQN's may."""
+    """ReDo is DQN that recycles its dormant neurons, unless `reset_mode` says otherwise.
 
-    # What to draw anew. None only measures; 'auto' is the bound `recycler`, or else 'neurons'.
+    A subclass may override every method that a subclass of `DQNAgent` may.
+    """
+
+    # Which weights are reinitialised. None only measures dormancy. 'auto' takes the bound
+    # `recycler`, or else 'neurons'.
     reset_mode: Annotated[
         Literal["auto", "neurons", "neurons_scheduled", "weights"] | None,
         Selects(("NeuronRecycler", "NeuronRecyclerScheduled", "LayerReset")),

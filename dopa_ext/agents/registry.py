@@ -1,4 +1,4 @@
-"""Agents by name."""
+"""The registry that finds an agent's class by its name."""
 
 import contextlib
 import logging
@@ -58,7 +58,7 @@ def agent_class(name: str) -> type[Agent]:
 
 
 def registered_name(agent: Player) -> str:
-    """The first name under which the agent's class was registered."""
+    """Gives the first name under which the agent's class was registered."""
     names = (name for name, cls in AGENTS.items() if cls is type(agent))
     return next(names, type(agent).__name__)
 
@@ -68,7 +68,7 @@ def create_agent(
     setup: Setup,
     agent_name: str = DEFAULT_AGENT,  # A name that `register_agent` gave.
 ) -> Agent:
-    """The named agent, ready to act."""
+    """Builds the agent that `agent_name` names, ready to act."""
     agent = agent_class(agent_name)(setup)
     agent.build()
     freeze(agent)

@@ -14,17 +14,23 @@ from dopa_ext.replay.buffer import Batch
 
 @register_agent("sac")
 class SACAgent(StochasticPolicyAgent):
-    """A subclass may override `targets`, `loss`, `actor_loss` and `entropy_loss`."""
+    """SAC trains a stochastic actor to maximise the critics' value plus the policy's entropy.
 
-    # The online weights' share in each move of the targets.
+    A subclass may override `targets`, `loss`, `actor_loss` and `entropy_loss`.
+    """
+
+    # The online weights' share in each Polyak update of the target networks.
     tau: Annotated[Tau, only_without("target_update_period")] = 0.005
-    # Updates between two copies into the targets. None moves them by `tau` instead.
+    # The number of updates between two copies into the targets. None averages them by `tau`.
     target_update_period: Count | None = None
     # Where the target critics are read. 'target_mean' is Dopamine's: a target actor's mean action.
     bootstrap_action: Literal["sample", "target_mean"] = "sample"
 
     def targets(self, batch: Batch) -> tf.Tensor:
-        """Eqs. 3 and 6, from the least of the target critics."""
+        """Gives the soft targets of Haarnoja et al. (2018), eqs. 3 and 6, as [batch].
+
+        They bootstrap from the smallest of the target critics' values.
+        """
         if self.bootstrap_action == "sample":
             actions, log_probabilities = self.draw(batch.next_observation)
         else:
@@ -36,11 +42,17 @@ class SACAgent(StochasticPolicyAgent):
         return self.reward_scale_factor * batch.reward + batch.discount * soft_values
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        """Eq. 5: half the squared errors, summed over the critics."""
+        """Gives half the squared errors (Haarnoja et al., 2018, eq. 5), as [batch].
+
+        The errors are summed over the critics.
+        """
         return super().loss(batch) / 2
 
     def actor_loss(self, batch: Batch) -> tf.Tensor:
-        """Eq. 9: the actor climbs the least of the critics, and its own entropy."""
+        """Gives the actor's loss of Haarnoja et al. (2018), eq. 9, as [batch].
+
+        The actor maximises the smallest of the critics' values, and its own entropy.
+        """
         actions, log_probabilities = self.draw(batch.observation, training=True)
         values = tf.reduce_min(self.critics(batch.observation, actions, training=False), axis=0)
         return self.entropy_loss(log_probabilities) - values

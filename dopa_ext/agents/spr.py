@@ -19,23 +19,27 @@ from dopa_ext.replay.futures import Futures, futures
 
 @register_agent("spr")
 class SPRAgent(RainbowAgent):
-    """Rainbow that also predicts its own next latent states. A batch is Futures.
+    """SPR is Rainbow that also predicts its own next latent states.
 
-    A subclass may override `prediction_loss`, and what Rainbow's may.
+    A batch is a `Futures`. A subclass may override `prediction_loss`, and every method that a
+    subclass of `RainbowAgent` may.
     """
 
-    jumps: Depth = 5  # K, the steps that it predicts.
+    jumps: Depth = 5  # The number of steps that the transition model predicts, K.
     spr_weight: Scheduled[NonNegative] = 5.0  # Weighs the prediction loss.
 
     def prediction_loss(self, batch: Futures) -> tf.Tensor:
-        """Eq. 4, as the squared distance of unit vectors, and averaged over the steps: [batch]."""
+        """Gives the prediction loss of Schwarzer et al. (2021), eq. 4, as [batch].
+
+        It is written as the squared distance of unit vectors, and averaged over the K steps.
+        """
         latents, unrolled = self.model.latents(batch.observation, training=False), []
         for actions in tf.unstack(batch.future_action):
             unrolled.append(latents := self.transition(latents, actions))
         predictions = self.transition.predictor(self.model.projection(tf.concat(unrolled, axis=0)))
         rows = {n: tf.reshape(p, [-1, *p.shape[2:]]) for n, p in batch.future_observation.items()}
         targets = self.target.projection(self.target.latents(rows, training=False))
-        predictions, targets = (  # Each [K * batch, units].
+        predictions, targets = (  # Each is [K * batch, units].
             tf.math.l2_normalize(tf.cast(each, tf.float32), axis=1)
             for each in (predictions, tf.stop_gradient(targets))
         )

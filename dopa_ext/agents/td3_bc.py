@@ -11,12 +11,19 @@ from dopa_ext.replay.buffer import Batch
 
 @register_agent("td3_bc")
 class TD3BCAgent(OfflineAgent, TD3Agent):
-    """A subclass may override `target_actions`, `targets`, `loss` and `actor_loss`."""
+    """TD3+BC is TD3 on a data set, with a cloning term that keeps the actor near the data.
 
-    alpha: Scheduled[NonNegative] = 2.5  # Weighs the critic against the data's actions. 0 is BC.
+    A subclass may override `target_actions`, `targets`, `loss` and `actor_loss`.
+    """
+
+    # Weighs the critic's value against the cloning term. 0 is behaviour cloning.
+    alpha: Scheduled[NonNegative] = 2.5
 
     def actor_loss(self, batch: Batch) -> tf.Tensor:
-        """Eqs. 3 and 5. Dividing by the values' size makes `alpha` suit any scale of rewards."""
+        """Gives the actor's loss of Fujimoto and Gu (2021), eqs. 3 and 5, as [batch].
+
+        Dividing by the values' mean size makes `alpha` suit any scale of rewards.
+        """
         actions = self.model(batch.observation)  # [batch, dimensions]
         values = self.critics(batch.observation, actions, training=False)[0]  # [batch]
         weight = self.alpha / tf.stop_gradient(tf.reduce_mean(tf.abs(values)) + 1e-12)

@@ -16,17 +16,23 @@ from dopa_ext.replay.buffer import Batch
 
 @register_agent("tqc")
 class TQCAgent(StochasticPolicyAgent):
-    """Each critic gives [batch, atoms].
+    """TQC is SAC with quantile critics, whose targets drop the highest of the pooled atoms.
+
+    Each critic gives [batch, atoms].
 
     A subclass may override `targets`, `loss`, `actor_loss` and `entropy_loss`.
     """
 
-    num_atoms: Atoms = 25  # Each critic's quantiles.
-    dropped_atoms: Natural = 2  # The pooled target loses its highest atoms: so many a critic.
+    num_atoms: Atoms = 25  # The number of quantiles that each critic predicts.
+    # The pooled target drops its highest atoms: this many for each critic.
+    dropped_atoms: Natural = 2
     kappa: NonNegative = 1.0  # The error beyond which the Huber loss is linear.
 
     def targets(self, batch: Batch) -> tf.Tensor:
-        """Eqs. 10 and 11: the lowest of all critics' atoms, [batch, kept]."""
+        """Gives the target atoms of Kuznetsov et al. (2020), eqs. 10 and 11, as [batch, kept].
+
+        Only the lowest of all critics' atoms are kept.
+        """
         actions, log_probabilities = self.draw(batch.next_observation)
         pooled = tf.concat(self.target_critics(batch.next_observation, actions), axis=1)
         kept = tf.sort(pooled, axis=1)[
@@ -37,13 +43,19 @@ class TQCAgent(StochasticPolicyAgent):
         return rewards[:, None] + batch.discount[:, None] * soft_atoms
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        """Eq. 14, averaged over the critics."""
+        """Gives the quantile loss of Kuznetsov et al. (2020), eq. 14, as [batch].
+
+        The loss is averaged over the critics.
+        """
         atoms = tf.concat(self.critics(batch.observation, batch.action), axis=1)
         taus = tf.tile(midpoint_taus(self.num_atoms, atoms), [1, self.num_critics])
         return quantile_loss(atoms, taus, self.targets(batch), self.kappa) / atoms.shape[1]
 
     def actor_loss(self, batch: Batch) -> tf.Tensor:
-        """Eq. 15: the actor climbs the mean of all atoms, none dropped."""
+        """Gives the actor's loss of Kuznetsov et al. (2020), eq. 15, as [batch].
+
+        The actor maximises its entropy and the mean of all atoms, with none dropped.
+        """
         actions, log_probabilities = self.draw(batch.observation, training=True)
         atoms = tf.concat(self.critics(batch.observation, actions, training=False), axis=1)
         return self.entropy_loss(log_probabilities) - tf.reduce_mean(atoms, axis=1)

@@ -1,9 +1,10 @@
-"""Which action spaces an agent serves."""
+"""Checks that an agent can act in the environment's action space."""
 
 from dopa_ext.agents.bases.base import Agent
 from dopa_ext.core.errors import ConfigError
 
-MAX_JOINT_ACTIONS = 4096  # Each needs an output of its own, or hundreds with a distribution.
+# Each joint action needs an output of its own, or hundreds with a distribution of returns.
+MAX_JOINT_ACTIONS = 4096
 
 
 def check_joint_actions(agent: Agent) -> None:

@@ -30,29 +30,31 @@ Tau = Annotated[Scheduled[Proportion], Idle(None, lambda agent: not agent.has_ta
 
 @gin.configurable
 class ActorCriticAgent(ReplayAgent):
-    """`model` is the actor. `critics` and `target_critics` give a list of values, each [batch].
+    """This base trains an actor and its critics from replay, for continuous actions.
 
-    A subclass supplies the actor and its acting, `targets` and `actor_loss`.
+    `model` is the actor. `critics` and `target_critics` give a list of values, each [batch]. A
+    subclass supplies `create_network`, `choose`, `greedy`, `targets` and `actor_loss`.
     """
 
     initializer = "fan_in"
     update_period = 1
-    actor_update_period: Count = 2  # Updates between two of the actor's. The targets move after it.
-    tau: Tau = 0.005  # The online weights' share in each move of the targets.
+    # The number of critic updates for each update of the actor. The targets move after the actor.
+    actor_update_period: Count = 2
+    tau: Tau = 0.005  # The online weights' share in each Polyak update of the target networks.
 
     num_critics = 1
     has_target_critics: ClassVar[bool] = True
 
     def targets(self, batch: Batch) -> tf.Tensor:
-        """What each critic should predict, [batch]."""
+        """Gives the value that each critic should predict, as [batch]."""
         raise NotImplementedError
 
     def actor_loss(self, batch: Batch) -> tf.Tensor:
-        """Each sample's loss for the actor, [batch]."""
+        """Gives the actor's loss for each sample, as [batch]."""
         raise NotImplementedError
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        """Each sample's squared errors, summed over the critics: [batch]."""
+        """Gives each sample's squared TD errors, summed over the critics, as [batch]."""
         targets = self.targets(batch)
         return tf.add_n(
             [td_loss(q, targets) for q in self.critics(batch.observation, batch.action)]
@@ -67,7 +69,10 @@ class ActorCriticAgent(ReplayAgent):
         return losses
 
     def learn_with_actor(self, batch: Batch) -> tf.Tensor:
-        """In one call, so that the parts that do not depend on each other run side by side."""
+        """Trains the critics and then the actor, and moves the target networks.
+
+        One compiled call does it all, so that independent parts can run side by side.
+        """
         losses = self.learn(batch)
         with tf.GradientTape(persistent=True) as tape:
             loss = batch_mean(self.actor_loss(batch), batch.weight.shape[0])
@@ -90,7 +95,7 @@ class ActorCriticAgent(ReplayAgent):
     def build_learners(self) -> None:
         actions = tf.zeros([1, self.actions.dimensions])
         self.critics = self.build_network(self.create_critics, actions)
-        self.beside_the_actor: list[Learner] = []  # These descend `actor_loss` too.
+        self.beside_the_actor: list[Learner] = []  # These learners descend `actor_loss` too.
         if self.has_target_critics:
             self.target_critics = self.build_network(self.create_critics, actions, target=True)
             self.target_networks.append(TargetNetwork(self.critics, self.target_critics))
@@ -120,11 +125,15 @@ class ActorCriticAgent(ReplayAgent):
 
 @gin.configurable
 class DeterministicPolicyAgent(ActorCriticAgent):
-    """An actor that gives one action and explores by noise. `target` is its slow copy."""
+    """This base has an actor that gives one action, and explores by adding noise to it.
 
-    # The kind of noise.
+    `target` is the actor's target network.
+    """
+
+    # The kind of noise that is added to the actions in training.
     exploration: Annotated[Literal["gaussian", "ornstein_uhlenbeck"], IN_PLAY] = "gaussian"
-    exploration_noise: Annotated[Scheduled[NonNegative], IN_PLAY] = 0.1  # The noise's deviation.
+    # The exploration noise's standard deviation.
+    exploration_noise: Annotated[Scheduled[NonNegative], IN_PLAY] = 0.1
     # Ornstein-Uhlenbeck noise follows x <- (1 - this) x + Gaussian noise.
     noise_reversion: Annotated[
         Proportion, only_with("exploration", "ornstein_uhlenbeck"), IN_PLAY

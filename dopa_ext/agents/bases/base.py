@@ -1,4 +1,4 @@
-"""What every agent is: hyperparameters, an acting network, compiled functions and learners."""
+"""The base of every agent: hyperparameters, an acting network, compiled functions and learners."""
 
 import contextlib
 import math
@@ -41,26 +41,28 @@ from dopa_ext.optim.learner import Learner
 from dopa_ext.optim.optimizers import Adam, FirstOrder, Optimizer
 from dopa_ext.optim.recycling import LayerReset, UnitRecycler
 
-# An agent that writes its whole step itself has nothing that would run a recycler.
+# An agent that writes its whole `observe` itself has no code that would run a recycler.
 _WITH_A_BASES_STEP = Idle(None, lambda agent: not hasattr(agent, "probe_sample"))
 
 
 @gin.configurable
 class Agent(Player):
-    """An agent with a Keras network. Its annotated class attributes are hyperparameters.
+    """This base has a Keras network. Its annotated class attributes are hyperparameters.
 
     A subclass supplies `create_network`, `build_training`, `choose`, `greedy` and `observe`.
     """
 
     gamma: Proportion = 0.99  # The discount of the next step's value.
     stack_size: StackSize = 1  # How many of the latest observations the network sees.
-    network: Callable[[], Any] | None = None  # The torso. None picks one for the observations.
+    # The network's torso. None picks one that suits the observations.
+    network: Callable[[], Any] | None = None
     initializer: InitializerName = "glorot"  # How the shipped layers' first weights are drawn.
     optimizer: Callable[[], Any] = Adam  # The update rule: one of ours, or any of Keras's.
     max_grad_norm: Positive | None = None  # Clips each optimizer's gradients to this global norm.
     # Weighs the weights' squared distance from their first values in the loss (Kumar et al., 2023).
     l2_init: NonNegative = 0.0
-    # @NeuronRecycler, @ShrinkAndPerturb or @LayerReset. @DormancyMonitor only measures.
+    # Restores plasticity: @NeuronRecycler, @ShrinkAndPerturb or @LayerReset. @DormancyMonitor only
+    # measures.
     recycler: Annotated[Callable[[], Any] | None, _WITH_A_BASES_STEP] = None
 
     _steps = _updates = 0
@@ -77,7 +79,7 @@ class Agent(Player):
 
     @property
     def steps(self) -> Any:
-        """The steps taken in all environments: an int, or in a compiled function a tensor."""
+        """Counts the steps in all environments, as an int, or a tensor in a compiled function."""
         inside = context.current()
         return self._steps if inside is None else inside.counts.steps
 
@@ -87,7 +89,7 @@ class Agent(Player):
 
     @property
     def updates(self) -> Any:
-        """The updates made: an int, or in a compiled function a tensor."""
+        """Counts the updates, as an int, or as a tensor in a compiled function."""
         inside = context.current()
         return self._updates if inside is None else inside.counts.updates
 
@@ -113,7 +115,7 @@ class Agent(Player):
         self.compiled_greedy = self.compile(self.greedy)
 
     def create_network(self, builder: Builder) -> keras.Layer:
-        """The acting network. Calling it on an observation must create all its weights."""
+        """Gives the acting network. Calling it on an observation must create all its weights."""
         raise NotImplementedError
 
     def prepare_training(self, example: Arrays) -> None:
@@ -128,11 +130,12 @@ class Agent(Player):
     def build_training(self, example: Arrays) -> None:
         """Makes what only learning needs. `example` is one real observation.
 
-        Networks, variables and NumPy generators that it keeps as attributes are checkpointed.
+        The networks, variables and NumPy generators that this method keeps as attributes are
+        checkpointed.
         """
 
     def new_network(self, name: str, network: Callable[[], Any]) -> keras.Layer:
-        """One more network, from an observation to [batch, features], seeded by its `name`.
+        """Gives another network, from an observation to [batch, features], seeded by `name`.
 
         `network` is what `<Agent>.network` takes, such as a function that makes a Keras layer.
         """
@@ -141,7 +144,10 @@ class Agent(Player):
     def build_network(
         self, create: Callable[[Builder], keras.Layer], *more: tf.Tensor, target: bool = False
     ) -> keras.Layer:
-        """Creates its weights by a call on an observation and `more`. A target never trains."""
+        """Makes a network, and creates its weights by calling it on an observation and `more`.
+
+        With `target`, a call of the network has `training=False` by default.
+        """
         builder = self.builder()
         state = tf.nest.map_structure(tf.constant, self.initial_state(1))
         with seeded_building(builder.seed):
@@ -159,7 +165,10 @@ class Agent(Player):
         return Builder(self.inputs, self.network, self.initializer, seed, self.setup.precision)
 
     def new_learner(self, name: str, network: keras.Layer) -> Learner:
-        """An optimizer for `network`, which gin can bind apart as in `name/Adam.learning_rate`."""
+        """Gives a learner that trains `network` with the agent's optimizer.
+
+        Gin can bind this learner's settings apart, as in `name/Adam.learning_rate`.
+        """
         return self.add_learner(name, [network], self.new_rule(name, self.optimizer))
 
     def new_rule(self, scope: str, optimizer: Callable[..., Optimizer], **settings: Any) -> Any:
@@ -193,7 +202,7 @@ class Agent(Player):
         return learner
 
     def _keep_learner(self, name: str, learner: Learner) -> None:
-        """Checkpoints the learner, and gives it its rate's schedule."""
+        """Checkpoints the learner, and gives it the schedule of its learning rate."""
         self.parts[name] = learner
         self.learners.append(learner)
         rule, key = learner.optimizer, f"{name}_rate"
@@ -215,7 +224,10 @@ class Agent(Player):
         return self._schedules.now(key, self)
 
     def has_annealed_to_zero(self, first_step: int, last_step: int) -> bool:
-        """Only the acting network's main learner counts, since a user may mean to freeze others."""
+        """Says whether the learning rate is 0 over all of these steps.
+
+        Only the acting network's main learner counts, since a user may mean to freeze the others.
+        """
         acting = set(map(id, self.weights.variables.values()))
         shares = {
             name: len(acting.intersection(map(id, part.variables.values())))
@@ -250,14 +262,15 @@ class Agent(Player):
     def compile(
         self, function: Callable[..., Any], mode: Mode = EVALUATING, stream: str = "draws"
     ) -> Function:
-        """A fast form of `function`, from arrays to arrays.
+        """Gives a compiled form of `function`, from arrays to arrays.
 
-        Inside it, `steps` and `updates` are tensors, and `report` and `dopa_ext.random` work.
+        Inside the function, `steps` and `updates` are tensors, and `report` and `dopa_ext.random`
+        work.
         """
         return Function(self._functions, function, mode, stream)
 
     def report(self, scalars: Mapping[str, Any]) -> None:
-        """Each number's mean reaches metrics.jsonl and TensorBoard. It works inside a loss."""
+        """Sends each number's mean to metrics.jsonl and TensorBoard, from inside a loss too."""
         if (inside := context.current()) is None:
             super().report(scalars)
             return
@@ -271,7 +284,7 @@ class Agent(Player):
             inside.reports.setdefault(name, []).append(tf.reshape(tensor, []))
 
     def standalone(self) -> contextlib.AbstractContextManager[Any]:
-        """For calling `greedy` in a graph that will run without this agent."""
+        """Gives a context in which to call `greedy`, for a graph that runs without this agent."""
         counts = tf.nest.map_structure(tf.constant, self._functions.counts(EVALUATING, 0))
         return self._functions.inside(counts, EVALUATING, "draws")
 
@@ -281,14 +294,14 @@ class Agent(Player):
         return 0
 
     def initial_state(self, num_envs: int) -> Arrays:
-        """Frame stacks and memory."""
+        """Gives empty frame stacks and a memory of zeros, where the agent has them."""
         parts = {n: p for n, p in self.inputs.items() if self.stack_size > 1 and n != LEGAL}
         if size := self.memory_size():
             parts[MEMORY] = PartSpec((size,), "float32")
         return zeros(parts, num_envs)
 
     def example_inputs(self, count: int) -> Arrays:
-        """Zeros in the shape of all that the network takes."""
+        """Gives `count` rows of zeros for every input of the network."""
         return {**zeros(self.inputs, count), **self.initial_state(count)}
 
     def network_input(self, observation: Arrays, state: Arrays) -> Arrays:
@@ -306,19 +319,19 @@ class Agent(Player):
         return actions, next_state, {**inputs, **outputs}
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
-        """'action', any extras, and the parts of the acting state that it changed."""
+        """Gives 'action', any extras, and the parts of the acting state that have changed."""
         raise NotImplementedError
 
     def greedy(self, inputs: Observation) -> dict[str, tf.Tensor]:
-        """'action' without exploration, and a recurrent agent's next MEMORY."""
+        """Gives the 'action' without exploration, and a recurrent agent's next MEMORY."""
         raise NotImplementedError
 
     def action_values(self, observation: Observation) -> tf.Tensor:
-        """[batch, actions]."""
+        """Gives the value of each action, as [batch, actions]."""
         raise TypeError(f"{type(self).__name__} has no action values.")
 
     def quantiles(self, observation: Observation) -> tuple[tf.Tensor, tf.Tensor]:
-        """Taus [batch, n], and the return's quantiles at them [batch, actions, n]."""
+        """Gives taus [batch, n], and the return's quantiles at those taus [batch, actions, n]."""
         raise TypeError(f"{type(self).__name__} learns no distribution of returns.")
 
     def diagnose(self) -> dict[str, Any]:

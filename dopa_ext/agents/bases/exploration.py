@@ -9,13 +9,13 @@ from dopa_ext.core.hyperparameters import Idle
 from dopa_ext.core.schedules import linear
 from dopa_ext.core.specs import LEGAL, ActionSpec, Arrays
 
-DRIFT = "noise"  # The Ornstein-Uhlenbeck process's part of the acting state.
-# A schedule as `epsilon_train` takes the place of the whole fall from `epsilon_start`.
+DRIFT = "noise"  # This key holds the Ornstein-Uhlenbeck process in the acting state.
+# A schedule as `epsilon_train` replaces the whole linear decay from `epsilon_start`.
 PART_OF_THE_FALL = Idle("epsilon_train", lambda agent: is_scheduled(agent, "epsilon_train"))
 
 
 def training_epsilon(agent: Any, delay: int) -> float:
-    """Holds `epsilon_start` for `delay` steps, and then falls linearly to `epsilon_train`."""
+    """Gives `epsilon_start` for `delay` steps, and then a linear decay to `epsilon_train`."""
     if is_scheduled(agent, "epsilon_train"):
         return agent.epsilon_train
     elapsed = agent.steps - delay
@@ -23,7 +23,7 @@ def training_epsilon(agent: Any, delay: int) -> float:
 
 
 class ActionNoise(NamedTuple):
-    """Gaussian noise on actions in [-1, 1]; with DRIFT in the acting state, Ornstein-Uhlenbeck."""
+    """Adds noise to actions in [-1, 1]: Gaussian, or Ornstein-Uhlenbeck if the state has DRIFT."""
 
     scale: float
     reversion: float
@@ -36,7 +36,7 @@ class ActionNoise(NamedTuple):
 
 
 def random_actions(actions: ActionSpec, inputs: Arrays, rng: np.random.Generator) -> np.ndarray:
-    """One for each environment, uniform over its legal actions or over [-1, 1]."""
+    """Draws an action for each environment, uniformly from its legal actions or from [-1, 1]."""
     if LEGAL in inputs:
         return (rng.random(inputs[LEGAL].shape) + inputs[LEGAL]).argmax(axis=1)
     if actions.discrete:
@@ -45,5 +45,5 @@ def random_actions(actions: ActionSpec, inputs: Arrays, rng: np.random.Generator
 
 
 def count_of(inputs: Arrays) -> int:
-    """The number of environments."""
+    """Gives the number of environments."""
     return len(next(iter(inputs.values())))

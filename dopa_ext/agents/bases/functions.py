@@ -1,4 +1,4 @@
-"""Compiles an agent's methods, so that inside them its counts, reports and draws all work."""
+"""Compiles an agent's methods, so that its counts, reports and random draws work inside them."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -18,13 +18,13 @@ from dopa_ext.core.seeding import derive_seed
 from dopa_ext.core.state import State
 from dopa_ext.networks.layers import parts_of
 
-# The names of what a function has reported, and their values [calls, names]. It has one entry at
-# most, so that all reports take one transfer from the device.
+# A table maps the names that a function has reported to their values [calls, names]. It has one
+# entry at most, so that all reports take one transfer from the device.
 Table = dict[tuple[str, ...], Any]
 
 
 class Functions:
-    """What one agent's compiled functions share."""
+    """Holds the state that one agent's compiled functions share."""
 
     def __init__(self, agent: Any, schedules: Schedules, workload: Workload) -> None:
         self.agent, self.workload, self._schedules = agent, workload, schedules
@@ -33,7 +33,7 @@ class Functions:
         self._calls = [0, 0]  # Training and evaluation count apart, so neither affects the other.
 
     def counts(self, mode: Mode, draw: int | None) -> Counts:
-        """The first argument of a call now. Without `draw`, the call gets new noise."""
+        """Gives the first argument of a compiled call. Without `draw`, the call gets new noise."""
         if draw is None:
             self._calls[self.evaluating] += 1
             draw = -self._calls[1] if self.evaluating else self._calls[0]
@@ -65,9 +65,10 @@ class Functions:
 
 
 class Function:
-    """A compiled method, from arrays to arrays.
+    """Wraps a compiled method, from arrays to arrays.
 
-    Calls with one `counter` draw the same numbers from `stream`. Without one, each draws anew.
+    Calls with the same `counter` draw the same numbers from `stream`. A call without a counter
+    draws new ones.
     """
 
     def __init__(self, shared: Functions, method: Callable[..., Any], mode: Mode, stream: str):
@@ -90,7 +91,10 @@ class Function:
         self._report(self._in_a_loop(self._shared.counts(self._mode, counter), stacked))
 
     def without_effects(self, *arguments: Any, counter: int) -> Any:
-        """Calls it, drops its reports, and puts back every variable. The shapes must not vary."""
+        """Calls the method, drops its reports, and restores every variable.
+
+        The arguments must have the same shapes in every call.
+        """
         arguments = (self._shared.counts(self._mode, counter), *arguments)
         if self._undone is None:
             self._undone = self.compiled.trace(arguments, xla=False)

@@ -18,9 +18,13 @@ _WITH_VECTORS = Idle(ENVIRONMENT, lambda agent: "vector" not in agent.inputs)
 
 @gin.configurable
 class OfflineAgent(ReplayAgent):
-    """It needs `Runner.dataset`. List it first, beside the base that has the networks."""
+    """This base learns from the data set that `Runner.dataset` names, and needs one.
 
-    # Every network sees each feature less its mean in the data, over its deviation plus 0.001.
+    A subclass lists `OfflineAgent` first, before the base that has the networks.
+    """
+
+    # Subtracts each feature's mean in the data, and divides by its standard deviation plus 0.001,
+    # for every network.
     standardize_observations: Annotated[bool, _WITH_VECTORS] = True
 
     def builder(self) -> Builder:
@@ -41,7 +45,7 @@ class OfflineAgent(ReplayAgent):
         super().build_training(example)
 
     def after_loading(self) -> None:
-        # Those of Runner.init_from keep the statistics that their networks were trained with.
+        # Layers from Runner.init_from keep the statistics that their networks were trained with.
         for layer in parts_of(vars(self), Standardizer):
             if not layer.fitted:
                 layer.fit(self.replay.storage.vectors())

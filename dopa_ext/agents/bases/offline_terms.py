@@ -1,4 +1,4 @@
-"""For a value agent's `offline_terms`. Each takes the agent and a batch, and gives [batch]."""
+"""Terms for a value agent's `offline_terms`. Each maps the agent and a batch to [batch]."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from dopa_ext.replay.buffer import Batch
 
 
 def conservative_term(agent: Any, batch: Batch) -> tf.Tensor:
+    """Gives the conservative term of Kumar et al. (2020), eq. 4, as [batch], and reports it."""
     with without_training():
         values = only_legal(agent.action_values(batch.observation), batch.observation)
     losses = conservative_loss(values, batch.action)
@@ -24,7 +25,7 @@ def conservative_term(agent: Any, batch: Batch) -> tf.Tensor:
 class CQLTerm(Hyperparameters):
     """Pushes down the values of actions that the data does not take (Kumar et al., 2020)."""
 
-    coefficient: NonNegative = 0.1  # Its weight beside the agent's loss.
+    coefficient: NonNegative = 0.1  # The term's weight beside the agent's loss.
 
     def __call__(self, agent: Any, batch: Batch) -> tf.Tensor:
         return self.coefficient * conservative_term(agent, batch)
@@ -34,7 +35,7 @@ class CQLTerm(Hyperparameters):
 class DR3Term(Hyperparameters):
     """Keeps the torso's features of two successive states apart (Kumar et al., 2022)."""
 
-    coefficient: NonNegative = 0.1  # Its weight beside the agent's loss.
+    coefficient: NonNegative = 0.1  # The term's weight beside the agent's loss.
 
     def __call__(self, agent: Any, batch: Batch) -> tf.Tensor:
         now, later = (

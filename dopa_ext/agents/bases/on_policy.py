@@ -23,12 +23,16 @@ from dopa_ext.replay.rollouts import NEXT_MEMORY, Minibatches, RolloutBatch, Rol
 
 @gin.configurable
 class OnPolicyAgent(Agent):
-    """A subclass supplies `create_network`, `greedy`, `state_values`, `batches` and `loss`, and a
+    """This base gathers a rollout, learns from it, and then drops it.
+
+    A subclass supplies `create_network`, `greedy`, `state_values`, `batches` and `loss`, and a
     `choose` that gives the extra 'value'.
     """
 
-    rollout_steps: Count = 2048  # Steps gathered before each round of updates, in all environments.
-    gae_lambda: Proportion = 0.95  # Of the lambda-return: 0 is one step, 1 the whole rollout.
+    # The number of steps, over all environments, that are gathered before each round of updates.
+    rollout_steps: Count = 2048
+    # The lambda of the lambda-return. 0 gives one-step targets, and 1 sums to the rollout's end.
+    gae_lambda: Proportion = 0.95
 
     def observe(self, transition: Transition) -> None:
         """Takes one whole step: it stores the transition, and learns from a full rollout."""
@@ -61,7 +65,7 @@ class OnPolicyAgent(Agent):
             self._value_next_observation()
 
     def batches(self, rollout: Arrays) -> Iterable[RolloutBatch]:
-        """One for each update on this rollout, whose arrays are [time, environments, ...]."""
+        """Gives a batch for each update. The rollout's arrays are [time, environments, ...]."""
         raise NotImplementedError
 
     def update(self, batch: RolloutBatch) -> None:
@@ -70,18 +74,18 @@ class OnPolicyAgent(Agent):
         self.compiled_learn(batch, counter=self.updates)
 
     def learn(self, batch: RolloutBatch) -> None:
-        """The compiled part of an update."""
+        """Takes one gradient step on `loss`. This is the compiled part of an update."""
         with tf.GradientTape() as tape:
             loss = batch_mean(self.loss(batch), batch.action.shape[0])
         self.learner.minimize(tape, loss)
         self.report({"loss": loss})
 
     def loss(self, batch: RolloutBatch) -> tf.Tensor:
-        """Each sample's loss, [batch]."""
+        """Gives each sample's loss, as [batch]."""
         raise NotImplementedError
 
     def state_values(self, inputs: Observation) -> tf.Tensor:
-        """What to bootstrap from, [batch]."""
+        """Gives the values to bootstrap from, as [batch]."""
         raise NotImplementedError
 
     def with_targets(self, rollout: Arrays, target_lambda: float | None = None) -> Arrays:
@@ -100,7 +104,7 @@ class OnPolicyAgent(Agent):
         return {**rollout, "target": targets, "advantage": advantages}
 
     def minibatches(self, rollout: Arrays, epochs: int, size: int) -> Iterable[RolloutBatch]:
-        """Of a rollout with targets. Each epoch is one pass over it, in a new order."""
+        """Splits a rollout that has targets. Each epoch is one pass over it, in a new order."""
         return Minibatches(rollout, self.inputs, self.rng, epochs, size)
 
     def build_training(self, example: Arrays) -> None:
@@ -141,7 +145,7 @@ class OnPolicyAgent(Agent):
         return {**super().diagnose(), "updates": self.updates}
 
     def get_state(self) -> State:
-        self._value_next_observation()  # `truncate` needs it, if the resume loses an episode.
+        self._value_next_observation()  # `truncate` needs this value, if a resume loses an episode.
         return {**super().get_state(), "probe": self._probe}
 
     def set_state(self, state: State) -> None:
@@ -163,7 +167,10 @@ class OnPolicyAgent(Agent):
         self.learn(batch)
 
     def _keep_probe(self, rollout: Arrays, batch: RolloutBatch) -> None:
-        """Keeps what plasticity is measured on. An iteration's end may need it after a resume."""
+        """Keeps the samples that plasticity is measured on.
+
+        They are checkpointed, since an iteration's end may need them after a resume.
+        """
         assert self.plasticity is not None
         size, count = rollout["reward"].size, self.plasticity.monitor.batch_size
         rng = random_stream(self.setup.seed, "probe", self.updates)
@@ -180,7 +187,7 @@ class OnPolicyAgent(Agent):
             self.plasticity.after_update(count)  # This measures units, and recycles them.
 
     def _may_loop(self) -> bool:
-        """XLA runs the loop over minibatches, unless a subclass's code is a part of it."""
+        """Says whether XLA may loop over the minibatches, which a subclass's `update` prevents."""
         is_plain = getattr(self.update, "__func__", None) is OnPolicyAgent.update
         return is_plain and self._functions.workload.loops()
 

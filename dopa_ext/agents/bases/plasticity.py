@@ -25,15 +25,18 @@ _METRICS = {"dormant_fraction", "dormant_overlap", "feature_rank", "gradient_nor
 
 
 class _Pass(NamedTuple):
-    """What one forward pass shows. Each field is a dictionary by layer name."""
+    """Holds the measurements of one forward pass. Each field is a dictionary by layer name."""
 
     dormancy: Scores
-    scores: Scores  # The recycler's own.
+    scores: Scores  # These are the recycler's own scores.
     features: dict[str, Any]  # The outputs of each path's last hidden layer, [rows, features].
 
 
 class Plasticity:
-    """Measuring cannot change training: it has its own random streams, and keeps no write."""
+    """Measures an agent's networks, and runs its recycler when that is due.
+
+    Measuring cannot change training: it has its own random streams, and restores every variable.
+    """
 
     def __init__(self, agent: Any, chosen: Any) -> None:
         if not isinstance(chosen, Recycler | DormancyMonitor):
@@ -56,7 +59,8 @@ class Plasticity:
         self._seed = derive_seed(agent.setup.seed, "dormancy")
         self._forward = agent.compile(self._one_pass, EXPLORING, "dormancy")
         self._backward = agent.compile(self._gradient_norm, LEARNING, "gradient")
-        self._dormant: np.ndarray | None = None  # All layers' units, at the last measurement.
+        # This marks the units of all layers that were dormant at the last measurement.
+        self._dormant: np.ndarray | None = None
         self._reported: set[str] = set()  # The metrics that this iteration has.
         self._recycled_at: int | None = None
 
@@ -64,7 +68,10 @@ class Plasticity:
         return self._recycler is not None and self._recycler.due(updates)
 
     def after_update(self, count: int = 1) -> None:
-        """Measures at the monitor's period, and before every recycling. `count` updates passed."""
+        """Measures at the monitor's period and before every recycling, and recycles when due.
+
+        `count` is the number of updates since the last call.
+        """
         agent, updates = self._agent, self._agent.updates
         recycler = self._recycler if self.recycles_after(updates) else None
         if recycler or updates % self.monitor.period < count:

@@ -1,4 +1,4 @@
-"""The base of the on-policy agents with a stochastic policy. The action space picks its kind."""
+"""The base of the on-policy agents with a stochastic policy, categorical or Gaussian."""
 
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -46,7 +46,9 @@ _WITH_A_NORMALIZER = Idle(
 
 @gin.configurable
 class PolicyGradientAgent(OnPolicyAgent):
-    """`model` gives `policy` (the parameters of `distribution`) and `value`.
+    """This base trains a stochastic policy and a state value on each rollout.
+
+    `model` gives `policy` (the parameters of `distribution`) and `value`.
 
     A subclass supplies `policy_loss`, and may override `value_loss` and `loss`.
     """
@@ -56,35 +58,42 @@ class PolicyGradientAgent(OnPolicyAgent):
     value_network: Callable[[], Any] | None = None  # The value's torso. None shares the policy's.
     value_coefficient: Scheduled[NonNegative] = 0.5  # Weighs the value's squared error.
     entropy_coefficient: Scheduled[NonNegative] = 0.01  # Weighs the policy's entropy.
-    entropy_decay_steps: Duration = None  # Over this many steps, that weight falls linearly to 0.
+    # Over this many steps, `entropy_coefficient` falls linearly to 0.
+    entropy_decay_steps: Duration = None
     policy_gain: Positive = 0.01  # Scales the policy head's first weights, so all states act alike.
-    # A Gaussian policy's first deviation, where the actions' bounds are -1 and 1. Near 1, so many
-    # actions are clipped that the best mean lies outside the bounds, wherever the best action is.
+    # A Gaussian policy's first standard deviation, where the actions' bounds are -1 and 1. Near 1,
+    # so many actions are clipped that the best mean lies outside the bounds, wherever the best
+    # action is.
     initial_std: Annotated[Positive, _WITH_A_GAUSSIAN] = 0.35
     # Dropout and batch statistics reach the policy's loss too, which then differs from the policy
     # that acted. Otherwise they reach only the value's loss.
     policy_in_training_mode: Annotated[bool, _WITH_TWO_MODES] = False
-    normalize_advantages: bool = False  # Standardises them in each batch.
+    normalize_advantages: bool = False  # Standardises the advantages in each batch.
     normalize_observations: bool = False  # Standardises vectors by their running statistics.
-    normalize_rewards: bool = False  # Divides them by the deviation of the discounted return.
+    # Divides the rewards by the standard deviation of the discounted return.
+    normalize_rewards: bool = False
     # Bounds normalised observations and rewards.
     normalization_clip: Annotated[Positive, _WITH_A_NORMALIZER] = 10.0
     sample_in_evaluation: bool = False  # Evaluation draws its actions, and does not take the mode.
 
     evaluation_parameters = ("sample_in_evaluation",)
-    _has_two_modes = False  # Whether the network computes otherwise with training=True.
+    _has_two_modes = False  # This says whether the network computes differently with training=True.
 
     # Learning.
 
     def policy_loss(self, batch: RolloutBatch, policy: Distribution) -> tf.Tensor:
-        """[batch]."""
+        """Gives the policy's loss for each sample, as [batch]."""
         raise NotImplementedError
 
     def value_loss(self, batch: RolloutBatch, values: tf.Tensor) -> tf.Tensor:
-        """[batch] to [batch]."""
+        """Gives the loss of each of `values` [batch], as [batch]. Here it is the squared error."""
         return td_loss(values, batch.target)
 
     def loss(self, batch: RolloutBatch) -> tf.Tensor:
+        """Gives `policy_loss` plus the weighted `value_loss`, minus an entropy bonus: [batch].
+
+        The sum is that of Schulman et al. (2017), eq. 9, negated.
+        """
         if self.normalize_advantages:
             batch = batch._replace(advantage=standardized(batch.advantage))
         outputs, count = self._learning_outputs(batch.observation), batch.action.shape[0]
@@ -98,10 +107,11 @@ class PolicyGradientAgent(OnPolicyAgent):
         return policy_loss + self.value_coefficient * value_loss - bonus
 
     def _learning_outputs(self, inputs: Observation) -> Any:
-        """The policy is the one that acted, so that the first probability ratio is 1."""
+        """Computes the policy as it acted, so that the first probability ratio is 1."""
         if self.policy_in_training_mode or not self._has_two_modes:
             return self.model(inputs)
-        policy = self.model(inputs, training=False).policy  # Before the statistics move.
+        # The policy is computed before the next pass moves the batch statistics.
+        policy = self.model(inputs, training=False).policy
         return types.SimpleNamespace(policy=policy, value=self.model(inputs).value)
 
     def learn(self, batch: RolloutBatch) -> None:
@@ -116,11 +126,11 @@ class PolicyGradientAgent(OnPolicyAgent):
         return iter(self.split(rollout))
 
     def split(self, rollout: Arrays) -> Iterable[RolloutBatch]:
-        """The whole rollout, as one batch."""
+        """Gives the batches to learn from. Here the whole rollout is one batch."""
         return [as_batch(self.with_targets(rollout), self.inputs)]
 
     def measure_kl(self, batch: RolloutBatch) -> tf.Tensor:
-        """The mean divergence from the policy that acted to the one now."""
+        """Gives the mean KL divergence from the policy that acted to the current policy."""
         inputs, acted = batch.observation, batch.extras["policy"]
         if "picture_0" in inputs and ENDED not in inputs:
             rows = tf.range(0, acted.shape[0], _KL_STRIDE_ON_IMAGES)  # A slice copies byte by byte.
@@ -144,7 +154,7 @@ class PolicyGradientAgent(OnPolicyAgent):
     # Acting.
 
     def distribution(self, parameters: tf.Tensor) -> Distribution:
-        """Categorical or Gaussian, from the network's `policy`."""
+        """Gives a categorical or Gaussian distribution, from the network's `policy` output."""
         return make_distribution(self.actions, parameters)
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:
@@ -163,7 +173,7 @@ class PolicyGradientAgent(OnPolicyAgent):
 
     def _sample_actions(self, inputs: Observation, draws: tf.Tensor) -> dict[str, tf.Tensor]:
         policy, value, memory = self.model(inputs)
-        # Not clipped: only the environment's copy is, so probabilities stay true.
+        # Only the environment's copy of the action is clipped, so that the probabilities stay true.
         action = sample_with(self.distribution(policy), draws)
         return {"action": action, "policy": policy, "value": value, **memory}
 
@@ -220,7 +230,7 @@ class PolicyGradientAgent(OnPolicyAgent):
         entry, number = self._schedules.entries.get(name), self.entropy_coefficient
 
         def falling(step: int) -> float:
-            """The fall counts to a rollout's last step, where schedules count to its first."""
+            """Decays by a rollout's last step, whereas schedules are read at its first."""
             return linear(entry.function(step) if entry else number, 0, step + lag, length)
 
         self._schedules.add(name, f"{type(self).__name__}.{name}", falling)

@@ -25,27 +25,32 @@ from dopa_ext.replay.buffer import Batch, ReplayBuffer
 from dopa_ext.replay.samplers import Sampler
 from dopa_ext.replay.storage import Layout
 
-# Marks a hyperparameter that matters only to an agent that plays.
+# This marks a hyperparameter that has no effect when the agent learns from a data set.
 IN_PLAY = Idle(DATASET, lambda agent: agent.setup.dataset_steps is not None)
 
 
 @gin.configurable
 class ReplayAgent(Agent):
-    """Periods count agent steps over all environments, so `num_envs` changes no ratio.
+    """This base stores transitions in a replay buffer, and learns from batches drawn from it.
+
+    Periods count agent steps over all environments, so `num_envs` changes no ratio.
 
     A subclass supplies `create_network`, `build_learners`, `choose`, `greedy` and `learn`.
     """
 
     update_horizon: Span = 1  # The number of rewards that a target sums before it bootstraps.
-    min_replay_history: Annotated[Natural, IN_PLAY] = 20_000  # Steps before the first update.
-    update_period: Annotated[Count, IN_PLAY] = 4  # Steps between two rounds of updates.
-    updates_per_period: Annotated[Count, IN_PLAY] = 1  # Updates in each round.
+    # The number of steps before the first update.
+    min_replay_history: Annotated[Natural, IN_PLAY] = 20_000
+    # The number of steps between two rounds of updates.
+    update_period: Annotated[Count, IN_PLAY] = 4
+    updates_per_period: Annotated[Count, IN_PLAY] = 1  # The number of updates in each round.
 
     def observe(self, transition: Transition | None) -> None:
         """Takes one whole step: it stores the transition, and makes the updates that are due."""
         if transition is not None:
             self.store(transition)
-        for _ in range(self.setup.num_envs):  # One by one, so target copies fall between updates.
+        # The steps are counted one by one, so that target copies fall between updates.
+        for _ in range(self.setup.num_envs):
             self.steps = steps = self.steps + 1
             if steps <= self.min_replay_history:
                 continue
@@ -68,13 +73,13 @@ class ReplayAgent(Agent):
         self.replay.add(transition)
 
     def load(self, dataset: Dataset) -> None:
-        """Stores all of it. Nothing acted, so a recurrent agent's memories are zeros."""
+        """Stores the whole data set. A recurrent agent's memories are zeros, as it never acted."""
         extras = zeros(self.replay_layout().extras, 1)
         dataset.stream(lambda step: self.store(step._replace(extras=extras)))
         self.after_loading()
 
     def after_loading(self) -> None:
-        """The replay holds the whole data set. On a resume, the checkpoint is restored after it."""
+        """Runs once the replay holds the whole data set, and before a checkpoint is restored."""
 
     def sample(self) -> Batch:
         positions, weights = self.sampler.draw(self.rng, self.replay.batch_size, self.steps)
@@ -89,11 +94,14 @@ class ReplayAgent(Agent):
         return self.compiled_learn(batch, counter=self.updates)
 
     def learn(self, batch: Batch) -> tf.Tensor:
-        """The compiled part of an update. Gives each sample's loss, [batch]."""
+        """Runs the compiled part of an update, and gives each sample's loss, as [batch]."""
         raise NotImplementedError
 
     def _stored_until_next_draw(self) -> int:
-        """All environments store their step before any of those steps is counted."""
+        """Gives the number of steps that will be stored before the next batch is drawn.
+
+        All environments store their step before any of those steps is counted.
+        """
         if self.setup.dataset_steps is not None or (self.updates + 1) % self.updates_per_period:
             return 0
         size, then = self.setup.num_envs, self.steps + self.update_period
@@ -121,7 +129,7 @@ class ReplayAgent(Agent):
         self.build_learners()
 
     def compile_update(self, learn: Callable[[Batch], tf.Tensor]) -> Function:
-        """With the replay's augmentation, if it has one."""
+        """Compiles `learn`, behind the replay's augmentation if there is one."""
         if (augment := self.replay.augmentation) is None:
             return self.compile(learn, LEARNING, "learning")
         if not (images := [name for name, part in self.inputs.items() if len(part.shape) == 3]):
@@ -154,7 +162,7 @@ class ReplayAgent(Agent):
         return len(self.replay) > 0
 
     def probe_sample(self, rng: np.random.Generator, count: int) -> tuple[Arrays, np.ndarray]:
-        """Uniformly drawn inputs and actions."""
+        """Gives the inputs and actions of `count` uniformly drawn transitions."""
         batch = self.batch_at(self.replay.draw_uniform(rng, count), rng)
         return batch.observation, batch.action
 

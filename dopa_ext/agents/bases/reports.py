@@ -9,11 +9,11 @@ from dopa_ext.compute.on_device import OnDevice, read_together
 from dopa_ext.core.averages import Averages
 from dopa_ext.core.errors import RunError
 
-_MOST_WAITING = 1000  # It bounds the device's memory where the summary period is long.
+_MOST_WAITING = 1000  # This bounds the device's memory where the summary period is long.
 
 
 class Reports(Averages):
-    """Averages that refuse a NaN, and leave a GPU's numbers there until a mean is needed."""
+    """Averages reports, refuses a NaN, and leaves numbers on the GPU until a mean is needed."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ from dopa_ext.optim.learner import Learner
 
 
 def unsaved_parts(agent: Player, learners: Sequence[Learner]) -> dict[str, Any]:
-    """Its attributes' networks, Keras optimizers, variables and generators, by attribute name."""
+    """Gives the unsaved networks, Keras optimizers, variables and generators, by attribute name."""
     saved = {*map(id, agent.weights.variables.values()), *map(id, agent.parts.values())}
     trained = {f"learner_{i}_weights": learner.layers for i, learner in enumerate(learners)}
     found: dict[str, Any] = {}

@@ -16,11 +16,11 @@ _FAR_STEP = 2**62
 class _Entry(NamedTuple):
     binding: str
     function: Callable[[int], Any]
-    allowed: Any  # The type of its values.
+    allowed: Any  # This is the type that the schedule's values must have.
 
 
 class Schedules:
-    """Computes their values in Python, since a user's schedule may be any function."""
+    """Computes the schedules' values in Python, since a user's schedule may be any function."""
 
     def __init__(self, run_steps: Callable[[], int]) -> None:
         self._run_steps = run_steps
@@ -30,7 +30,7 @@ class Schedules:
         """Adds each of the agent's hyperparameters that is bound to a schedule."""
         for field in schedulable(type(agent)):
             if is_scheduled(agent, field.name):
-                # What must be above 0 may still end there.
+                # A hyperparameter that must be above 0 may still be annealed to 0.
                 allowed = (
                     NonNegative if get_args(Positive)[1] in get_args(field.type) else field.type
                 )
@@ -40,7 +40,8 @@ class Schedules:
     def add(self, name: str, binding: str, given: Any, allowed: Any = NonNegative) -> None:
         function: Any = given() if inspect.isclass(given) else given
         steps = [0]
-        if isinstance(function, Curve):  # It lies between its corners, so those are checked now.
+        # A shipped schedule stays between its corners, so only those are checked, and now.
+        if isinstance(function, Curve):
             function.prepare(self._run_steps)
             steps += [_FAR_STEP, *(int(step) for step, _ in getattr(function, "points", ()))]
         try:
@@ -71,7 +72,7 @@ class Schedules:
 
 
 class ScheduledAttribute:
-    """The property behind a hyperparameter that may be scheduled. It gives the value now."""
+    """Stands behind a hyperparameter that may be scheduled, and gives its current value."""
 
     def __init__(self, name: str, default: Any) -> None:
         self._name, self._default = name, default

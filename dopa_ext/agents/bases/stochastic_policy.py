@@ -29,20 +29,26 @@ _WITH_OTHER_BOUNDS = Idle(ENVIRONMENT, lambda agent: agent.actions.log_radius ==
 
 @gin.configurable
 class StochasticPolicyAgent(ActorCriticAgent):
-    """`model` gives the parameters of `distribution`.
+    """This base has a squashed Gaussian actor, whose entropy a temperature weighs, as in SAC.
+
+    `model` gives the parameters of `distribution`.
 
     A subclass supplies `targets`, and an `actor_loss` that includes `entropy_loss`.
     """
 
     actor_update_period = 1
     num_critics: Ensemble = 2  # How many critics learn side by side.
-    critic_network: Callable[[], Any] | None = None  # The critics' torso. None is the actor's kind.
+    # The critics' torso. None gives them the same architecture as the actor.
+    critic_network: Callable[[], Any] | None = None
     learn_temperature: bool = True  # Moves the temperature so that the entropy meets its target.
-    temperature: Scheduled[NonNegative] = 1.0  # Alpha: its first value, or its fixed one.
+    # The entropy's weight, alpha. Where the temperature is learnt, this is its first value.
+    temperature: Scheduled[NonNegative] = 1.0
     # The units of log probabilities and entropies. 'scaled' has each dimension's bounds at -1 and
-    # 1. In the environment's, a narrow box makes every step costly, and ending an episode pays.
+    # 1. In the environment's units, a narrow box makes every step costly, and ending an episode
+    # pays.
     entropy_units: Annotated[Literal["scaled", "environment"], _WITH_OTHER_BOUNDS] = "scaled"
-    # In those units, for d dimensions. None is -d in the scaled ones.
+    # The entropy that the temperature aims at, in `entropy_units`, for d action dimensions. None is
+    # -d in the scaled units.
     target_entropy: Annotated[
         float | Literal["-d", "-d/2"] | None, only_with("learn_temperature")
     ] = None
@@ -56,18 +62,21 @@ class StochasticPolicyAgent(ActorCriticAgent):
 
     @property
     def alpha(self) -> tf.Tensor | float:
-        """The temperature now. No gradient passes through it."""
+        """Gives the current temperature, through which no gradient passes."""
         if not self.learn_temperature:
             return self.temperature
         return tf.stop_gradient(tf.exp(self.learnt_temperature.log_alpha))
 
     def draw(self, observation: Observation, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
-        """Reparameterised actions [batch, dimensions], and their log probabilities [batch]."""
+        """Draws reparameterised actions [batch, dimensions], with log probabilities [batch]."""
         policy = self.distribution(self.model(observation, training=training))
         return policy.draw(noise.normal(policy.mean.shape))
 
     def entropy_loss(self, log_probabilities: tf.Tensor) -> tf.Tensor:
-        """The actor's term, and the temperature's (Haarnoja et al., 2018, eq. 18). Both [batch]."""
+        """Gives the actor's entropy term plus the temperature's loss, from [batch] to [batch].
+
+        The temperature's loss is that of Haarnoja et al. (2018), eq. 18.
+        """
         self.report({"entropy": -tf.reduce_mean(log_probabilities), "temperature": self.alpha})
         loss = self.alpha * log_probabilities
         if self.learn_temperature:

@@ -7,7 +7,7 @@ from dopa_ext.core.errors import RunError
 from dopa_ext.networks.weights import Variables
 from dopa_ext.replay.buffer import Batch
 
-PERIOD = 100  # Updates between two checks.
+PERIOD = 100  # The support is checked once in this many updates.
 # The value that clipping may take, as a share of the larger bound. A support that just holds the
 # returns loses up to a quarter for a while, until the first, flat distributions have been trained.
 _MOST_LOST = 1 / 3
@@ -24,11 +24,12 @@ class SupportCheck(Variables):
 
     def __init__(self, vmin: float, vmax: float) -> None:
         self._vmin, self._vmax = vmin, vmax
-        self._sums = tf.Variable(tf.zeros(3), trainable=False)  # Of c, of 1 - d, and of 1.
+        # This holds the sums of c, of 1 - d, and of 1.
+        self._sums = tf.Variable(tf.zeros(3), trainable=False)
         super().__init__({"sums": self._sums})
 
     def add(self, batch: Batch, atoms: tf.Tensor, probabilities: tf.Tensor) -> None:
-        """Takes the targets before their projection, each [batch, atoms]."""
+        """Takes the targets before their projection. Both tensors are [batch, atoms]."""
         beyond = tf.abs(atoms - tf.clip_by_value(atoms, self._vmin, self._vmax))
         lost = tf.reduce_sum(probabilities * beyond, axis=1)
         terms = tf.stack([lost, 1 - batch.discount, tf.ones_like(lost)])
@@ -49,7 +50,10 @@ class SupportCheck(Variables):
             )
 
     def _is_as_published(self, rewards: np.ndarray) -> bool:
-        """The published Atari and CartPole agents clip the returns of rewards in [-1, 1] at 10."""
+        """Says whether the rewards lie in [-1, 1], and the support reaches 10 on their side.
+
+        The published Atari and CartPole agents clip the returns of such rewards at 10.
+        """
         low, high = rewards.min(), rewards.max()
         holds_gains = high <= 0 or (high <= 1 and self._vmax >= _PUBLISHED_BOUND)
         holds_costs = low >= 0 or (low >= -1 and self._vmin <= -_PUBLISHED_BOUND)

@@ -45,54 +45,62 @@ _WITH_EPSILON = Idle("noisy", lambda agent: agent.noisy and not agent.epsilon_wi
 
 @gin.configurable
 class ValueAgent(ReplayAgent):
-    """Q-learning with a target network. `model` and `target` give [batch, actions, atoms].
+    """This base does Q-learning from replay, with a target network and epsilon-greedy actions.
+
+    `model` and `target` give [batch, actions, atoms].
 
     A subclass supplies `loss`, and may override `expectation`, `action_values` and `next_action`.
     """
 
-    target_update_period: Count = 8000  # Between two copies into the target network.
-    target_update_unit: Literal["steps", "updates"] = "steps"  # What that period counts.
-    # The share of random actions through the warm-up.
+    # The number of steps or updates between two copies into the target network.
+    target_update_period: Count = 8000
+    target_update_unit: Literal["steps", "updates"] = "steps"  # What `target_update_period` counts.
+    # The share of random actions until `min_replay_history` steps are stored.
     epsilon_start: Annotated[Proportion, IN_PLAY, PART_OF_THE_FALL, _WITH_EPSILON] = 1.0
-    # The share of random actions after the fall.
+    # The share of random actions after epsilon's decay.
     epsilon_train: Annotated[Scheduled[Proportion], IN_PLAY, _WITH_EPSILON] = 0.01
     epsilon_eval: Scheduled[Proportion] = 0.001  # The share of random actions in evaluation.
-    # Steps that epsilon's fall takes, after the warm-up.
+    # The number of steps over which epsilon decays, after `min_replay_history`.
     epsilon_decay_period: Annotated[Natural, IN_PLAY, PART_OF_THE_FALL, _WITH_EPSILON] = 250_000
     double_dqn: bool = False  # The online network picks the action to bootstrap from.
-    dueling: bool = False  # Separate heads for the state's value and the actions' advantages.
+    dueling: bool = False  # Gives the state's value and the actions' advantages separate heads.
     noisy: bool = False  # Noisy dense layers explore, in place of epsilon.
-    epsilon_with_noise: Annotated[bool, only_with("noisy")] = False  # Epsilon explores as well.
-    # A noisy layer's first deviation, times the root of its number of inputs.
+    # Keeps epsilon-greedy exploration beside the noisy layers.
+    epsilon_with_noise: Annotated[bool, only_with("noisy")] = False
+    # A noisy layer's first standard deviation, times the root of its number of inputs.
     noise_sigma: Annotated[NonNegative, only_with("noisy")] = 0.1
     # How batches are drawn. A reference names your own subclass of dopa_ext.Sampler.
     replay_scheme: Annotated[
         Literal["uniform", "prioritized"] | Callable[..., Any], Selects(("Priorities",))
     ] = "uniform"
-    offline_terms: Sequence[Callable[[], Any]] = ()  # @CQLTerm and @DR3Term, added to the loss.
+    # Terms that are added to the loss, such as @CQLTerm and @DR3Term.
+    offline_terms: Sequence[Callable[[], Any]] = ()
 
     evaluation_parameters = ("epsilon_eval",)
 
     # Learning.
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        """Each sample's loss, [batch], from `self.model` and `self.target`."""
+        """Gives each sample's loss, as [batch], from `self.model` and `self.target`."""
         raise NotImplementedError
 
     def added_loss(self, batch: Batch) -> tf.Tensor:
-        """Terms that are descended with `loss`, but set no priority: [batch]."""
+        """Gives the terms that are minimised beside `loss`, but set no priority, as [batch]."""
         return sum((term(self, batch) for term in self._terms), tf.zeros_like(batch.weight))
 
     def expectation(self, outputs: tf.Tensor) -> tf.Tensor:
-        """A network's outputs [batch, actions, atoms] as action values [batch, actions]."""
+        """Turns a network's outputs [batch, actions, atoms] into values [batch, actions]."""
         return tf.reduce_mean(outputs, axis=-1)
 
     def action_values(self, observation: Observation) -> tf.Tensor:
-        """The online network's, [batch, actions]."""
+        """Gives the online network's action values, as [batch, actions]."""
         return self.expectation(self.model(observation))
 
     def next_action(self, batch: Batch, target_values: tf.Tensor) -> tf.Tensor:
-        """The action to bootstrap from, [batch]. Double DQN is van Hasselt et al. (2016), eq. 4."""
+        """Gives the action to bootstrap from, as [batch]. `target_values` is [batch, actions].
+
+        With `double_dqn` the online network chooses (van Hasselt et al., 2016, eq. 4).
+        """
         if not self.double_dqn:
             return best_action(target_values, batch.next_observation)
         with without_training():
