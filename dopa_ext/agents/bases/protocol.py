@@ -28,16 +28,12 @@ class Setup(NamedTuple):
     seed: int = 0
     num_envs: int = 1
     precision: str = "float32"
-    # This gives the length of a schedule that lasts the 'run'.
-    run_steps: Callable[[], int] = lambda: 1
-    # These hold the environment's own spaces. Only a Runner gives them.
-    adapters: Adapters | None = None
+    run_steps: Callable[[], int] = lambda: 1  # Gives a schedule's 'run' its length, in steps.
+    adapters: Adapters | None = None  # The environment's own spaces, which only a Runner gives.
     base_dir: Path | None = None
     spare_core: bool = False  # This says whether a second thread would have a core to itself.
-    # This gives the training environment's goals, or raises if it has none.
-    goals: Callable[[], Goals] | None = None
-    # This bounds the data set's steps. With a data set, nothing else is ever stored.
-    dataset_steps: int | None = None
+    goals: Callable[[], Goals] | None = None  # Gives the training environment's goals, or raises.
+    dataset_steps: int | None = None  # A bound on the data set's steps. Nothing else is stored.
 
 
 class Player(Hyperparameters):
