@@ -1,4 +1,4 @@
-"""Pure functions from tensors to tensors. Each checks its arguments' shapes and ranges."""
+"""The losses are pure functions of tensors, which check their arguments' shapes and ranges."""
 
 from dopa_ext.losses.categorical import cross_entropy, project
 from dopa_ext.losses.policy import clipped_surrogate, clipped_value_loss

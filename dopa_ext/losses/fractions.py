@@ -6,11 +6,11 @@ from typing import NamedTuple
 from dopa_ext.compute.backend import tf
 from dopa_ext.losses.shapes import shapes
 
-LEAST_PROBABILITY = 1e-5  # Keeps the fractions apart in float32, and the entropy finite.
+LEAST_PROBABILITY = 1e-5  # This keeps the fractions apart in float32, and the entropy finite.
 
 
 class Fractions(NamedTuple):
-    interior: tf.Tensor  # tau_1 ... tau_(N-1): [batch, N - 1]
+    interior: tf.Tensor  # These are tau_1 ... tau_(N-1), [batch, N - 1].
     midpoints: tf.Tensor  # [batch, N]
     widths: tf.Tensor  # [batch, N]; they sum to 1.
     entropy: tf.Tensor  # [batch]
@@ -18,13 +18,15 @@ class Fractions(NamedTuple):
 
 @shapes(logits="batch N")
 def propose(logits: tf.Tensor, max_fraction: float) -> Fractions:
-    """From logits [batch, N]. tau_0 = 0, tau_N = 1, and the others are clipped to `max_fraction`.
+    """Turns logits [batch, N] into fractions (Yang et al., 2019).
 
-    Scaling them instead would move all taus down, and bias every value that is bootstrapped.
+    tau_0 is 0, tau_N is 1, and the others are clipped to `max_fraction`. Scaling them instead would
+    move all taus down, and bias every value that is bootstrapped.
     """
     count, floor = logits.shape[-1], LEAST_PROBABILITY
     probabilities = (1 - count * floor) * tf.nn.softmax(logits) + floor
-    limits = max_fraction - floor * tf.range(count - 2, -1, -1, dtype=tf.float32)  # Still apart.
+    # Each tau has a limit of its own, so that clipped taus stay apart.
+    limits = max_fraction - floor * tf.range(count - 2, -1, -1, dtype=tf.float32)
     interior = _clipped(tf.cumsum(probabilities, axis=1)[:, :-1], limits)
     lower = tf.pad(interior, [[0, 0], [1, 0]])
     upper = tf.pad(interior, [[0, 0], [0, 1]], constant_values=1.0)
@@ -34,7 +36,10 @@ def propose(logits: tf.Tensor, max_fraction: float) -> Fractions:
 
 @shapes(at_interior="batch interior", at_midpoints="batch N")
 def wasserstein_gradient(at_interior: tf.Tensor, at_midpoints: tf.Tensor) -> tf.Tensor:
-    """Proposition 1: dW1/dtau_i, from the quantiles [batch, N - 1] and [batch, N]."""
+    """Gives dW1/dtau_i as [batch, N - 1] (Yang et al., 2019, proposition 1).
+
+    The quantiles `at_interior` are [batch, N - 1], and `at_midpoints` are [batch, N].
+    """
     if at_interior.shape[1] != at_midpoints.shape[1] - 1:
         raise ValueError(f"{at_midpoints.shape[1]} midpoints have one interior fraction fewer.")
     return 2 * at_interior - at_midpoints[:, 1:] - at_midpoints[:, :-1]
@@ -43,7 +48,9 @@ def wasserstein_gradient(at_interior: tf.Tensor, at_midpoints: tf.Tensor) -> tf.
 def fraction_loss(
     fractions: Fractions, gradient: tf.Tensor, form: str, entropy_coefficient: float
 ) -> tf.Tensor:
-    """A loss [batch] that is least where `gradient` [batch, N - 1] is 0, less an entropy bonus.
+    """Gives the fraction loss of Yang et al. (2019), minus an entropy bonus, as [batch].
+
+    The loss is least where the `gradient` of proposition 1, [batch, N - 1], is 0.
 
     'direct' descends the Wasserstein distance itself; 'sqloss' is the gradient's mean square.
     """
@@ -59,7 +66,7 @@ def fraction_loss(
 
 
 def _clipped(taus: tf.Tensor, limits: tf.Tensor) -> tf.Tensor:
-    """A clipped tau keeps the gradient that would bring it back, or it could never return."""
+    """Clips the taus, but keeps any gradient that leads back, or a tau could never return."""
 
     @tf.custom_gradient
     def clip(taus: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:

@@ -7,16 +7,23 @@ from dopa_ext.losses.td import take
 
 @shapes(values="batch actions", actions="batch")
 def conservative_loss(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-    """Kumar et al. (2020), eq. 4: logsumexp Q(s, .) - Q(s, a). [batch, actions] to [batch]."""
+    """Gives logsumexp Q(s, .) - Q(s, a), CQL's term (Kumar et al., 2020, eq. 4).
+
+    `values` is [batch, actions]. `actions` and the result are [batch].
+    """
     return -take(tf.nn.log_softmax(values), actions)
 
 
 @shapes(features="batch width", next_features="batch width")
 def coadaptation(features: tf.Tensor, next_features: tf.Tensor) -> tf.Tensor:
-    """DR3 (Kumar et al., 2022), eq. 6, in size as in Dopamine: |phi(s).phi(s')|, [batch]."""
+    """Gives |phi(s).phi(s')|, DR3's term (Kumar et al., 2022, eq. 6).
+
+    It takes the absolute value, as Dopamine does. The features are [batch, width], and the result
+    is [batch].
+    """
     return tf.abs(tf.reduce_sum(features * next_features, axis=1))
 
 
 def expectile_loss(errors: tf.Tensor, expectile: float) -> tf.Tensor:
-    """Kostrikov et al. (2022), section 4.1: |expectile - 1[u < 0]| u^2. Elementwise."""
+    """Gives |expectile - 1[u < 0]| u^2 for each error u (Kostrikov et al., 2022, section 4.1)."""
     return tf.where(errors < 0, 1 - expectile, expectile) * tf.square(errors)

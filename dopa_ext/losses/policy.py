@@ -7,7 +7,7 @@ from dopa_ext.losses.shapes import shapes
 
 @shapes(advantages="batch")
 def standardized(advantages: tf.Tensor) -> tf.Tensor:
-    """Zeros where all are equal, as in a batch of one."""
+    """Standardises advantages [batch]. It gives zeros where all are equal, as in a batch of one."""
     centred = advantages - tf.reduce_mean(advantages)
     return centred / (tf.math.reduce_std(advantages) + 1e-8)
 
@@ -15,7 +15,10 @@ def standardized(advantages: tf.Tensor) -> tf.Tensor:
 @shapes(ratios="batch", advantages="batch")
 @ranges(ratios=NOT_NEGATIVE, epsilon=NOT_NEGATIVE)
 def clipped_surrogate(ratios: tf.Tensor, advantages: tf.Tensor, epsilon: float) -> tf.Tensor:
-    """PPO's loss: Schulman et al. (2017), eq. 7, negated."""
+    """Gives PPO's clipped objective, negated (Schulman et al., 2017, eq. 7).
+
+    `ratios`, `advantages` and the result are [batch].
+    """
     clipped = tf.clip_by_value(ratios, 1 - epsilon, 1 + epsilon)
     return -tf.minimum(ratios * advantages, clipped * advantages)
 
@@ -25,6 +28,10 @@ def clipped_surrogate(ratios: tf.Tensor, advantages: tf.Tensor, epsilon: float) 
 def clipped_value_loss(
     values: tf.Tensor, old_values: tf.Tensor, targets: tf.Tensor, epsilon: float
 ) -> tf.Tensor:
-    """The larger squared error of the value, and of the value kept within epsilon of the old."""
+    """Gives the larger squared error of the value, and of the value clipped around the old one.
+
+    The clipped value stays within `epsilon` of `old_values`. This loss comes from PPO's code in
+    Baselines, and Schulman et al. (2017) do not have it. Every tensor is [batch].
+    """
     clipped = old_values + tf.clip_by_value(values - old_values, -epsilon, epsilon)
     return tf.maximum(tf.square(values - targets), tf.square(clipped - targets))

@@ -7,7 +7,7 @@ from dopa_ext.losses.td import huber, take
 
 
 def midpoint_taus(count: int, batch_like: tf.Tensor) -> tf.Tensor:
-    """(i + 1/2) / count for each row of `batch_like`: [batch, count]."""
+    """Gives the taus (i + 1/2) / count for each row of `batch_like`, as [batch, count]."""
     taus = (tf.range(count, dtype=tf.float32) + 0.5) / count
     return tf.tile(taus[None], [tf.shape(batch_like)[0], 1])
 
@@ -21,10 +21,10 @@ def quantile_loss(
     kappa: float,
     target_weights: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """The quantile Huber loss of Dabney et al. (2018, IQN), eq. 3.
+    """Gives the quantile Huber loss of Dabney et al. (2018, IQN), eq. 3, as [batch].
 
-    `predictions` and their `taus` are [batch, i]; `targets` and their weights, equal
-    unless given, are [batch, j]. Gives [batch]. With kappa = 0 it is the pinball loss.
+    `predictions` and their `taus` are [batch, i]. `targets` and their weights, which are equal
+    unless given, are [batch, j]. With kappa = 0 this is the pinball loss.
     """
     errors = tf.stop_gradient(targets)[:, None, :] - predictions[:, :, None]  # [batch, i, j]
     size = huber(errors, kappa) / kappa if kappa else tf.abs(errors)
@@ -40,9 +40,9 @@ def quantile_loss(
 def munchausen_bonus(
     values: tf.Tensor, actions: tf.Tensor, temperature: float, clip: float = -1.0
 ) -> tf.Tensor:
-    """Vieillard et al. (2020), eq. 2: T log pi(a|s), within [clip, 0].
+    """Gives T log pi(a|s), clipped to [clip, 0] (Vieillard et al., 2020, eq. 2).
 
-    `values` is [batch, actions], and `actions` [batch]. Gives [batch].
+    `values` is [batch, actions]. `actions` and the result are [batch].
     """
     scaled_log_policy = temperature * tf.nn.log_softmax(values / temperature)
     return tf.clip_by_value(take(scaled_log_policy, actions), clip, 0.0)
@@ -51,9 +51,10 @@ def munchausen_bonus(
 @shapes(quantiles="batch actions j", values="batch actions")
 @ranges(temperature=POSITIVE)
 def soft_quantiles(quantiles: tf.Tensor, values: tf.Tensor, temperature: float) -> tf.Tensor:
-    """The softmax policy's quantiles plus its entropy bonus, as Munchausen IQN bootstraps.
+    """Gives the softmax policy's quantiles plus its entropy bonus, as [batch, j].
 
-    `quantiles` is [batch, actions, j] and `values` [batch, actions]. Gives [batch, j].
+    Munchausen IQN bootstraps from these (Vieillard et al., 2020). `quantiles` is
+    [batch, actions, j], and `values` is [batch, actions].
     """
     log_policy = tf.nn.log_softmax(values / temperature)[:, :, None]
     return tf.reduce_sum(tf.exp(log_policy) * (quantiles - temperature * log_policy), axis=1)

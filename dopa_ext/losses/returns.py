@@ -1,4 +1,4 @@
-"""Returns over a rollout. NumPy arrays, [time, environments]."""
+"""Returns over a rollout, computed on NumPy arrays [time, environments]."""
 
 import numpy as np
 
@@ -14,10 +14,11 @@ def lambda_returns(
     gamma: float,
     lambda_: float,
 ) -> np.ndarray:
-    """G_t = r_t + gamma ((1 - lambda) V(s'_t) + lambda G_(t+1)): Sutton and Barto, eq. 12.18.
+    """Gives the lambda-returns (Sutton and Barto, 2018, eq. 12.18) as [time, environments].
 
-    G - V(s) is the advantage of Schulman et al. (2016), eq. 16. A truncation, like the
-    rollout's end, bootstraps wholly from V(s'); a termination does not bootstrap.
+    G_t = r_t + gamma ((1 - lambda) V(s'_t) + lambda G_(t+1)), and G - V(s) is the advantage of
+    Schulman et al. (2016), eq. 16. A truncation, like the rollout's end, bootstraps wholly from
+    V(s'). A termination does not bootstrap.
     """
     discounts = gamma * ~terminated
     traces = lambda_ * ~truncated
@@ -31,6 +32,6 @@ def lambda_returns(
 
 @shapes(values="...", targets="...")
 def explained_variance(values: np.ndarray, targets: np.ndarray) -> float:
-    """1 for perfect values, 0 for a constant; 0 too where the targets are constant."""
+    """Gives 1 for perfect values, and 0 where the values or the targets are constant."""
     variance = np.var(targets, dtype=np.float64)
     return float(1 - np.var(targets - values, dtype=np.float64) / variance) if variance else 0.0

@@ -38,7 +38,7 @@ def shapes(**axes: str) -> Callable[[Function], Function]:
 
 
 def one_for_each_sample(losses: tf.Tensor, count: int, mean_serves: bool = True) -> tf.Tensor:
-    """What a hook gave, as [count]. One number, the batch's mean, is enough if `mean_serves`."""
+    """Gives a method's losses as [count]. With `mean_serves`, the batch's mean is accepted too."""
     if losses is not None:
         losses = tf.convert_to_tensor(losses, tf.float32)
         if not losses.shape.is_fully_defined():
@@ -55,7 +55,7 @@ def one_for_each_sample(losses: tf.Tensor, count: int, mean_serves: bool = True)
 
 
 def batch_mean(losses: tf.Tensor, count: int) -> tf.Tensor:
-    """The mean of what a hook gave for a batch of `count`."""
+    """Gives the mean of the losses that a method gave for a batch of `count` samples."""
     return tf.reduce_mean(one_for_each_sample(losses, count))
 
 

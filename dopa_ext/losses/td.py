@@ -10,7 +10,7 @@ from dopa_ext.losses.shapes import shapes
 
 @ranges(kappa=POSITIVE)
 def huber(errors: tf.Tensor, kappa: float) -> tf.Tensor:
-    """u^2 / 2 up to |u| = kappa, then linear (Huber, 1964). Elementwise."""
+    """Gives u^2 / 2 for each error u up to |u| = kappa, and is linear beyond (Huber, 1964)."""
     inside = tf.stop_gradient(tf.clip_by_value(errors, -kappa, kappa))
     # Holding `inside` constant gives the exact gradient, `inside`, in one operation.
     return inside * (errors - inside / 2)
@@ -23,7 +23,7 @@ def td_loss(
     loss_type: Literal["mse", "huber"] = "mse",
     kappa: float = 1.0,
 ) -> tf.Tensor:
-    """The Q-learning loss of Mnih et al. (2015). No gradient reaches the targets.
+    """Gives the Q-learning loss of Mnih et al. (2015), algorithm 1, with fixed targets.
 
     `values`, `targets` and the result have one shape. `kappa` is Huber's threshold.
     """
@@ -35,7 +35,7 @@ def td_loss(
 
 @shapes(values="batch actions ...", actions="batch")
 def take(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-    """Each row's entry for its action. [batch, actions, ...] and [batch] to [batch, ...]."""
+    """Gives each row's entry for its action: [batch, actions, ...] and [batch] to [batch, ...]."""
     # A gather's gradient is a scatter, which is slower and on a GPU not repeatable.
     chosen = tf.one_hot(actions, values.shape[1], dtype=values.dtype)
     chosen = chosen[(..., *[None] * (values.shape.rank - 2))]
@@ -44,10 +44,10 @@ def take(values: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
 
 @shapes(scores="batch actions")
 def only_legal(scores: tf.Tensor, observation: dict[str, tf.Tensor]) -> tf.Tensor:
-    """`scores` [batch, actions], with illegal actions far below all others, yet finite."""
+    """Gives `scores` [batch, actions], with illegal actions far below all others, yet finite."""
     return tf.where(observation[LEGAL], scores, -1e30) if LEGAL in observation else scores
 
 
 def best_action(values: tf.Tensor, observation: dict[str, tf.Tensor]) -> tf.Tensor:
-    """The legal action of highest value. [batch, actions] to [batch]."""
+    """Gives the legal action of highest value, from [batch, actions] to [batch]."""
     return tf.argmax(only_legal(values, observation), axis=-1)

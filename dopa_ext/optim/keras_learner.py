@@ -14,7 +14,7 @@ _KerasSchedule = keras.optimizers.schedules.LearningRateSchedule
 
 
 class KerasLearner(Learner):
-    """The Keras optimizer takes each step, at the rate that this learner gives it."""
+    """Lets a Keras optimizer take each step, at the learning rate that this learner sets."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class KerasLearner(Learner):
         self.count.assign_add(1)
 
     def constrain(self) -> None:
-        """Keras's step has already applied the constraints."""
+        """Does nothing, since Keras's step has already applied the constraints."""
 
     def forget(self, variable: tf.Variable, where: tf.Tensor) -> None:
         for own, slot, initial in self._slots_to_forget:

@@ -15,30 +15,39 @@ from dopa_ext.optim.kronecker import Block
 from dopa_ext.optim.learner import Learner
 from dopa_ext.optim.optimizers import Optimizer
 
-_RATE_LIMITS = (1e-8, 1.0)  # Keep an adapted rate from vanishing or overflowing.
+_RATE_LIMITS = (1e-8, 1.0)  # These keep an adapted rate from vanishing or overflowing.
 
 
 @gin.configurable
 class KFAC(Optimizer):
-    """The defaults are those of Baselines' discrete ACKTR. Periods count updates."""
+    """K-FAC steps along an approximate natural gradient, within a trust region (Wu et al., 2017).
 
-    learning_rate: Scheduled[NonNegative] = 0.25  # The largest step; the trust region shortens it.
+    The defaults are those of Baselines' discrete ACKTR. Periods count updates.
+    """
+
+    # The largest learning rate. The trust region may lower it for a step.
+    learning_rate: Scheduled[NonNegative] = 0.25
     kl_clip: Positive = 0.001  # The trust region: the largest d' F d of a step d.
-    damping: Positive = 0.01  # Added to the Fisher matrix's diagonal.
-    factored_damping: bool = False  # Allows Cholesky inverses, which large layers need.
-    factor_decay: Decay = 0.99  # Of the factors' running mean.
-    eigen_period: Count = 1  # Updates between two decompositions or inversions.
+    damping: Positive = 0.01  # The number that is added to the Fisher matrix's diagonal.
+    # Damps each factor apart, which allows the Cholesky inverses that large layers need.
+    factored_damping: bool = False
+    factor_decay: Decay = 0.99  # The decay of the Kronecker factors' running mean.
+    # The number of updates between two decompositions or inversions of the factors.
+    eigen_period: Count = 1
     momentum: Decay = 0.9  # The last step's share in the next.
-    cold_updates: Count = 10  # The first updates only gather factors, and take SGD steps.
-    cold_rate_factor: NonNegative = 1.0  # Those steps' rate, as a multiple of learning_rate.
-    cold_max_norm: Positive = 0.5  # Those steps' gradients are clipped to this global norm.
+    cold_updates: Count = 10  # This many first updates only gather the factors, and take SGD steps.
+    # The learning rate of the cold updates, as a multiple of `learning_rate`.
+    cold_rate_factor: NonNegative = 1.0
+    cold_max_norm: Positive = 0.5  # Clips the gradients of the cold updates to this global norm.
 
     def initial_slots(self) -> dict[str, float]:
         return {"velocity": 0.0}
 
 
 class KFACLearner(Learner):
-    """In an update, call `add_curvature`, then `apply`. Between updates, call `refresh`.
+    """Trains layers with K-FAC.
+
+    In an update, call `add_curvature` and then `apply`. Between updates, call `refresh`.
 
     Each plain Dense or Conv2D that a forward pass calls once has a block of the Fisher matrix.
     Every other weight follows its plain gradient, within the same trust region.
@@ -52,7 +61,7 @@ class KFACLearner(Learner):
         max_grad_norm: float | None = None,
         l2_init: float = 0.0,
     ) -> None:
-        """`calls` are those of one forward pass."""
+        """Makes the Fisher matrix's blocks from `calls`, the layers' calls in one forward pass."""
         super().__init__(layers, rule, max_grad_norm, l2_init)
         self._names = {id(variable): name for name, variable in self.variables.items()}
         called = [call.layer for call in calls]
@@ -67,18 +76,21 @@ class KFACLearner(Learner):
                 "K-FAC preconditions plain Dense and Conv2D layers that are called once. These "
                 f"weights follow their plain gradient, in its trust region: {', '.join(others)}."
             )
-        self.rate_factor = tf.Variable(1.0, trainable=False)  # What `adapt_rate` has learnt.
+        self.rate_factor = tf.Variable(1.0, trainable=False)  # `adapt_rate` changes this factor.
         self._step_size = tf.Variable(0.0, trainable=False)
 
     @property
     def step_size(self) -> tf.Variable:
-        """The rate of the last step, as the trust region shortened it."""
+        """Gives the learning rate of the last step, as the trust region lowered it."""
         return self._step_size
 
     def add_curvature(
         self, tape: tf.GradientTape, calls: Sequence[Call], log_likelihoods: tf.Tensor
     ) -> None:
-        """`log_likelihoods` [batch] are those of outputs drawn from the model itself."""
+        """Updates the Kronecker factors' running means with one batch.
+
+        `log_likelihoods` [batch] are those of outputs that were drawn from the model itself.
+        """
         by_layer = {call.layer: call for call in calls}
         own = [by_layer[block.layer] for block in self.blocks]
         preactivations = [call.preactivations for call in own]

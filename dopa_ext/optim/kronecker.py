@@ -1,7 +1,7 @@
 """One layer's block of the Fisher matrix, as the Kronecker product of two small factors.
 
-Martens and Grosse (2015) for dense layers; Grosse and Martens (2016) for convolutions.
-A block's matrices are [inputs, outputs], with the bias as the last row.
+Dense layers follow Martens and Grosse (2015), and convolutions Grosse and Martens (2016). A block's
+matrices are [inputs, outputs], with the bias as the last row.
 """
 
 from dopa_ext.compute.backend import keras, tf
@@ -23,8 +23,8 @@ class Block:
         self._units = self.weights[0].shape[-1]
         self._rows = [weight.shape.num_elements() // self._units for weight in self.weights]
         sizes = (sum(self._rows), self._units)
-        self.factors = [_zeros(size, size) for size in sizes]  # A and G.
-        # The factors' damped inverses; or else their eigenvectors, with eigenvalues below.
+        self.factors = [_zeros(size, size) for size in sizes]  # These are A and G.
+        # These hold the factors' damped inverses, or else their eigenvectors.
         self.bases = [_zeros(size, size) for size in sizes]
         self.eigenvalues = [] if factored_damping else [_zeros(size) for size in sizes]
 
@@ -37,7 +37,10 @@ class Block:
         }
 
     def estimate(self, inputs: tf.Tensor, gradients: tf.Tensor, samples: int) -> list[tf.Tensor]:
-        """A and G, from the layer's inputs and each sample's gradient at its pre-activations."""
+        """Gives the factors A and G of one batch.
+
+        A comes from the layer's inputs, and G from each sample's gradient at its pre-activations.
+        """
         layer = self.layer
         if isinstance(layer, keras.layers.Conv2D):
             geometry = ([1, *x, 1] for x in (layer.kernel_size, layer.strides, layer.dilation_rate))
@@ -50,7 +53,7 @@ class Block:
 
     @full_float32()
     def decompose(self) -> None:
-        """Runs eagerly."""
+        """Inverts the damped factors, or finds their eigenvectors. It runs eagerly."""
         if self._factored:
             means = [float(tf.linalg.trace(factor)) / factor.shape[0] for factor in self.factors]
             balance = (means[0] / means[1]) ** 0.5 if min(means) > 0 else 1.0
@@ -65,7 +68,7 @@ class Block:
                 own.assign(tf.cast(tf.where(values < _LEAST_EIGENVALUE, 0.0, values), tf.float32))
 
     def precondition(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
-        """The damped block's inverse times the gradients of `weights`, in the same shapes."""
+        """Multiplies the gradients of `weights` by the damped block's inverse, keeping shapes."""
         gradient = tf.concat([tf.reshape(g, [-1, self._units]) for g in gradients], axis=0)
         left, right = self.bases
         natural = tf.matmul(left, gradient, transpose_a=True) @ right
@@ -77,7 +80,7 @@ class Block:
 
 
 def _second_moment(x: tf.Tensor, with_ones: bool) -> tf.Tensor:
-    """The mean over rows of x' x, or of [x, 1]' [x, 1] without the copy that would append ones."""
+    """Gives the mean over rows of x' x, or of [x, 1]' [x, 1] without copying x to append ones."""
     moment = tf.matmul(x, x, True) / x.shape[0]
     if not with_ones:
         return moment
@@ -97,7 +100,7 @@ def _damped_inverse(factor: tf.Variable, damping: float) -> tf.Tensor:
 
 
 def _inverse_root(matrix: tf.Tensor) -> tf.Tensor:
-    """The inverse of its Cholesky factor. By blocks, since products are much the faster."""
+    """Inverts the matrix's Cholesky factor by blocks, since products are faster than solves."""
     size, k = matrix.shape[0], matrix.shape[0] // 2
     if size <= _LARGEST_SOLVE:
         return tf.linalg.triangular_solve(tf.linalg.cholesky(matrix), tf.eye(size))

@@ -44,7 +44,7 @@ class Learner:
 
     @property
     def step_size(self) -> tf.Variable:
-        """The rate of the last step."""
+        """Gives the learning rate of the last step."""
         return self.rate
 
     def never_shrink(self) -> None:
@@ -52,11 +52,11 @@ class Learner:
         self._weight_decay, self._first = 0.0, {}
 
     def minimize(self, tape: tf.GradientTape, loss: tf.Tensor) -> None:
-        """One step down `loss`, a scalar that was computed under `tape`."""
+        """Takes one gradient step on `loss`, a scalar that was computed under `tape`."""
         self.apply(self.gradients(tape, loss))
 
     def gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor]:
-        """With respect to this learner's variables alone, clipped by their global norm."""
+        """Gives the gradients of this learner's variables alone, clipped by their global norm."""
         variables, now = list(self.variables.values()), context.current()
         activity = list(now.penalties.activity.values()) if now else []
         found = tape.gradient(tf.nest.flatten([loss, activity]), variables)
@@ -80,7 +80,7 @@ class Learner:
 
     def apply(self, gradients: list[tf.Tensor]) -> None:
         if (now := context.current()) and now.gradients is not None:
-            return  # They are only being measured.
+            return  # The gradients are only being measured.
         weight_cache.before_writing(self.variables.values())
         if self.schedule is not None:
             self.rate.assign(self.schedule())
@@ -90,7 +90,7 @@ class Learner:
         self.constrain()
 
     def descend(self, gradients: list[tf.Tensor]) -> None:
-        """The optimizer's own step."""
+        """Takes the optimizer's own step."""
         step = Step(self.rate.read_value(), tf.cast(self.count.assign_add(1), tf.float32))
         for (name, variable), gradient in zip(self.variables.items(), gradients, strict=True):
             self.optimizer.apply(variable, gradient, self.slots[name], step)
@@ -101,7 +101,7 @@ class Learner:
                 weight.assign(weight.constraint(weight.value))
 
     def forget(self, variable: tf.Variable, where: tf.Tensor) -> None:
-        """Restarts the slots of these entries. The step count is shared, and stays."""
+        """Resets the optimizer's slots for these entries. The step count is shared, and stays."""
         for name, own in self.variables.items():
             if own is variable:
                 for slot, value in self.optimizer.initial_slots().items():

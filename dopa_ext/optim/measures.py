@@ -7,23 +7,24 @@ from dopa_ext.compute.backend import tf
 from dopa_ext.core.hyperparameters import Count, Hyperparameters, NonNegative
 from dopa_ext.core.limits import BatchSize
 
-Scores = dict[str, np.ndarray]  # By layer name, one for each unit.
+Scores = dict[str, np.ndarray]  # For each layer's name, an array has one score for each unit.
 
 
 @gin.configurable
 class DormancyMonitor(Hyperparameters):
-    """Measures beside every recycler. As the `recycler` itself, it only measures."""
+    """Measures plasticity beside every recycler. Bound as the `recycler`, it only measures."""
 
     threshold: NonNegative = 0.025  # A unit with this score or less is reported as dormant.
-    period: Count = 1000  # Updates between two measurements.
-    # Transitions that score the units, for the recycler too. It bounds `feature_rank`.
+    period: Count = 1000  # The number of updates between two measurements.
+    # The number of transitions that the units are scored on, for the recycler too. It is also an
+    # upper bound on `feature_rank`.
     batch_size: BatchSize = 64
 
 
 def dormancy_score(activations: tf.Tensor) -> tf.Tensor:
     """Gives each unit's mean absolute output, over its layer's mean: [rows, units] to [units].
 
-    It is eq. 1 of Sokar et al. (2023).
+    This is the score of Sokar et al. (2023), eq. 1.
     """
     activity = tf.reduce_mean(tf.abs(activations), axis=0)
     return activity / (tf.reduce_mean(activity) + 1e-9)

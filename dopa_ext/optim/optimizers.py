@@ -16,14 +16,15 @@ Slots = Mapping[str, tf.Variable]
 
 class Step(NamedTuple):
     rate: tf.Tensor
-    number: tf.Tensor  # Counted from 1.
+    number: tf.Tensor  # Steps are counted from 1.
 
 
 class Optimizer(Hyperparameters):
-    """An update rule. The Learner holds its state."""
+    """An optimizer is an update rule. The Learner holds the rule's state."""
 
     learning_rate: Scheduled[NonNegative] = 1e-3  # The size of a step.
-    decay_steps: Duration = None  # Over this many, or the 'run', the rate falls linearly to 0.
+    # The learning rate falls linearly to 0 over this many steps or updates, or over the 'run'.
+    decay_steps: Duration = None
     decay_unit: Literal["steps", "updates"] = "steps"  # What `decay_steps` counts.
 
     def __post_init__(self) -> None:
@@ -39,24 +40,24 @@ class Optimizer(Hyperparameters):
             )
 
     def rate_by_step(self) -> Callable[..., Any] | None:
-        """The rate as a schedule of the agent's steps, of which `decay_steps` is a short form."""
+        """Gives the rate as a schedule of the agent's steps. `decay_steps` is short for one."""
         if self.decay_steps is not None and self.decay_unit == "steps":
-            # All are passed, so that no binding of Linear reaches it.
+            # Every argument is passed, so that no binding of Linear reaches this one.
             return Linear(start=self.learning_rate, end=0.0, steps=self.decay_steps, delay=0)
         return self.learning_rate if callable(self.learning_rate) else None
 
     def rate_after(self, updates: tf.Tensor) -> tf.Tensor:
-        """The rate under `decay_unit = 'updates'`, which counts this optimizer's own steps."""
+        """Gives the rate under `decay_unit = 'updates'`, after so many of its own updates."""
         left = tf.maximum(1 - tf.cast(updates, tf.float64) / self.decay_steps, 0)
         return tf.cast(self.learning_rate * left, tf.float32)
 
     def initial_slots(self) -> dict[str, float]:
-        """The name and starting value of each number that it keeps for a weight."""
+        """Gives the name and first value of each number that the rule keeps for a weight."""
         return {}
 
 
 class FirstOrder(Optimizer):
-    """A rule that needs only each weight's own gradient."""
+    """A first-order rule needs only each weight's own gradient."""
 
     # Each step also multiplies the weights by 1 - rate x this (Loshchilov and Hutter, 2019).
     weight_decay: NonNegative = 0.0
@@ -71,14 +72,15 @@ class FirstOrder(Optimizer):
 
 @gin.configurable
 class Adam(FirstOrder):
-    """Kingma and Ba (2015), algorithm 1, as in Optax and PyTorch."""
+    """Adam follows Kingma and Ba (2015), algorithm 1, as Optax and PyTorch do."""
 
     beta1: Decay = 0.9  # The decay of the gradients' running mean.
-    beta2: Decay = 0.999  # The decay of their running mean square.
-    epsilon: Positive = 1e-8  # Added to the root mean square.
+    beta2: Decay = 0.999  # The decay of the gradients' running mean square.
+    epsilon: Positive = 1e-8  # The number that is added to the root mean square.
     epsilon_hat: bool = False  # Adds epsilon before the bias correction, as Keras and TF1 do.
-    # A recycled weight starts its bias correction anew, where its first steps would be several
-    # times too large. It takes two more numbers for each weight. None is True where one recycles.
+    # Restarts the bias correction of a recycled weight, whose first steps would otherwise be
+    # several times too large. It takes two more numbers for each weight. None is True where a
+    # recycler resets units or layers.
     count_per_weight: bool | None = None
 
     def resolve(self, recycled: bool) -> dict[str, Any]:
@@ -124,14 +126,15 @@ class Adam(FirstOrder):
 
 @gin.configurable
 class RMSProp(FirstOrder):
-    """Tieleman and Hinton (2012)."""
+    """RMSProp divides each gradient by its running root mean square (Tieleman and Hinton, 2012)."""
 
     learning_rate = 2.5e-4
-    decay: Decay = 0.95  # Of the gradients' running mean square.
+    decay: Decay = 0.95  # The decay of the gradients' running mean square.
     momentum: Decay = 0.0  # The last step's share in the next.
-    epsilon: Positive = 1e-5  # Added inside the root, as in Keras and Optax.
+    epsilon: Positive = 1e-5  # The number that is added inside the root, as in Keras and Optax.
     epsilon_outside_root: bool = False  # Adds epsilon to the root instead, as PyTorch does.
-    centered: bool = False  # Divides by the deviation instead: Graves (2013), eqs. 38-41.
+    # Divides by the gradients' standard deviation instead (Graves, 2013, eqs. 38-41).
+    centered: bool = False
     initial_square: NonNegative = 0.0  # The mean square before any step. TF1 has 1.
 
     def initial_slots(self) -> dict[str, float]:
@@ -155,6 +158,8 @@ class RMSProp(FirstOrder):
 
 @gin.configurable
 class SGD(FirstOrder):
+    """SGD is plain stochastic gradient descent, without momentum."""
+
     def apply(self, variable: tf.Variable, gradient: tf.Tensor, slots: Slots, step: Step) -> None:
         variable.assign_sub(step.rate * gradient)
 
@@ -170,10 +175,10 @@ def defaults_of(optimizer: Any) -> dict[str, Any]:
 
 
 def bound_in_scope(scope: str, optimizer: Any) -> set[str]:
-    """The optimizer's parameters that are bound in this very scope."""
+    """Gives the optimizer's parameters that are bound in exactly this scope."""
     try:
         selector = f"{scope}/{optimizer.__module__}.{optimizer.__name__}"
         names = gin.get_bindings(selector, resolve_references=False, inherit_scopes=False)
-    except (AttributeError, ValueError):  # It came from Python, and gin does not know it.
+    except (AttributeError, ValueError):  # The optimizer came from Python, unknown to gin.
         return set()
     return set(names)

@@ -29,18 +29,18 @@ class HiddenLayer:
 
     @property
     def activations(self) -> tf.Tensor:
-        """The outputs on a fresh batch, [rows, units]. Each position of an image is a row."""
+        """Gives the outputs on a fresh batch, [rows, units], with a row for each image position."""
         return self._activations
 
     @property
     def incoming(self) -> tf.Tensor:
-        """The L1 norm of each unit's incoming weights, [units]."""
+        """Gives the L1 norm of each unit's incoming weights, as [units]."""
         kernel = self._link.layer.kernel
         return tf.reduce_sum(tf.abs(tf.reshape(kernel, [-1, kernel.shape[-1]])), axis=0)
 
     @property
     def outgoing(self) -> tf.Tensor:
-        """The L1 norm of each unit's outgoing weights, in all layers that read it: [units]."""
+        """Gives the L1 norm of each unit's outgoing weights, over all its readers, as [units]."""
         width = self._activations.shape[-1]
         total = tf.zeros([width])
         for reader, units in self._link.readers:
@@ -51,21 +51,21 @@ class HiddenLayer:
 
 
 class Recycler(Hyperparameters):
-    reset_period: Count = 1000  # Updates between two recyclings.
-    reset_start_step: Natural = 0  # The first update at which it may recycle.
-    reset_end_step: Count | None = None  # The update from which it no longer does.
+    reset_period: Count = 1000  # The number of updates between two recyclings.
+    reset_start_step: Natural = 0  # The first update at which the recycler may run.
+    reset_end_step: Count | None = None  # The update from which the recycler no longer runs.
 
     def due(self, updates: int) -> bool:
-        """Whether to recycle after this update."""
+        """Says whether to recycle after this update."""
         before_end = self.reset_end_step is None or updates < self.reset_end_step
         return updates % self.reset_period == 0 and updates >= self.reset_start_step and before_end
 
     def score(self, layer: HiddenLayer) -> tf.Tensor:
-        """Scores each unit of a layer, [units], where low means dormant. It is compiled."""
+        """Scores each unit of a layer as [units], where low means dormant. This runs compiled."""
         return dormancy_score(layer.activations)
 
     def prepare(self, wiring: Wiring) -> None:
-        """Runs once the networks are built, and refuses those that it cannot serve."""
+        """Runs once the networks are built, and refuses networks that it cannot recycle."""
         raise NotImplementedError
 
     def recycle(
@@ -76,14 +76,14 @@ class Recycler(Hyperparameters):
 
 
 class UnitRecycler(Recycler):
-    """Single units get new incoming weights, and no outgoing ones."""
+    """Gives single units new incoming weights, and sets their outgoing weights to zero."""
 
-    # Gives new incoming weights the mean norm of the kept units'. Trained weights are larger than
-    # new ones, so without it many new units start out dormant.
+    # Scales new incoming weights to the kept units' mean norm. Trained weights are larger than new
+    # ones, so without this many new units start out dormant.
     weight_scaling: bool = True
 
     def _pick(self, link: Link, scores: np.ndarray, seed: int) -> np.ndarray:
-        """Which of one layer's units to recycle."""
+        """Says which of one layer's units to recycle."""
         raise NotImplementedError
 
     def prepare(self, wiring: Wiring) -> None:
@@ -108,7 +108,8 @@ class UnitRecycler(Recycler):
             _redraw(link, dormant, learners, seed)
             if self.weight_scaling and not dormant.all():
                 _match_norms(link.layer.kernel, dormant)
-        # Only now: a weight between two dormant units must end at zero.
+        # Outgoing weights are zeroed last, since a weight between two dormant units must end at
+        # zero.
         for link, dormant in found:
             for reader, units in link.readers:
                 for kernel in kernels_of(reader):
@@ -126,7 +127,7 @@ class NeuronRecycler(UnitRecycler):
     dead_neurons_threshold: NonNegative = 0.1  # A unit with this score or less is recycled.
 
     def select(self, scores: np.ndarray) -> np.ndarray:
-        """Which of one layer's units to recycle. Their scores [units] to booleans [units]."""
+        """Says which of a layer's units to recycle, from scores [units] to booleans [units]."""
         return scores <= self.dead_neurons_threshold
 
     def _pick(self, link: Link, scores: np.ndarray, seed: int) -> np.ndarray:
@@ -138,9 +139,10 @@ class NeuronRecycler(UnitRecycler):
 
 @gin.configurable
 class LayerReset(Recycler):
-    """The paper's baseline (Nikishin et al., 2022): draws the last layers anew, whole."""
+    """Reinitialises the last layers whole (Nikishin et al., 2022), as ReDo's baseline does."""
 
-    reset_start_layer_idx: int = -1  # The first hidden layer to reset. The outputs always follow.
+    # The index of the first hidden layer to reset. The output layers are always reset.
+    reset_start_layer_idx: int = -1
 
     def prepare(self, wiring: Wiring) -> None:
         if abs(self.reset_start_layer_idx) > (count := len(wiring.links)):

@@ -15,10 +15,11 @@ from dopa_ext.optim.recycling import HiddenLayer, UnitRecycler
 
 @gin.configurable
 class NeuronRecyclerScheduled(UnitRecycler):
-    """Recycles each layer's lowest scores: Sokar et al. (2023), section 5.5."""
+    """Recycles the lowest-scoring units of each layer (Sokar et al., 2023, section 5.5)."""
 
     reset_end_step: Count = 2_500_000  # The update at which the share has fallen to 0.
-    recycle_rate: Proportion = 0.3  # The share of a layer at the start. It falls on a cosine.
+    # The share of a layer that is recycled at the start. It falls to 0 along a cosine.
+    recycle_rate: Proportion = 0.3
     # 'cbp' is the utility of Dohare et al. (2021). 'redo_inverted' takes the most active units.
     score_type: Literal["redo", "random", "redo_inverted", "cbp"] = "redo"
 
