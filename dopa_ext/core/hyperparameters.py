@@ -34,13 +34,13 @@ NonNegative = Annotated[float, Range("a number of 0 or more", lambda x: x >= 0)]
 Proportion = Annotated[float, Range("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 Decay = Annotated[float, Range("a number from 0 to below 1", lambda x: 0 <= x < 1)]
 
-MAY_BE_SCHEDULED = "or a schedule such as @Linear"  # Marks a type, and ends its description.
+MAY_BE_SCHEDULED = "or a schedule such as @Linear"  # This marks a type, and ends its description.
 
 
 class Idle(NamedTuple):
     """Says in a hyperparameter's type when it has no effect. A binding of it is then refused."""
 
-    cause: str | None  # The hyperparameter that turns it off, if one does.
+    cause: str | None  # This names the hyperparameter that turns the marked one off, if one does.
     when: Callable[[Any], Any] = lambda owner: True
 
 
@@ -84,7 +84,7 @@ _DESCRIPTIONS: dict[Any, str] = {
 class Hyperparameters:
     """Makes each subclass a keyword-only dataclass whose fields are checked."""
 
-    gin_name: ClassVar[str | None] = None  # For messages, where it is not the class's own name.
+    gin_name: ClassVar[str | None] = None  # Messages use this in place of the class's own name.
     _frozen: frozenset[str] = frozenset()
 
     def __init_subclass__(cls) -> None:
@@ -119,12 +119,12 @@ def thaw(owner: Hyperparameters) -> None:
 
 
 def markers(annotation: Any, kind: type) -> list[Any]:
-    """The markers of one kind in an `Annotated` type."""
+    """Gives the markers of one kind in an `Annotated` type."""
     return [each for each in getattr(annotation, "__metadata__", ()) if isinstance(each, kind)]
 
 
 def idle_names(owner: Hyperparameters) -> dict[str, str | None]:
-    """What the declarations say is idle now, each with the hyperparameter that causes it."""
+    """Gives the names that are declared to have no effect now, each with its cause."""
     idle: dict[str, str | None] = {}
     for field in dataclasses.fields(owner):  # type: ignore[arg-type]
         for marker in markers(field.type, Idle):
@@ -135,13 +135,16 @@ def idle_names(owner: Hyperparameters) -> dict[str, str | None]:
 
 
 def values_of(instance: Any) -> dict[str, Any]:
-    """Its hyperparameters as they were bound, by name, without what its maker passes."""
+    """Gives the hyperparameters as they were bound, by name, without the positional arguments."""
     fields = (field for field in dataclasses.fields(instance) if field.kw_only)
     return {field.name: vars(instance)[field.name] for field in fields}
 
 
 def _declare_changed_defaults(cls: type) -> None:
-    """A dataclass would ignore `gamma = 0.9` without an annotation, in the class or in a mixin."""
+    """Makes a field of each default that the class or a mixin changes without an annotation.
+
+    A dataclass would ignore a plain `gamma = 0.9`.
+    """
     annotations = dict(inspect.get_annotations(cls))
     for base in cls.__mro__[1:]:
         for field in dataclasses.fields(base) if dataclasses.is_dataclass(base) else ():
@@ -158,7 +161,7 @@ def _declare_changed_defaults(cls: type) -> None:
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
-    """`value` in the form that `annotation` asks for (1e6 becomes a count), or an error."""
+    """Gives `value` in the form that `annotation` asks for (1e6 becomes a count), or raises."""
     try:
         return _convert(value, annotation)
     except ValueError:

@@ -24,7 +24,7 @@ Scheduled = Annotated[_Number, MAY_BE_SCHEDULED]
 
 
 def linear(start: float, end: float, elapsed: float, duration: float | None) -> float:
-    """`start` until 0 steps have elapsed, `end` after `duration`, a straight line between."""
+    """Gives `start` until 0 steps have elapsed, `end` after `duration`, and a line between."""
     if duration is None or elapsed < 0:
         return start
     return end if elapsed >= duration else start + (end - start) * elapsed / duration
@@ -35,20 +35,21 @@ def length_of(duration: Duration, run_steps: Callable[[], int]) -> int | None:
 
 
 class Curve(Hyperparameters):
-    """A shipped schedule: a function of the agent's step."""
+    """A shipped schedule is a function of the agent's step."""
 
     def __call__(self, step: int) -> float:
         raise NotImplementedError
 
     def prepare(self, run_steps: Callable[[], int]) -> None:
-        """The agent calls this once, before any step. `run_steps` gives the 'run' its length."""
+        """Runs once, before any step. `run_steps` gives the 'run' its length."""
 
 
 class Ramp(Curve):
     start: float | None = None  # The value until `delay`. It must be bound.
     end: float | None = 0.0  # The value from `delay + steps` on.
-    steps: Count | Literal["run"] = "run"  # How long it changes. 'run' is until the run's end.
-    delay: Natural = 0  # Steps before it begins to change.
+    # The number of steps over which the value changes. 'run' lasts until the run's end.
+    steps: Count | Literal["run"] = "run"
+    delay: Natural = 0  # The number of steps before the value begins to change.
 
     def prepare(self, run_steps: Callable[[], int]) -> None:
         if self.start is None or self.end is None:
@@ -63,7 +64,7 @@ class Ramp(Curve):
 
 @gin.configurable
 class Linear(Ramp):
-    """A straight line from `start` to `end`."""
+    """Goes from `start` to `end` in a straight line."""
 
     def __call__(self, step: int) -> float:
         return linear(self._start, self._end, step - self.delay, self._steps)
@@ -71,7 +72,7 @@ class Linear(Ramp):
 
 @gin.configurable
 class Cosine(Ramp):
-    """Half a wave from `start` to `end` (Loshchilov and Hutter, 2017, eq. 5)."""
+    """Goes from `start` to `end` along half a cosine (Loshchilov and Hutter, 2017, eq. 5)."""
 
     def __call__(self, step: int) -> float:
         return linear(self._start, self._end, 1 - math.cos(math.pi * self.share(step)), 2)
@@ -79,7 +80,7 @@ class Cosine(Ramp):
 
 @gin.configurable
 class Exponential(Ramp):
-    """From `start` to `end`, by the same factor at every step."""
+    """Goes from `start` to `end` by the same factor at every step."""
 
     start: Positive | None = None  # The value until `delay`. It must be bound.
     end: Positive | None = None  # The value from `delay + steps` on. It must be bound.
@@ -90,9 +91,9 @@ class Exponential(Ramp):
 
 @gin.configurable
 class Piecewise(Curve):
-    """Straight lines through points. Before the first and after the last, it is level."""
+    """Joins points by straight lines, and is level before the first and after the last."""
 
-    points: Sequence[Sequence[float]] = ()  # Each is (step, value), in the order of the steps.
+    points: Sequence[Sequence[float]] = ()  # The (step, value) pairs, in the order of their steps.
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,1 +1,1 @@
-"""Experience storage and sampling. No TensorFlow."""
+"""Stores experience and samples from it, without TensorFlow."""

@@ -15,36 +15,39 @@ from dopa_ext.core.specs import Arrays, Transition
 from dopa_ext.replay.hindsight import Hindsight
 from dopa_ext.replay.storage import Layout, Storage
 
-_SHARE_OF_MEMORY = 0.95  # The most that a replay may grow to.
+_SHARE_OF_MEMORY = 0.95  # A replay may grow to this share at most.
 _SHARE_TO_ADVISE = 0.7  # This leaves room for the networks, and for a save.
 _STEPS_BEFORE_MEASURING = 200
 
 
 class Batch(NamedTuple):
-    """NumPy arrays here, and tensors inside an update. The first axis is the batch."""
+    """Holds a batch of n-step transitions, as NumPy arrays, or as tensors inside an update."""
 
-    observation: dict[str, Any]
-    action: Any
-    reward: Any  # The discounted sum over m <= n steps; an episode's end shortens it.
-    discount: Any  # gamma^m, or 0 where the episode terminated.
-    next_observation: dict[str, Any]  # m steps later.
-    weight: Any  # The importance weight: 1 under uniform sampling.
-    positions: Any  # Where the transitions lie in the replay, for the sampler's priorities.
+    observation: dict[str, Any]  # The observation's parts by name, each [batch, ...].
+    action: Any  # The action taken: [batch], or [batch, dimensions] if it is continuous.
+    reward: Any  # The discounted sum of m rewards, [batch]. m is n, or less at an episode's end.
+    discount: Any  # The factor gamma^m on the next value, or 0 after a termination: [batch].
+    next_observation: dict[str, Any]  # The observation m steps later, each part [batch, ...].
+    weight: Any  # The importance weight, [batch]. It is 1 under uniform sampling.
+    positions: Any  # Where the transitions lie in the replay, for the sampler: [batch].
 
 
 @gin.configurable
 class ReplayBuffer(Hyperparameters):
+    """Stores an agent's latest transitions, and makes batches of n-step returns from them."""
+
     layout: Layout = dataclasses.field(kw_only=False)
     horizon: int = dataclasses.field(kw_only=False)
     gamma: float = dataclasses.field(kw_only=False)
-    example: Any = dataclasses.field(kw_only=False)  # One observation, to estimate memory from.
+    example: Any = dataclasses.field(kw_only=False)  # Memory is estimated from this observation.
     goals: Any = dataclasses.field(default=None, kw_only=False)  # Makes the environment's Goals.
     dataset_steps: int | None = dataclasses.field(default=None, kw_only=False)
-    # Transitions kept; the oldest go first. A data set is kept whole.
+    # The number of transitions that are kept. The oldest go first. A data set is kept whole.
     max_capacity: Count = 1_000_000
-    batch_size: BatchSize = 32  # Transitions in each update.
+    batch_size: BatchSize = 32  # The number of transitions in each update.
     relabelling: Callable[..., Any] | None = None  # @Hindsight gives transitions other goals.
-    # @ShiftAndIntensity, or your own function of a batch of images. Only updates see its results.
+    # Changes the images that updates see, and no others. It takes @ShiftAndIntensity, or your own
+    # function of a batch of images.
     augmentation: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
@@ -59,11 +62,11 @@ class ReplayBuffer(Hyperparameters):
         self.storage = Storage(self.layout, self.max_capacity)
         self._step_offsets = np.arange(self.horizon) * self.layout.num_envs
         self._waits = self.horizon > 1 or self.hindsight is not None
-        self._twin = np.random.default_rng(0)  # It takes another's state, to draw ahead of it.
+        self._twin = np.random.default_rng(0)  # This copies a generator's state, to draw ahead.
         self._gammas = self.gamma ** np.arange(self.horizon + 1)
 
     def __len__(self) -> int:
-        """The number of transitions that can be sampled."""
+        """Gives the number of transitions that can be sampled."""
         storage = self.storage
         waiting = self.waiting().sum() if self._waits else 0
         lost = sum(b - a for a, b in storage.near_gaps(self.horizon)) if storage.gaps else 0
@@ -73,12 +76,12 @@ class ReplayBuffer(Hyperparameters):
         self.storage.add(step if self.hindsight is None else self.hindsight.with_achieved(step))
 
     def waiting(self) -> np.ndarray:
-        """How many of each environment's newest steps cannot be sampled yet."""
+        """Gives the number of each environment's newest steps that cannot be sampled yet."""
         ages = self.storage.ages.astype(np.int64)
         return np.minimum(ages, self.horizon - 1) if self.hindsight is None else ages
 
     def foresee_memory_problem(self, last_step: int) -> str | None:
-        """Real frames may compress worse than the first one did."""
+        """Gives a message if the replay will not fit, as frames may compress worse later on."""
         if self.dataset_steps or self.storage.end - self.storage.start < _STEPS_BEFORE_MEASURING:
             return None
         each = self.storage.bytes_per_transition()
@@ -86,7 +89,7 @@ class ReplayBuffer(Hyperparameters):
         return None if fits else self._too_large(each)
 
     def complete(self, positions: np.ndarray) -> np.ndarray:
-        """Which stored steps have all their n rewards, or their episode's end."""
+        """Says which stored steps have all their n rewards, or their episode's end."""
         storage, waiting = self.storage, self.waiting()
         complete = positions < storage.end - waiting[positions % storage.stride] * storage.stride
         for start, end in storage.near_gaps(self.horizon):
@@ -102,7 +105,7 @@ class ReplayBuffer(Hyperparameters):
         return positions
 
     def prefetch(self, rng: np.random.Generator, steps_ahead: int) -> None:
-        """Starts on the batch that `draw_uniform` gives once so many more steps are stored."""
+        """Starts to decompress the batch that `draw_uniform` will give in `steps_ahead` steps."""
         if self.storage.gains_from_guesses() and type(rng.bit_generator) is np.random.PCG64:
             end = self.storage.end + steps_ahead
             start = max(self.storage.start, end - self.max_capacity)
@@ -111,9 +114,9 @@ class ReplayBuffer(Hyperparameters):
             self.storage.expect(positions, self.returns(positions)[2])
 
     def returns(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each step's n-step reward and discount, and the position of the last step summed."""
+        """Gives each step's n-step reward and discount, and the last summed step's position."""
         fields, size = self.storage.fields, self.storage.size
-        if self.horizon == 1:  # The same as below, in a third of the time.
+        if self.horizon == 1:  # This equals the general case, in a third of the time.
             slots = positions % size
             discount = np.float32(self.gamma) * ~fields["terminated"][slots]
             return fields["reward"][slots], discount, positions
@@ -127,7 +130,7 @@ class ReplayBuffer(Hyperparameters):
         return reward.astype(np.float32), discount.astype(np.float32), last
 
     def batch(self, positions: np.ndarray, rng: np.random.Generator | None = None) -> Batch:
-        """Hindsight needs `rng`."""
+        """Gives the transitions at `positions`. Hindsight relabels them only if `rng` is given."""
         reward, discount, last = self.returns(positions)
         stacks, count = self.storage.observations(positions, last), len(positions)
         if self.hindsight is not None and rng is not None:

@@ -44,7 +44,7 @@ class PlainColumn:
         self.values[start : start + len(values)] = values
 
     def stacks(self, slots: np.ndarray, present: np.ndarray) -> np.ndarray:
-        """The values at `slots` [batch, stack] as stacks, with zeros where not `present`."""
+        """Gives the values at `slots` [batch, stack] as stacks, with zeros where not `present`."""
         frames = self.values.take(slots, axis=0)
         frames[~present] = 0
         if slots.shape[1] == 1:
@@ -62,7 +62,7 @@ class PlainColumn:
 
 
 class CompressedColumn:
-    """Each image is compressed alone and losslessly, so any one can be read quickly."""
+    """Compresses each image alone and losslessly, so that any one can be read quickly."""
 
     def __init__(self, part: PartSpec, size: int) -> None:
         self.values = np.full(size, b"", object)
@@ -78,7 +78,7 @@ class CompressedColumn:
         return self.stacker.stacks(np.where(present, self.values[slots], self._blank))
 
     def expect(self, slots: np.ndarray, present: np.ndarray) -> None:
-        """`stacks` will probably be asked for these. Some may not be written yet."""
+        """Starts on frames that `stacks` will probably ask for. Some may not be written yet."""
         frames = self.values[slots]
         self.stacker.expect(np.where(present & frames.astype(bool), frames, self._blank))
 
@@ -101,7 +101,7 @@ def make_column(part: PartSpec, size: int) -> Column:
 
 
 def bytes_per_slot(part: PartSpec, example: np.ndarray) -> int:
-    """The memory that one value like `example` takes in a column."""
+    """Gives the memory that one value like `example` takes in a column."""
     column = make_column(part, 1)
     column.write(0, example[None])
     return int(column.mean_bytes(np.zeros(1, int)))

@@ -8,7 +8,7 @@ from dopa_ext.replay.buffer import ReplayBuffer
 
 
 class Futures(NamedTuple):
-    """A Batch, and K later steps. Those have time first."""
+    """Holds the fields of a Batch, and K later steps, whose arrays have time first."""
 
     observation: dict[str, Any]
     action: Any
@@ -17,9 +17,9 @@ class Futures(NamedTuple):
     next_observation: dict[str, Any]
     weight: Any
     positions: Any
-    future_observation: dict[str, Any]  # [K, batch, ...]: 1 to K steps later.
-    future_action: Any  # [K, batch]: the action before each of them.
-    real: Any  # [K, batch]: false where the episode has no such observation.
+    future_observation: dict[str, Any]  # The observations 1 to K steps later, [K, batch, ...].
+    future_action: Any  # The action before each future observation, [K, batch].
+    real: Any  # Whether the episode has that future observation, [K, batch].
 
 
 def futures(

@@ -12,26 +12,30 @@ from dopa_ext.core.specs import PartSpec, Transition
 from dopa_ext.envs.goals import Goals
 from dopa_ext.replay.storage import Layout, Storage
 
-_ACHIEVED = "achieved_goal"  # After the step. Replay keeps no observation after a termination.
+# This extra holds the goal achieved after the step, since replay keeps no observation after a
+# termination.
+_ACHIEVED = "achieved_goal"
 _BATCHES_BETWEEN_CHECKS = 200
 _ENDINGS_THAT_ARE_NO_CHANCE = 3
 
 
 @gin.configurable
 class Hindsight(Hyperparameters):
-    """Pretends that a goal which an episode reached was the one that it had."""
+    """Relabels transitions with goals that their episode reached (Andrychowicz et al., 2017)."""
 
     goals: Goals = dataclasses.field(kw_only=False)
-    n_sampled_goal: Count = 4  # k. The share k / (k + 1) of a batch gets another goal.
-    # Whose achieved goal that is: a uniformly drawn step's from this one on, or the last step's.
+    n_sampled_goal: Count = 4  # The paper's k. The share k / (k + 1) of a batch gets another goal.
+    # Where a new goal comes from. 'future' takes the goal achieved at a uniformly drawn step from
+    # this one on, and 'final' that of the episode's last step.
     strategy: Literal["future", "final"] = "future"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._ends = np.zeros(0, np.int64)  # By slot, the position of its episode's last step.
+        self._ends = np.zeros(0, np.int64)  # Each slot has the position of its episode's end.
         self._seen, self._batches = 0, -1
-        # The rest serves a task without compute_terminated. By slot, it has the reward of a step
-        # that reaches its goal, and it has the newest positions that did so and ended, or went on.
+        # The rest serves a task without compute_terminated. For each slot it keeps the reward that
+        # reaching the goal would pay. It also keeps the newest position that reached its goal and
+        # terminated, and the newest that reached it and went on.
         self._reward_at_goal = np.zeros(0, np.float32)
         self._ended_at_goal = self._stayed_at_goal = -1
 
@@ -46,7 +50,10 @@ class Hindsight(Hyperparameters):
     def draw(
         self, storage: Storage, positions: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Which of these steps of finished episodes get a new goal, and those goals."""
+        """Gives the rows of `positions` that get a new goal, and those goals.
+
+        The steps must belong to finished episodes.
+        """
         self._catch_up(storage)
         self._batches += 1
         if self._checking():
@@ -64,7 +71,7 @@ class Hindsight(Hyperparameters):
     def outcomes(
         self, storage: Storage, positions: np.ndarray, goals: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each step's reward under its new goal, and whether it terminates."""
+        """Gives each step's reward under its new goal, and says whether the step terminates."""
         slots = positions % storage.size
         achieved, ended = storage.fields[_ACHIEVED][slots], storage.fields["terminated"][slots]
         if not len(slots):
@@ -89,7 +96,7 @@ class Hindsight(Hyperparameters):
             stacks[rows[present], columns] = goals[present]
 
     def shown(self, stacks: np.ndarray) -> np.ndarray:
-        """The goal in each row's newest frame."""
+        """Gives the desired goal in each row's newest frame."""
         return stacks[:, -self.goals.width :][:, self.goals.desired]
 
     def _checking(self) -> bool:
@@ -99,7 +106,7 @@ class Hindsight(Hyperparameters):
         if len(self._ends) != storage.size:
             self._ends = np.zeros(storage.size, np.int64)
             self._reward_at_goal = np.zeros(storage.size, np.float32)
-        # From one row back, since a resume may have truncated it.
+        # This starts one row back, since a resume may have truncated that row.
         new = np.arange(max(self._seen - storage.stride, storage.start), storage.end)
         for last in new[storage.fields["ended"][new % storage.size]].tolist():
             first = last - int(storage.fields["age"][last % storage.size]) * storage.stride
@@ -121,7 +128,7 @@ class Hindsight(Hyperparameters):
     def _ends_at_goal(self, storage: Storage) -> bool:
         """Says whether the replay holds steps that reached their goal, and all of them terminated.
 
-        It depends on the replay alone, so a resumed run gives the same answer.
+        The answer depends on the replay alone, so a resumed run gives the same one.
         """
         return self._stayed_at_goal < storage.start <= self._ended_at_goal
 
@@ -138,7 +145,10 @@ class Hindsight(Hyperparameters):
             )
 
     def _check_rewards(self, storage: Storage, positions: np.ndarray) -> None:
-        """Else most of a batch would silently have another kind of reward than the rest."""
+        """Checks that `compute_reward` gives the rewards that the environment paid.
+
+        Otherwise most of a batch would silently have another kind of reward than the rest.
+        """
         slots = positions % storage.size
         desired = self.shown(storage.observations(positions, positions[:0])["vector"])
         achieved = storage.fields[_ACHIEVED][slots]

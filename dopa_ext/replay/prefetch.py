@@ -27,7 +27,7 @@ class Stacker:
         self._own, self._threads = zstandard.ZstdDecompressor(), zstandard.ZstdDecompressor()
         self._pool = ThreadPoolExecutor(1, "prefetch")  # Its thread ends when this is freed.
         self._guess: tuple[np.ndarray, Future[np.ndarray]] | None = None
-        self.guesses_unused = 0  # In a row.
+        self.guesses_unused = 0  # This counts the guesses since one was last used.
 
     def expect(self, frames: np.ndarray) -> None:
         self._guess = frames, self._pool.submit(self._stacks, frames, self._threads)
@@ -44,7 +44,7 @@ class Stacker:
         return self._stacks(frames, self._own)
 
     def _stacks(self, frames: np.ndarray, decompressor: zstandard.ZstdDecompressor) -> np.ndarray:
-        """In a few large calls, which leave the interpreter's lock to the other thread."""
+        """Decompresses in a few large calls, which leave the GIL to the other thread."""
         (rows, depth), (height, width, channels) = frames.shape, self._blank.shape
         places: dict[bytes, int] = {}
         order = [places.setdefault(frame, len(places)) for frame in frames.T.ravel().tolist()]

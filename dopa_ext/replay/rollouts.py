@@ -8,26 +8,27 @@ import numpy as np
 
 from dopa_ext.core.specs import ENDED, MEMORY, Arrays, Transition
 
-NEXT_MEMORY = "next_memory"  # An extra: the memory that the step's next observation meets.
+NEXT_MEMORY = "next_memory"  # This extra is the memory that the step's next observation meets.
 _OUTCOME = ("reward", "next_value", "terminated", "truncated")
 _BYTES_IN_A_GROUP = 2**27
 
 
 class RolloutBatch(NamedTuple):
-    """NumPy arrays here, and tensors inside an update. The first axis is the batch.
+    """Holds steps of a rollout, as NumPy arrays, or as tensors inside an update.
 
-    With memory, the rows are whole environments' steps in order, [time * environments].
+    For a recurrent agent, the rows are whole environments' steps in order, so that the batch is
+    [time * environments]. Its observation also has ENDED, and the MEMORY of the first step.
     """
 
-    observation: dict[str, Any]  # With memory, also the MEMORY of the first step, and ENDED.
-    action: Any
-    advantage: Any
-    target: Any  # The return that the value should have predicted.
-    extras: dict[str, Any]  # From acting: 'value' and, with a stochastic policy, 'policy'.
+    observation: dict[str, Any]  # The observation's parts by name, each [batch, ...].
+    action: Any  # The action taken: [batch], or [batch, dimensions] if it is continuous.
+    advantage: Any  # The lambda-return minus the value that acting predicted, [batch].
+    target: Any  # The return that the value should have predicted, [batch].
+    extras: dict[str, Any]  # What acting gave: 'value' [batch], and any 'policy' [batch, n].
 
 
 class RolloutBuffer:
-    """Each row is one step of every environment. The extras must include 'value'."""
+    """Holds a row for each step of all environments. The extras must include 'value'."""
 
     def __init__(self) -> None:
         self.rows: list[Arrays] = []
@@ -39,13 +40,16 @@ class RolloutBuffer:
             "reward": transition.reward,
             "terminated": transition.terminated,
             "truncated": transition.truncated,
-            "next_value": transition.extras["value"],  # Until `drain` or the agent sets it.
+            "next_value": transition.extras["value"],  # `drain` or the agent replaces this.
         }
         row.pop(NEXT_MEMORY, None)
         self.rows.append(row)
 
     def drain(self) -> Arrays:
-        """Arrays [time, environments, ...]. Truncated and last steps must have a 'next_value'."""
+        """Empties the buffer, and gives its arrays as [time, environments, ...].
+
+        The agent must have set the 'next_value' of truncated steps and of the last step.
+        """
         rollout, self.rows = self.get_state(), []
         # Elsewhere, the next observation is the one that the next step acted on.
         cut = rollout["truncated"][:-1]
@@ -66,7 +70,10 @@ class RolloutBuffer:
 
 
 def as_batch(rollout: Arrays, inputs: Collection[str], chosen: Any = slice(None)) -> RolloutBatch:
-    """The `chosen` steps or, with memory, environments. `inputs` are the observation's parts."""
+    """Makes a batch of the `chosen` steps, or of the `chosen` environments if there is memory.
+
+    `inputs` names the observation's parts.
+    """
     recurrent = {}
     if MEMORY in rollout:
         rollout, chosen = {name: part[:, chosen] for name, part in rollout.items()}, slice(None)
@@ -83,7 +90,7 @@ def as_batch(rollout: Arrays, inputs: Collection[str], chosen: Any = slice(None)
 
 
 class Minibatches(Iterator[RolloutBatch]):
-    """Each epoch is one pass over the rollout, in a new order. None depends on an update."""
+    """Passes over the rollout once an epoch, in a new order. No batch depends on an update."""
 
     def __init__(
         self,
@@ -107,7 +114,7 @@ class Minibatches(Iterator[RolloutBatch]):
         return next(self._batches)
 
     def groups(self) -> Iterator[list[RolloutBatch]]:
-        """In the same order. The batches of a group have one shape."""
+        """Gives the batches in the same order, in groups whose batches have one shape."""
         for _, alike in itertools.groupby(self, lambda batch: len(batch.action)):
             while group := list(itertools.islice(alike, self._most_in_a_group)):
                 yield group

@@ -1,4 +1,4 @@
-"""Which transitions of the replay an update learns from."""
+"""Samplers, which choose the transitions of the replay that an update learns from."""
 
 import copy
 import dataclasses
@@ -34,7 +34,7 @@ class Sampler(Hyperparameters):
 
     @property
     def slots(self) -> int:
-        """The length of an array that holds a number for each transition, at `position % slots`."""
+        """Gives the length of an array with a number for each transition, at `position % slots`."""
         return self.replay.storage.size
 
     def positions(self) -> np.ndarray:
@@ -57,7 +57,7 @@ class Sampler(Hyperparameters):
 
     def get_state(self) -> State:
         """Gives what a checkpoint keeps: a dictionary of NumPy arrays and plain values."""
-        fields = {field.name for field in dataclasses.fields(self)}
+        fields = {field.name for field in dataclasses.fields(self)}  # type: ignore[arg-type]
         own = {name: value for name, value in vars(self).items() if name not in fields}
         for name, value in own.items():
             if not isinstance(value, np.ndarray | np.generic | int | float | str | None):
@@ -73,7 +73,7 @@ class Sampler(Hyperparameters):
 
 
 class CheckedSampler:
-    """Stands before a user's sampler, and refuses a draw that would teach something wrong."""
+    """Wraps a user's sampler, and refuses a draw with invalid positions or weights."""
 
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
@@ -102,7 +102,7 @@ class CheckedSampler:
 
 @gin.configurable
 class Priorities(Sampler):
-    """Proportional prioritized replay (Schaul et al., 2016), with Dopamine's defaults.
+    """Samples in proportion to priority (Schaul et al., 2016), with Dopamine's defaults.
 
     A transition's priority is `loss ** exponent`.
     """
@@ -110,13 +110,13 @@ class Priorities(Sampler):
     exponent: NonNegative = 0.5  # The paper's alpha, on the loss. 0 samples uniformly.
     importance_exponent: Proportion = 0.5  # The paper's beta. 1 undoes the sampling's bias.
     anneal_steps: Duration = None  # Over this many steps, or the 'run', beta rises to 1.
-    least_loss: Positive = 1e-10  # Added to each loss, so that every transition can be drawn.
+    least_loss: Positive = 1e-10  # The number added to each loss, so that all can be drawn.
 
     def build(self) -> None:
         self._tree = SumTree(self.replay.storage.size)
         self._largest, self._anneal_steps = 1.0, length_of(self.anneal_steps, self.run_steps)
-        self._start = self._end = 0  # The stored positions when the tree last caught up.
-        self._waiting = 0  # How far back from that end some steps were still incomplete.
+        self._start = self._end = 0  # These were the stored positions at the last catch-up.
+        self._waiting = 0  # So many positions before that end were still incomplete.
 
     def draw(
         self, rng: np.random.Generator, count: int, step: int
@@ -145,7 +145,7 @@ class Priorities(Sampler):
         return {"priorities": self._tree.values[slots], "largest": self._largest}
 
     def set_state(self, state: State) -> None:
-        """Call after the replay's own, which decides how many of the newest are kept."""
+        """Restores the priorities. The replay is restored first, and decides how many are kept."""
         storage, self._largest = self.replay.storage, state["largest"]
         positions = np.arange(storage.start, storage.end)
         saved = state["priorities"][len(state["priorities"]) - len(positions) :]

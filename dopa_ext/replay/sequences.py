@@ -9,29 +9,29 @@ from dopa_ext.replay.buffer import ReplayBuffer
 
 
 class Sequences(NamedTuple):
-    """Time comes first: b steps of burn-in, L trained ones, and n more observations."""
+    """Holds windows with time first: b burn-in steps, L trained steps, and n observations."""
 
     observation: dict[str, Any]  # [b + L + n, batch, ...]
-    memory: Any  # [batch, size]: what entered the first step when it was played.
-    before_start: Any  # [b, batch]: padding, where the episode began within the burn-in.
-    real: Any  # [L, batch]: false on the padding after the episode's end.
+    memory: Any  # The memory that entered the first step when it was played, [batch, size].
+    before_start: Any  # True on the padding where the episode began within the burn-in, [b, batch].
+    real: Any  # False on the padding after the episode's end, [L, batch].
     action: Any  # [L, batch]
-    reward: Any  # [L, batch]: n-step, like the discount.
-    discount: Any  # [L, batch]
-    steps: Any  # [L, batch]: how much later the observation to bootstrap from is.
+    reward: Any  # The n-step reward, [L, batch].
+    discount: Any  # The n-step discount, [L, batch].
+    steps: Any  # How many steps later the observation to bootstrap from is, [L, batch].
     weight: Any  # [batch]
-    positions: Any  # [batch]: the step that was drawn for each window.
+    positions: Any  # The step that was drawn for each window, [batch].
 
 
 def lookback(burn_in: int, length: int) -> int:
-    """How many steps before a drawn one its window can begin."""
+    """Gives the most steps by which a window can begin before its drawn step."""
     return burn_in + length - 1
 
 
 def windows(
     replay: ReplayBuffer, positions: np.ndarray, rng: np.random.Generator, burn_in: int, length: int
 ) -> Sequences:
-    """A window for each position, which falls at a random place among its trained steps.
+    """Gives a window for each position, which falls at a random place among its trained steps.
 
     Beginning at the position itself would train an episode's first steps far more rarely.
     """
@@ -54,7 +54,7 @@ def windows(
     trained = played[:length]
     real = exists[:length] & replay.complete(trained)
     reward, discount, last = (x.reshape(trained.shape) for x in replay.returns(trained.ravel()))
-    if hindsight := replay.hindsight:  # One goal for a whole window, from after its last step.
+    if hindsight := replay.hindsight:  # A whole window gets one goal, from after its last step.
         rows, goals = hindsight.draw(storage, trained[-1], rng)
         steps, each = trained[:, rows], np.tile(goals, (length, 1))
         paid, ended = (

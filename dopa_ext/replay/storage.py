@@ -24,17 +24,19 @@ from dopa_ext.replay.columns import (
     split_bytes,
 )
 
-SEGMENT_SIZE = 16_384  # Transitions in one file on disk.
+SEGMENT_SIZE = 16_384  # One file on disk holds this many transitions.
 _STEPS_MEASURED = 64
-_PATIENCE = 100  # Wrong guesses in a row. Prioritized draws, for one, depend on the last update.
+# Prefetching stops after this many wrong guesses in a row. Prioritized draws, for one, depend on
+# the last update.
+_PATIENCE = 100
 
 
 class Layout(NamedTuple):
     spec: EnvSpec
     num_envs: int
     stack_size: int
-    extras: dict[str, PartSpec]  # The transitions' extras to keep.
-    lookback: int = 0  # Steps before a sampled one that must stay readable.
+    extras: dict[str, PartSpec]  # These extras of the transitions are kept.
+    lookback: int = 0  # This many steps before a sampled one must stay readable.
 
     @property
     def fields(self) -> dict[str, PartSpec]:
@@ -48,7 +50,7 @@ class Layout(NamedTuple):
         }
 
     def bytes_per_transition(self, example: Arrays) -> int:
-        """The memory per transition, if every frame compresses as `example` does."""
+        """Gives the memory of one transition, if every frame compresses as `example` does."""
         frames = sum(bytes_per_slot(p, example[name]) for name, p in self.spec.observation.items())
         return frames + sum(np.zeros(p.shape, p.dtype).nbytes for p in self.fields.values())
 
@@ -58,17 +60,18 @@ class Storage:
         self.layout, self.capacity = layout, capacity
         self.stride = stride = layout.num_envs
         self._history = (layout.stack_size - 1 + layout.lookback) * stride
-        # Beside the capacity: the oldest stacks' frames, and the newest next observations.
+        # Beyond the capacity, the ring holds the oldest stacks' frames and the newest next
+        # observations.
         self.size = -(-capacity // stride) * stride + self._history + stride
-        self.start = self.end = 0  # The positions that may be sampled.
+        self.start = self.end = 0  # The positions between these may be sampled.
         self.gaps: list[list[int]] = []  # Each [start, end) was lost with a damaged file.
-        self.ages = np.zeros(stride, np.int32)  # Of the episodes in flight.
+        self.ages = np.zeros(stride, np.int32)  # These count the steps of the running episodes.
         parts = layout.spec.observation
         self._frames = {name: make_column(part, self.size) for name, part in parts.items()}
         self._compressed = [c for c in self._frames.values() if isinstance(c, CompressedColumn)]
         self._fields = {name: PlainColumn(part, self.size) for name, part in layout.fields.items()}
         self.fields = {name: column.values for name, column in self._fields.items()}
-        # Truncated episodes' last observations, by the position of their last step.
+        # This holds truncated episodes' last observations, by the position of their last step.
         self._finals: dict[int, bytes] = {}
         self._codec = Codec()
         self._stack_offsets = np.arange(layout.stack_size - 1, -1, -1)
@@ -111,10 +114,10 @@ class Storage:
         self._keep_finals(which, newest)
 
     def observations(self, before: np.ndarray, after: np.ndarray) -> Arrays:
-        """The stacks seen before the steps at `before`, then those seen after `after`.
+        """Gives the stacks seen before the steps at `before`, then those seen after `after`.
 
-        One call serves both, so that a frame in both is decompressed once. After a
-        termination the newest frame is zeros.
+        One call serves both, so that a frame in both is decompressed once. After a termination the
+        newest frame is zeros.
         """
         count = len(before)
         stack_slots, present = self._stack_slots(before, after)
@@ -131,11 +134,11 @@ class Storage:
         return stacks
 
     def vectors(self) -> np.ndarray:
-        """Of a ring that has not wrapped: each step's part 'vector', unstacked."""
+        """Gives each step's part 'vector', unstacked. The ring must not have wrapped."""
         return self._frames["vector"].values[: self.end]
 
     def gains_from_guesses(self) -> bool:
-        """Whether there is anything to decompress, and `expect` has mostly been right."""
+        """Says whether there is anything to decompress, and `expect` has been right lately."""
         return bool(self._compressed) and self._compressed[0].stacker.guesses_unused < _PATIENCE
 
     def expect(self, before: np.ndarray, after: np.ndarray) -> None:
@@ -184,13 +187,13 @@ class Storage:
             column.load(self._newest_slots(), state["newest"][name], 0)
 
     def bytes_per_transition(self) -> int:
-        """From steps spread over all that it holds."""
+        """Measures the memory of one transition, on steps spread over the whole ring."""
         slots = np.linspace(self.start, self.end - 1, _STEPS_MEASURED).astype(int) % self.size
         columns = [*self._frames.values(), *self._fields.values()]
         return int(sum(column.mean_bytes(slots) for column in columns))
 
     def near_gaps(self, horizon: int) -> Iterator[tuple[int, int]]:
-        """Disjoint ranges of the steps whose frames, returns or windows reach into a gap."""
+        """Gives disjoint ranges of the steps whose frames, returns or windows reach into a gap."""
         ahead, done = (horizon + self.layout.lookback) * self.stride, self.start
         for start, end in self.gaps:
             if (end := min(end + self._history, self.end)) > done:
@@ -198,7 +201,7 @@ class Storage:
                 done = end
 
     def _stack_slots(self, before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each frame's slot, and whether it belongs to the episode. Both are [rows, stack]."""
+        """Gives each frame's slot, and whether it belongs to the episode, both as [rows, stack]."""
         count, slots = len(before), np.concatenate([before, after]) % self.size
         ages, ended = self.fields["age"][slots], self.fields["ended"][slots[count:]]
         slots[count:] += self.stride

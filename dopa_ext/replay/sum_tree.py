@@ -8,7 +8,8 @@ _FEW = 64  # Summing so few nodes twice costs less than finding those that repea
 
 class SumTree:
     def __init__(self, size: int) -> None:
-        self._levels: list[np.ndarray] = []  # From the leaves up, each [nodes, _FAN_OUT].
+        # The levels go from the leaves up, and each is [nodes, _FAN_OUT].
+        self._levels: list[np.ndarray] = []
         while not self._levels or size > 1:
             size = -(-size // _FAN_OUT)
             self._levels.append(np.zeros((size, _FAN_OUT)))
@@ -28,7 +29,7 @@ class SumTree:
             parents.reshape(-1)[indices] = children[indices].cumsum(axis=1)[:, -1]
 
     def find(self, targets: np.ndarray) -> np.ndarray:
-        """The index at which the running sum first exceeds each target. Never one of value 0."""
+        """Gives the index where the running sum first exceeds each target. Its value is not 0."""
         nodes, rows = np.zeros(len(targets), np.int64), np.arange(len(targets))
         for level in reversed(self._levels):
             values = level[nodes]
