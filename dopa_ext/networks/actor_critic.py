@@ -16,12 +16,12 @@ from dopa_ext.networks.torso import Torso
 
 class Outputs(NamedTuple):
     policy: tf.Tensor  # The distribution's parameters, [batch, n].
-    value: tf.Tensor  # [batch]
+    value: tf.Tensor  # The state's value, [batch].
     memory: dict[str, tf.Tensor]  # The next MEMORY, if there is any.
 
 
 class Trunk(Composite):
-    """A torso and, with a `core`, the memory after it."""
+    """Runs a torso and, given a `core`, the recurrent layers after it."""
 
     def __init__(self, builder: Builder, core: RecurrentCore | None, prefix: str) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class Trunk(Composite):
 
 
 class ActorCritic(Network):
-    """With `value_builder`, the values get a trunk of their own."""
+    """Gives a policy and state values. With `value_builder`, the values have their own trunk."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class ActorCritic(Network):
         return Outputs(policy, self.value(features[-1])[:, 0], memory)
 
     def value_layers(self) -> list[keras.Layer]:
-        """Where the trunks are separate: all that the values depend on, and the policy does not."""
+        """Gives the layers that only the values depend on. The trunks must be separate."""
         return [self.trunks[1], self.value]
 
     def policy_layers(self) -> list[keras.Layer]:

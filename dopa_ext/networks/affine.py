@@ -13,20 +13,20 @@ _NAME_BY_KERAS = re.compile(r"(dense|conv2d)(_\d+)?")
 
 
 def is_plain(layer: keras.Layer) -> bool:
-    """Whether it is an activation of `inputs @ kernel + bias`, with units on the last axis."""
+    """Says whether the layer activates `inputs @ kernel + bias`, with units on the last axis."""
     ordinary = getattr(layer, "groups", 1) == 1 and not getattr(layer, "lora_enabled", False)
     channels_last = getattr(layer, "data_format", "channels_last") == "channels_last"
     return type(layer).call in _PLAIN_CALLS and ordinary and channels_last
 
 
 def affine_layers(networks: Any) -> list[keras.Layer]:
-    """The plain layers, and the noisy ones."""
+    """Gives the networks' plain dense and convolutional layers, and the noisy ones."""
     layers = parts_of(networks, keras.Layer)
     return [layer for layer in layers if is_plain(layer) or isinstance(layer, NoisyDense)]
 
 
 def layer_names(layers: Sequence[keras.Layer]) -> dict[keras.Layer, str]:
-    """A name for each layer, distinct and the same in every process, as Keras's own are not."""
+    """Gives each layer a distinct name that, unlike Keras's own, is the same in every process."""
     names: dict[keras.Layer, str] = {}
     for i, layer in enumerate(layers):
         numbered = not isinstance(layer, Named) and _NAME_BY_KERAS.fullmatch(layer.name)

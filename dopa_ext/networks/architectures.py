@@ -17,7 +17,7 @@ from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Activation, Composite
 from dopa_ext.networks.network import takes_noisy
 
-_MIN_SIDE_FOR_NATURE = 36  # Its three convolutions span 36 pixels.
+_MIN_SIDE_FOR_NATURE = 36  # NatureCNN's three convolutions span 36 pixels.
 
 Branch = list[Callable[..., tf.Tensor]]
 
@@ -44,26 +44,28 @@ class SideBySide(Composite):
 
 
 class Architecture(Hyperparameters):
-    """An encoder, then dense layers. An agent may put an action or a tau between the two."""
+    """An architecture is an encoder, then dense layers. An action or a tau may enter between."""
 
     hidden_sizes: Sequence[Width] = ()  # The widths of the dense layers.
     activation: Activation = "relu"  # The function after every hidden layer.
     # Layer norm comes before each hidden activation (Lyle et al., 2023). PQN always has it.
     layer_norm: bool = False
 
-    values_have_bias: ClassVar[bool] = True  # Whether a head of action values adds one.
+    values_have_bias: ClassVar[bool] = True  # This says whether a head of action values has a bias.
 
     def styled(self, builder: Builder) -> Builder:
         """Gives the builder of this architecture's own layers."""
         return dataclasses.replace(builder, layer_norm=builder.layer_norm or self.layer_norm)
 
     def encoder(self, builder: Builder, prefix: str) -> keras.Layer:
-        """A layer from the observation's parts, as floats, to [batch, features]."""
+        """Gives a layer from the observation's parts, as floats, to [batch, features]."""
         raise NotImplementedError
 
 
 @gin.configurable
 class MLP(Architecture):
+    """Flattens the observation, and passes it through dense layers."""
+
     hidden_sizes: Sequence[Width] = (120, 84)  # The widths of the dense layers.
     min_vals: Sequence[float] | None = None  # Each feature's value that maps to -1, unclipped.
     max_vals: Sequence[float] | None = None  # Each feature's value that maps to 1, unclipped.
@@ -76,7 +78,7 @@ class MLP(Architecture):
 
 
 def checked_bounds(owner: Any, builder: Builder) -> tuple[np.ndarray, np.ndarray] | None:
-    """An architecture's `min_vals` and `max_vals`."""
+    """Gives an architecture's `min_vals` and `max_vals`, once it has checked them."""
     if owner.min_vals is None and owner.max_vals is None:
         return None
     low, high = (np.array(bounds or (), np.float32) for bounds in (owner.min_vals, owner.max_vals))
@@ -90,7 +92,7 @@ def checked_bounds(owner: Any, builder: Builder) -> tuple[np.ndarray, np.ndarray
 
 
 class ImageArchitecture(Architecture):
-    """Each image passes through layers of its own."""
+    """Passes each image through layers of its own."""
 
     def branch(self, builder: Builder, label: str, shape: tuple[int, ...]) -> Branch:
         raise NotImplementedError
@@ -134,7 +136,7 @@ class Convolutional(ImageArchitecture):
 
 @gin.configurable
 class NatureCNN(Convolutional):
-    """Mnih et al. (2015), padded as in Dopamine."""
+    """This is the convolutional network of Mnih et al. (2015), padded as in Dopamine."""
 
     convolutions = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
     hidden_sizes = (512,)
@@ -142,7 +144,7 @@ class NatureCNN(Convolutional):
 
 @gin.configurable
 class SmallCNN(Convolutional):
-    """For small images, after Young and Tian's (2019) MinAtar network."""
+    """This network suits small images, and follows MinAtar's (Young and Tian, 2019)."""
 
     convolutions = ((16, 3, 1),)
     hidden_sizes = (128,)
@@ -156,5 +158,5 @@ def fitting_architecture(parts: dict[str, PartSpec]) -> type[Architecture]:
 
 
 def flatten(values: tf.Tensor) -> tf.Tensor:
-    """[batch, ...] to float32 [batch, features]."""
+    """Reshapes [batch, ...] to [batch, features], in float32."""
     return tf.cast(tf.reshape(values, [-1, math.prod(values.shape[1:])]), tf.float32)

@@ -14,11 +14,12 @@ from dopa_ext.core.hyperparameters import Hyperparameters, Natural, NonNegative
 class ShiftAndIntensity(Hyperparameters):
     """Moves each stack of images a little, repeating its edge, and scales its brightness."""
 
-    max_shift: Natural = 4  # In pixels, along each axis and in both directions.
-    intensity: NonNegative = 0.05  # The deviation of the brightness's factor, clipped at two.
+    max_shift: Natural = 4  # The largest shift in pixels, along each axis and in both directions.
+    # The standard deviation of the brightness's factor, whose noise is clipped at two deviations.
+    intensity: NonNegative = 0.05
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
-        """[batch, height, width, channels] to the same in float32."""
+        """Augments images [batch, height, width, channels], and gives that shape in float32."""
         count = images.shape[0]
         offsets = tf.cast(noise.uniform([2, count, 1]) * (2 * self.max_shift + 1), tf.int32)
         for axis, offset in zip((1, 2), tf.unstack(offsets - self.max_shift), strict=True):
@@ -30,7 +31,7 @@ class ShiftAndIntensity(Hyperparameters):
 
 
 def augmented(batch: Any, augment: Any, names: list[str]) -> Any:
-    """The batch, with these parts of each of its observations changed apart."""
+    """Augments the named parts of each of the batch's observations independently."""
 
     def apply(images: tf.Tensor) -> tf.Tensor:
         rows = tf.reshape(images, [math.prod(images.shape[:-3]), *images.shape[-3:]])

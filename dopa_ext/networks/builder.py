@@ -12,7 +12,7 @@ from dopa_ext.networks.layers import Activation, AfterNorm, Conv, Dense, LayerNo
 
 InitializerName = Literal["glorot", "variance_scaling", "orthogonal", "fan_in"]
 
-# The scale and mode of each uniform initializer. 'fan_in' is PyTorch's default kernel.
+# These are the scale and mode of each uniform initializer. 'fan_in' is PyTorch's default.
 _UNIFORM = {
     "glorot": (1.0, "fan_avg"),
     "variance_scaling": (1 / math.sqrt(3), "fan_in"),
@@ -28,16 +28,17 @@ class Builder:
     seed: int
     precision: str = "float32"
     noise_sigma: float | None = None  # Makes every dense layer noisy.
-    layer_norm: bool = False  # Before every hidden layer's activation.
+    layer_norm: bool = False  # Layer norm comes before every hidden layer's activation.
     standardize: bool = False  # Each torso standardises the part 'vector' first.
-    use_bias: bool = True  # In dense layers without noise.
-    input_norm: Callable[[str], keras.Layer] | None = None  # From a name. Before every dense layer.
+    use_bias: bool = True  # This applies to dense layers without noise.
+    # From a name, this makes the norm that comes before every dense layer.
+    input_norm: Callable[[str], keras.Layer] | None = None
 
     def dense(self, name: str, units: int, activation: Activation | None) -> Dense:
         return self._dense(units, **self._hidden(name, activation))
 
     def output(self, name: str, units: int, gain: float = 1.0, role: Role = "output") -> Dense:
-        """A linear layer in float32, whatever the precision: losses need the digits."""
+        """Gives a linear layer in float32, whatever the precision, since losses need the digits."""
         initializer = self._initializer(name, gain)
         return self._dense(
             units, name=name, role=role, kernel_initializer=initializer, dtype="float32"
@@ -47,14 +48,14 @@ class Builder:
         return Conv(filters, **{**self._hidden(name, activation), **own})
 
     def activation(self, name: str, activation: Activation) -> Callable[[tf.Tensor], tf.Tensor]:
-        """Gives the function, with layer norm before it if the builder has that."""
+        """Gives the activation function, with layer norm before it if the builder has that."""
         function = getattr(tf.nn, activation)
         if self.layer_norm:
             return LayerNorm(function, name=f"{name}_norm", dtype=self.hidden_dtype)
         return function
 
     def lecun(self, name: str) -> keras.Initializer:
-        """For a layer whose paper draws it so, whatever the agent's initializer."""
+        """Gives LeCun's initializer, for a layer whose paper uses it, whatever the agent's is."""
         return keras.initializers.LecunNormal(derive_seed(self.seed, name))
 
     @property
@@ -68,11 +69,11 @@ class Builder:
         return dataclasses.replace(self, network=network)
 
     def example(self) -> dict[str, tf.Tensor]:
-        """An observation of zeros, as a batch of one."""
+        """Gives an observation of zeros, as a batch of one."""
         return {name: tf.constant(array) for name, array in zeros(self.inputs, 1).items()}
 
     def scaled(self, observation: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        """The parts that a network reads, as floats."""
+        """Gives the parts of the observation that a network reads, as scaled floats."""
         floats = {}
         for name, part in self.inputs.items():
             if name != LEGAL:
@@ -85,7 +86,7 @@ class Builder:
         if self.noise_sigma is None:
             dense = Dense(units, use_bias=self.use_bias, **settings)
         else:
-            settings["kernel_initializer"] = "zeros"  # It draws its own.
+            settings["kernel_initializer"] = "zeros"  # NoisyDense draws its own weights.
             dense = NoisyDense(units, self.noise_sigma, derive_seed(self.seed, name), **settings)
         return AfterNorm(self.input_norm(f"{name}_norm"), dense) if self.input_norm else dense
 

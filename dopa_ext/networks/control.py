@@ -10,7 +10,7 @@ from dopa_ext.networks.torso import Torso
 
 
 class Actor(Network):
-    """An observation to actions in [-1, 1]: [batch, dimensions]."""
+    """Maps an observation to actions in [-1, 1], as [batch, dimensions]."""
 
     def __init__(self, builder: Builder, dimensions: int) -> None:
         super().__init__()
@@ -22,7 +22,7 @@ class Actor(Network):
 
 
 class GaussianActor(Network):
-    """An observation to the means, then the logarithms of the deviations: [batch, 2 dimensions]."""
+    """Maps an observation to means, then log standard deviations: [batch, 2 * dimensions]."""
 
     def __init__(self, builder: Builder, dimensions: int) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class GaussianActor(Network):
 
 
 class BoundedMeanActor(Network):
-    """A Gaussian's parameters: an `Actor`'s means, and deviations that no state changes."""
+    """Gives a Gaussian's parameters: an `Actor`'s means, and state-independent log deviations."""
 
     def __init__(self, builder: Builder, dimensions: int) -> None:
         super().__init__()
@@ -47,7 +47,7 @@ class BoundedMeanActor(Network):
 
 
 class StateValue(Network):
-    """An observation to its value, [batch]."""
+    """Maps an observation to its value, as [batch]."""
 
     def __init__(self, builder: Builder) -> None:
         super().__init__()
@@ -67,7 +67,7 @@ class Temperature(Named):
 
 
 class Critics(Network):
-    """An observation and actions to each critic's values: a list of [batch] or [batch, atoms]."""
+    """Maps an observation and actions to each critic's values, [batch] or [batch, atoms]."""
 
     def __init__(self, builder: Builder, count: int, atoms: int | None = None) -> None:
         super().__init__()

@@ -22,11 +22,14 @@ class Distribution(Protocol):
     def entropy(self) -> tf.Tensor: ...
 
     def divergence(self, other: Any) -> tf.Tensor:
-        """KL(self || other), where `other` is of the same kind."""
+        """Gives KL(self
+
+        other) as [batch], where `other` is of the same kind.
+        """
 
 
 class Categorical:
-    """Independent factors, whose logits lie side by side. An action is their joint index."""
+    """Has independent factors, whose logits lie side by side. An action is their joint index."""
 
     def __init__(self, parameters: tf.Tensor, sizes: tuple[int, ...]) -> None:
         self._sizes = sizes
@@ -37,7 +40,7 @@ class Categorical:
         return self._joint(self._logs)
 
     def sample(self) -> tf.Tensor:
-        # The Gumbel-max trick; the floor keeps an illegal action below every legal one.
+        # This is the Gumbel-max trick. The floor keeps an illegal action below every legal one.
         uniforms = tf.maximum(noise.uniform(self._parameters.shape), 1e-20)
         return self.sample_with(-tf.math.log(-tf.math.log(uniforms)))
 
@@ -67,7 +70,7 @@ class Categorical:
 
 
 class Gaussian:
-    """Independent dimensions: the means, then the logarithms of the deviations."""
+    """Has independent dimensions. Its parameters are the means, then the log deviations."""
 
     def __init__(self, parameters: tf.Tensor) -> None:
         self._mean, self._log_std = _columns(parameters, [parameters.shape[1] // 2] * 2)
@@ -97,7 +100,7 @@ class Gaussian:
 
 
 class SquashedGaussian:
-    """tanh of a Gaussian (Haarnoja et al., 2018, appendix C), with `Gaussian`'s parameters."""
+    """Takes tanh of a Gaussian (Haarnoja et al., 2018, appendix C), with the same parameters."""
 
     def __init__(self, parameters: tf.Tensor, log_radius: float, clip_log_std: bool) -> None:
         self.mean, log_std = _columns(parameters, [parameters.shape[1] // 2] * 2)
@@ -105,10 +108,13 @@ class SquashedGaussian:
         self._log_radius = log_radius
 
     def draw(self, normals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Actions in [-1, 1], and their log densities [batch] once `log_radius` stretches them."""
+        """Turns standard normal noise into actions in [-1, 1], and gives their log densities.
+
+        The densities are [batch], and are those of the actions once `log_radius` stretches them.
+        """
         unsquashed = self.mean + tf.exp(self.log_std) * normals
         gaussian = -tf.square(normals) / 2 - self.log_std - math.log(2 * math.pi) / 2
-        # log(1 - tanh(u)^2), in a form that stays finite where tanh saturates.
+        # This is log(1 - tanh(u)^2), in a form that stays finite where tanh saturates.
         log_slope = 2 * (math.log(2) - unsquashed - tf.nn.softplus(-2 * unsquashed))
         return tf.tanh(unsquashed), tf.reduce_sum(gaussian - log_slope, axis=1) - self._log_radius
 
@@ -118,14 +124,14 @@ def make_distribution(actions: ActionSpec, parameters: tf.Tensor) -> Distributio
 
 
 def standard_draws(actions: ActionSpec, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Gumbel or normal noise for `sample_with`. Drawn here, it lets a small policy act in NumPy."""
+    """Draws Gumbel or normal noise for `sample_with`, so that a small policy can act in NumPy."""
     if actions.discrete:
         return rng.gumbel(size=(count, sum(actions.sizes))).astype(np.float32)
     return rng.standard_normal((count, actions.dimensions), np.float32)
 
 
 def sample_with(distribution: Any, draws: tf.Tensor) -> tf.Tensor:
-    """A user's own distribution draws for itself."""
+    """Turns `draws` into actions. A user's own distribution ignores them, and draws for itself."""
     is_ours = type(distribution) in (Categorical, Gaussian)
     return distribution.sample_with(draws) if is_ours else distribution.sample()
 

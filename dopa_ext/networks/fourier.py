@@ -18,7 +18,7 @@ MAX_FEATURES = 1_000_000
 
 @gin.configurable
 class FourierBasis(Architecture):
-    """The features cos(pi c.x), for each c in {0, ..., order}^d but zero. Q is linear in them."""
+    """Makes Q linear in the features cos(pi c.x), for each c in {0, ..., order}^d but zero."""
 
     order: Count = 3  # The highest frequency along each feature.
     min_vals: Sequence[float] | None = None  # Each feature's value that maps to 0, unclipped.

@@ -13,13 +13,13 @@ from dopa_ext.networks.layers import Activation, Composite
 
 
 class Block(Composite):
-    """x + conv(f(conv(f(x)))), for the activation f."""
+    """Computes x + conv(f(conv(f(x)))), for the activation f."""
 
     def __init__(
         self, builder: Builder, name: str, filters: int, activation: Activation, entry: Callable
     ) -> None:
         super().__init__(dtype=builder.hidden_dtype)
-        self._entry = entry  # The first f.
+        self._entry = entry  # This is the first f.
         shape = {"kernel_size": 3, "padding": "same"}
         self.first, self.second = (
             builder.conv(label, filters, then, kernel_initializer=builder.lecun(label), **shape)
@@ -32,11 +32,13 @@ class Block(Composite):
 
 @gin.configurable
 class ImpalaCNN(ImageArchitecture):
-    """Stacks of a convolution, a max pool that halves the image, and residual blocks."""
+    """Stacks a convolution, a max pool and residual blocks, as in Espeholt et al. (2018)."""
 
     hidden_sizes = (512,)
-    stack_sizes: Sequence[Width] = (16, 32, 32)  # Each stack's filters. ReDo's has (32, 64, 64).
-    num_blocks: Layers = 2  # Residual blocks in each stack.
+    # The number of filters in each stack. A stack's max pool halves the image. ReDo's network has
+    # (32, 64, 64).
+    stack_sizes: Sequence[Width] = (16, 32, 32)
+    num_blocks: Layers = 2  # The number of residual blocks in each stack.
 
     def branch(self, builder: Builder, label: str, shape: tuple[int, ...]) -> Branch:
         # An agent's own layer norm, as PQN's, leaves the residual stream alone.

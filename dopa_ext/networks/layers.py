@@ -16,14 +16,14 @@ Role = Literal["hidden", "output", "gate"]
 
 
 class Composite(keras.Layer):
-    """A layer made of layers, which build themselves when they are first called."""
+    """A composite layer is made of layers, which build themselves when they are first called."""
 
     def build(self, input_shape: Any) -> None:
-        """Without this, Keras would trace `call` symbolically, which is slow."""
+        """Does nothing. Without this method, Keras would trace `call` symbolically, and slowly."""
 
 
 class Named(keras.Layer):
-    """Its weights carry its name, under which checkpoints store them."""
+    """Gives its weights the layer's name, under which checkpoints store them."""
 
     def add_weight(self, *arguments: Any, name: str, **keywords: Any) -> keras.Variable:
         return super().add_weight(*arguments, name=f"{self.name}.{name}", **keywords)
@@ -37,13 +37,13 @@ class Dense(Named, keras.layers.Dense):
         self.role = role
 
     def call(self, inputs: tf.Tensor, noisy: bool = False) -> tf.Tensor:
-        """`noisy` is for NoisyDense, which may stand in any Dense's place."""
+        """Ignores `noisy`, which is for a NoisyDense that stands in this layer's place."""
         outputs = product(inputs, self.kernel)
         return self.activation(tf.nn.bias_add(outputs, self.bias) if self.use_bias else outputs)
 
 
 class NoisyDense(Dense):
-    """Factorised Gaussian noise (Fortunato et al., 2018, eqs. 10 and 11), shared by the batch."""
+    """Adds factorised Gaussian noise, shared by the batch (Fortunato et al., 2018, eqs. 10, 11)."""
 
     def __init__(self, units: int, sigma: float, seed: int, **keywords: Any) -> None:
         super().__init__(units, **keywords)
@@ -57,7 +57,7 @@ class NoisyDense(Dense):
             weight.assign(values)
 
     def draw(self, seed: int) -> list[tuple[keras.Variable, tf.Tensor]]:
-        """Gives each weight with its initial values, as in section 3.2."""
+        """Gives each weight with its initial values (Fortunato et al., 2018, section 3.2)."""
         inputs, bound = self.kernel.shape[0], 1 / math.sqrt(self.kernel.shape[0])
         means = keras.initializers.RandomUniform(-bound, bound, seed)((inputs + 1, self.units))
         sigmas = tf.fill(means.shape, self._initial_sigma * bound)
@@ -69,7 +69,7 @@ class NoisyDense(Dense):
         if noisy:
             draws = tf.cast(noise.normal([sum(self.kernel.shape)]), inputs.dtype)
             before, after = tf.split(tf.sign(draws) * tf.sqrt(tf.abs(draws)), [*self.kernel.shape])
-            # Equal to inputs @ (sigma * outer(before, after)), without making that matrix.
+            # This equals inputs @ (sigma * outer(before, after)), without making that matrix.
             outputs += (product(inputs * before, self.kernel_sigma) + self.bias_sigma) * after
         return self.activation(outputs)
 
@@ -95,7 +95,7 @@ class Conv(Named, keras.layers.Conv2D):
 
 
 class Bias(Named):
-    """The same learnt vector for every row of its input: a dense layer without a kernel."""
+    """Gives the same learnt vector for every row of its input, as a dense layer with no kernel."""
 
     def __init__(self, units: int, initial: float, name: str) -> None:
         super().__init__(name=name)
@@ -107,7 +107,10 @@ class Bias(Named):
 
 
 class LayerNorm(Named):
-    """Ba et al. (2016), over all axes but the batch's, as in PyTorch. Keras takes only the last."""
+    """Normalises over all axes but the batch's (Ba et al., 2016), as PyTorch does.
+
+    Keras's layer norm takes only the last axis by default.
+    """
 
     def __init__(self, then: Callable[[tf.Tensor], tf.Tensor], **keywords: Any) -> None:
         super().__init__(**keywords)
@@ -124,7 +127,7 @@ class LayerNorm(Named):
 
 
 class Standardizer(Named):
-    """Each feature less its mean in the data, over its deviation (Fujimoto and Gu, 2021)."""
+    """Standardises each feature by its mean and deviation in the data (Fujimoto and Gu, 2021)."""
 
     def __init__(self, width: int, name: str) -> None:
         super().__init__(name=name)
@@ -136,7 +139,7 @@ class Standardizer(Named):
         return bool(np.any(self.scale.numpy() != 1))
 
     def fit(self, vectors: np.ndarray) -> None:
-        """[steps, features]. Each frame of a stack gets the same statistics."""
+        """Fits to `vectors` [steps, features]. Each frame of a stack gets the same statistics."""
         frames = self.mean.shape[0] // vectors.shape[1]
         self.mean.assign(np.tile(vectors.mean(axis=0, dtype=np.float64), frames))
         self.scale.assign(np.tile(1 / (vectors.std(axis=0, dtype=np.float64) + 1e-3), frames))
@@ -167,7 +170,7 @@ def draw_weights(layer: keras.Layer, seed: int) -> list[tuple[keras.Variable, tf
 
 
 def parts_of(root: Any, kind: Any) -> list[Any]:
-    """Each `kind` that `root` is or holds, through layers, lists and dictionaries."""
+    """Gives each `kind` that `root` is or holds, through layers, lists and dictionaries."""
     seen: dict[int, Any] = {}
     waiting = [root]
     while waiting:

@@ -15,7 +15,7 @@ from dopa_ext.networks.layers import Composite, Named
 
 
 class Expert(Composite):
-    """Dense layers, and a linear one back to a token's width: [rows, width] to the same."""
+    """Maps tokens [rows, width] through dense layers, and linearly back to that shape."""
 
     def __init__(self, builder: Builder, name: str, torso: Architecture, width: int) -> None:
         super().__init__()
@@ -45,12 +45,13 @@ class Mixture(Named):
         tokens, width = math.prod(input_shape[1:-1]), input_shape[-1]
         self.experts = list(self._make_experts(width))
         count = len(self.experts)
-        self._slots = math.ceil(tokens * (self._selected or 1) / count)  # Each expert's.
+        # Each expert has this many.
+        self._slots = math.ceil(tokens * (self._selected or 1) / count)
         shape = (width, count) if self._selected else (width, count, self._slots)
         self.router = self.add_weight(shape, self._initializer, name="router")
 
     def call(self, images: tf.Tensor, noisy: bool = False) -> tf.Tensor:
-        """[batch, height, width, channels] to the same."""
+        """Mixes images [batch, height, width, channels], and gives the same shape."""
         width, count = images.shape[-1], len(self.experts)
         tokens = tf.reshape(images, [-1, math.prod(images.shape[1:-1]), width])
         logits = tokens @ tf.reshape(self.router, [width, -1])
@@ -63,11 +64,17 @@ class Mixture(Named):
         return tf.reshape(combine @ tf.concat(results, axis=1), [-1, *images.shape[1:]])
 
     def _soft(self, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Puigcerver et al. (2024), eqs. 1 and 2. All are [batch, tokens, slots of all experts]."""
+        """Gives the dispatch and combine weights of Puigcerver et al. (2024), eqs. 1 and 2.
+
+        The logits and both results are [batch, tokens, slots of all experts].
+        """
         return tf.nn.softmax(logits, axis=1), tf.nn.softmax(logits, axis=2)
 
     def _top_k(self, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Shazeer et al. (2017). An expert serves its first tokens, and the rest give zero."""
+        """Routes each token to its top k experts (Shazeer et al., 2017).
+
+        An expert serves its first tokens, and the tokens beyond its slots give zero.
+        """
         probabilities = tf.nn.softmax(logits)  # [batch, tokens, experts]
         best = tf.math.top_k(probabilities, self._selected).indices
         chosen = tf.reduce_sum(tf.one_hot(best, len(self.experts), dtype=tf.int32), axis=2)
@@ -79,11 +86,12 @@ class Mixture(Named):
 
 @gin.configurable
 class SoftMoE(Architecture):
-    """A mixture of experts in place of a torso's dense layers. Each expert has those layers."""
+    """Replaces a torso's dense layers by a mixture of experts, each of which has those layers."""
 
-    torso: Callable[[], Any] = NatureCNN  # @NatureCNN, @SmallCNN or @ImpalaCNN.
+    torso: Callable[[], Any] = NatureCNN  # The torso, which is @NatureCNN, @SmallCNN or @ImpalaCNN.
     num_experts: Ensemble = 8  # How many experts share the torso's positions.
-    # Routes each position to so many experts. None is the soft mixture, where all get a share.
+    # Routes each position to this many experts. None is the soft mixture, where every expert gets a
+    # share.
     num_selected_experts: Ensemble | None = None
 
     def encoder(self, builder: Builder, prefix: str) -> keras.Layer:

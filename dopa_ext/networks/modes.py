@@ -1,4 +1,4 @@
-"""Finds out whether a network computes otherwise while it trains, as one with dropout does."""
+"""Finds out whether a network computes differently in training, as one with dropout does."""
 
 from typing import Any
 

@@ -11,14 +11,15 @@ from dopa_ext.networks.layers import Composite, call_users_layer
 
 Observation = dict[str, tf.Tensor]
 
-# The weights whose penalty a loss has read, by id, in an update that the agent did not compile.
+# These are the weights, by id, whose penalty a loss has read in an update that the agent did not
+# compile.
 _TAKEN_OVER: weakref.WeakValueDictionary[int, keras.Variable] = weakref.WeakValueDictionary()
 
 
 class Network(Composite):
-    """A call that leaves out `training` or `noisy` gets those of the compiled function around it.
+    """A network takes `training` and `noisy` from the compiled function around it, by default.
 
-    A user's loss calls `self.model(observation)`, and that must mean learning.
+    A user's loss calls `self.model(observation)`, and that call must run in training mode.
     """
 
     is_target = False  # A target network's default is never to train.
@@ -43,16 +44,16 @@ class Network(Composite):
         )
 
     def keep_activity_penalties(self) -> None:
-        """Hands them to the Learner, since Keras clears them at the network's next call."""
+        """Hands the activity penalties to the Learner, since Keras clears them at the next call."""
         now = context.current()
         if now and now.penalties.taken_over.isdisjoint(map(id, self.weights)):
-            losses = super().losses  # Those of the weights come last.
+            losses = super().losses  # The weights' penalties come last.
             of_weights = sum(w.regularizer is not None for w in self.trainable_weights)
             now.penalties.activity[id(self)] = losses[: len(losses) - of_weights]
 
     @property
     def losses(self) -> list[tf.Tensor]:
-        """A loss that reads these adds them itself, so the Learner must not add them again."""
+        """Gives Keras's penalties. A loss that reads them adds them, so the Learner does not."""
         if now := context.current():
             now.penalties.activity.pop(id(self), None)
             now.penalties.taken_over.update(map(id, self.weights))
@@ -62,7 +63,7 @@ class Network(Composite):
 
 
 class Wrapper(Network):
-    """Makes a Network of any Keras layer. Its attributes are that layer's."""
+    """Makes a Network of any Keras layer, and forwards attributes to that layer."""
 
     def __init__(self, layer: keras.Layer) -> None:
         super().__init__()
@@ -84,7 +85,7 @@ class Wrapper(Network):
 
 
 def added_by_the_loss(weight: keras.Variable) -> bool:
-    """Whether this update's loss has read the weight's penalty from its network's `losses`."""
+    """Says whether this update's loss has read the weight's penalty from its network's `losses`."""
     if now := context.current():
         return id(weight) in now.penalties.taken_over
     return _TAKEN_OVER.pop(id(weight), None) is not None

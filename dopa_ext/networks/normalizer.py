@@ -10,7 +10,8 @@ from dopa_ext.networks.layers import Named
 from dopa_ext.networks.network import Network, Observation
 
 _EPSILON = 1e-8
-# As shares of white: the least deviation that a pixel is divided by, and the result's deviation.
+# These are the least deviation that a pixel is divided by, and the result's deviation, as shares of
+# white.
 _PIXEL_FLOOR, _PIXEL_SPREAD = 0.025, 0.125
 
 
@@ -34,7 +35,7 @@ class Normalizer(Named):
         return np.sqrt(np.maximum(self.variance.numpy(), floor))
 
     def update(self, values: np.ndarray) -> None:
-        """Merges in [..., width], by the pairwise formula of Chan et al. (1979)."""
+        """Adds `values` [..., width] to the statistics, by the formula of Chan et al. (1979)."""
         values = values.reshape(-1, self.mean.shape[0]).astype(np.float64)
         total = float(self.count.numpy()) + len(values)
         share, shift = len(values) / total, values.mean(axis=0) - self.mean.numpy()
@@ -45,7 +46,7 @@ class Normalizer(Named):
 
 
 class NormalizedImages(Network):
-    """A network that sees each pixel less its running mean, over its running deviation.
+    """Wraps a network, and standardises each pixel by its running mean and deviation.
 
     A still background becomes zero, and what is seldom in one place, such as a ball, stands out.
     """

@@ -8,13 +8,13 @@ from dopa_ext.networks.value import ValueHead
 
 
 def rescaled(latents: tf.Tensor) -> tf.Tensor:
-    """Each row of [rows, width], from its least entry at 0 to its greatest at 1."""
+    """Rescales each row of [rows, width], so that its least entry is 0 and its greatest is 1."""
     least = tf.reduce_min(latents, axis=1, keepdims=True)
     return (latents - least) / (tf.reduce_max(latents, axis=1, keepdims=True) - least + 1e-5)
 
 
 class SPRNetwork(Network):
-    """An observation to [batch, actions, atoms]. The head's hidden layer is also the projection."""
+    """Maps an observation to [batch, actions, atoms]. Its last hidden layer is SPR's projection."""
 
     def __init__(self, builder: Builder, actions: int, atoms: int, dueling: bool) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class SPRNetwork(Network):
         self.head = ValueHead(builder, actions, atoms, dueling)
 
     def latents(self, observation: Observation, training: bool, noisy: bool = False) -> tf.Tensor:
-        """[batch, width]."""
+        """Gives the rescaled latent states, as [batch, width]."""
         return rescaled(self.torso(observation, training=training, noisy=noisy))
 
     def call(self, observation: Observation, training: bool, noisy: bool) -> tf.Tensor:
@@ -33,7 +33,7 @@ class SPRNetwork(Network):
 
 
 class TransitionModel(Network):
-    """Convolutions from a latent state and an action to the next, and the linear predictor."""
+    """Predicts the next latent state by convolutions, and holds SPR's linear predictor."""
 
     def __init__(self, builder: Builder, torso: Torso, actions: int) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class TransitionModel(Network):
         self.predictor.build((None, torso.head_size))
 
     def call(self, latents: tf.Tensor, actions: tf.Tensor, training: bool) -> tf.Tensor:
-        """[batch, width] and [batch] to [batch, width]."""
+        """Maps latent states [batch, width] and actions [batch] to the next latent states."""
         maps = tf.reshape(latents, [-1, *self._shape])
         one_hot = tf.one_hot(actions, self._actions, dtype=maps.dtype)[:, None, None]
         maps = tf.concat([maps, tf.tile(one_hot, [1, *self._shape[:2], 1])], axis=-1)

@@ -16,7 +16,7 @@ from dopa_ext.networks.value import ValueHead
 
 
 class QuantileNetwork(Network):
-    """Dabney et al. (2018), eq. 4: a cosine embedding of tau gates the torso's features."""
+    """Gates the torso's features by a cosine embedding of tau (Dabney et al., 2018, eq. 4)."""
 
     def __init__(self, builder: Builder, actions: int, cosines: int, dueling: bool) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class QuantileNetwork(Network):
     def features(
         self, observation: Observation, training: bool | None = None, noisy: bool | None = None
     ) -> tf.Tensor:
-        """The torso's features, [batch, width]."""
+        """Gives the torso's features, as [batch, width]."""
         mode = self.resolve_mode(training, noisy)
         features = self.torso(observation, **mode._asdict())
         if mode.training:
@@ -39,7 +39,7 @@ class QuantileNetwork(Network):
     def quantile_values(
         self, features: tf.Tensor, taus: tf.Tensor, noisy: bool | None = None
     ) -> tf.Tensor:
-        """The features [batch, width] and taus [batch, n] to quantiles [batch, actions, n]."""
+        """Maps features [batch, width] and taus [batch, n] to quantiles [batch, actions, n]."""
         count, noisy = taus.shape[1], self.resolve_mode(None, noisy).noisy
         features, embedding, hidden = self._narrowed(features) or (
             features,
@@ -61,7 +61,7 @@ class QuantileNetwork(Network):
 
 
 class ImplicitQuantileNetwork(QuantileNetwork):
-    """An observation to its quantiles at `count` taus: [batch, actions, count]."""
+    """Maps an observation to its quantiles at `count` taus, as [batch, actions, count]."""
 
     def __init__(self, builder: Builder, actions: int, cosines: int, dueling: bool, count: int):
         super().__init__(builder, actions, cosines, dueling)
@@ -72,14 +72,14 @@ class ImplicitQuantileNetwork(QuantileNetwork):
         return self.quantile_values(features, self.taus(features, self._count, noisy), noisy)
 
     def taus(self, features: tf.Tensor, count: int, noisy: bool | None = None) -> tf.Tensor:
-        """[batch, count]: uniform draws in training, and evenly spaced in evaluation."""
+        """Gives taus [batch, count], drawn uniformly in training, or else evenly spaced."""
         if self.resolve_mode(None, noisy).noisy:
             return noise.uniform([features.shape[0], count])
         return midpoint_taus(count, features)
 
 
 class FQFNetwork(QuantileNetwork):
-    """An observation to its quantiles at taus that one linear layer proposes."""
+    """Maps an observation to its quantiles at the taus that one linear layer proposes."""
 
     def __init__(
         self,
@@ -105,19 +105,20 @@ class FQFNetwork(QuantileNetwork):
         return propose(self.proposal(tf.stop_gradient(features)), self._max_fraction)
 
     def even_midpoints(self) -> tf.Tensor:
-        """Where the midpoints start, [1, N]."""
+        """Gives the midpoints of evenly spaced fractions, where the proposal starts, as [1, N]."""
         return propose(tf.zeros([1, self.proposal.units]), self._max_fraction).midpoints
 
     def quantile_layers(self) -> list[keras.Layer]:
-        """All but the proposal."""
+        """Gives every layer except the proposal."""
         return [self.torso, self.embedding, self.hidden, self.head]
 
     def outputs(
         self, features: tf.Tensor, fractions: Fractions, noisy: bool | None = None
     ) -> tf.Tensor:
-        """The quantiles at the midpoints, [batch, actions, N], with `fractions` as an attribute.
+        """Gives the quantiles at the midpoints, as [batch, actions, N].
 
-        So `expectation(outputs)` takes one tensor, as in every other agent.
+        The result carries `fractions` as an attribute, so that `expectation(outputs)` takes one
+        tensor, as in every other agent.
         """
         values = self.quantile_values(features, fractions.midpoints, noisy)
         values.fractions = fractions

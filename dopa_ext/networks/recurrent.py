@@ -14,9 +14,11 @@ from dopa_ext.networks.layers import Composite, Dense
 
 @gin.configurable
 class RecurrentCore(Hyperparameters):
+    """Describes the LSTM or GRU layers that give a recurrent agent its memory."""
+
     cell: Literal["lstm", "gru"] = "lstm"  # The kind of recurrent layer.
-    size: Width = 64  # Units in each layer.
-    depth: Depth = 1  # Layers, one after another.
+    size: Width = 64  # The number of units in each layer.
+    depth: Depth = 1  # The number of stacked layers.
 
     @property
     def memory_size(self) -> int:
@@ -35,14 +37,14 @@ class Recurrent(Composite):
     def call(
         self, features: tf.Tensor, memory: tf.Tensor, ended: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The outputs and the last memory, from `memory` [batch, n].
+        """Gives the outputs and the last memory, starting from `memory` [batch, n].
 
-        Without `ended` it takes one step. With `ended` [time, batch], which clears the memory
-        after those steps, the rows of `features` and the outputs are [time * batch].
+        Without `ended` it takes one step. With `ended` [time, batch], which clears the memory after
+        those steps, the rows of `features` and the outputs are [time * batch].
         """
         states = tf.split(memory, len(self.from_input), axis=1)
         for i, from_state in enumerate(self.from_state):
-            inputs = self.from_input[i](features)  # For all steps in one product.
+            inputs = self.from_input[i](features)  # One product serves all steps.
             if ended is None:
                 features, states[i] = self._step(inputs, from_state, states[i])
             else:
@@ -64,7 +66,10 @@ class Recurrent(Composite):
 
 
 def _lstm(inputs: tf.Tensor, from_state: Dense, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Gers et al. (2000), with the forget gate starting open (Jozefowicz et al., 2015)."""
+    """Takes an LSTM step (Gers et al., 2000).
+
+    The forget gate starts open (Jozefowicz et al., 2015).
+    """
     output, cell = tf.split(state, 2, axis=1)
     write, forget, content, read = tf.split(inputs + from_state(output), 4, axis=1)
     cell = tf.sigmoid(forget + 1) * cell + tf.sigmoid(write) * tf.tanh(content)
@@ -73,7 +78,10 @@ def _lstm(inputs: tf.Tensor, from_state: Dense, state: tf.Tensor) -> tuple[tf.Te
 
 
 def _gru(inputs: tf.Tensor, from_state: Dense, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Cho et al. (2014), with the reset gate after the product, as in Keras and PyTorch."""
+    """Takes a GRU step (Cho et al., 2014), with the reset gate after the product.
+
+    Keras and PyTorch use this order too.
+    """
     new, old = tf.split(inputs, 3, axis=1), tf.split(from_state(state), 3, axis=1)
     keep, reset = tf.sigmoid(new[0] + old[0]), tf.sigmoid(new[1] + old[1])
     output = keep * state + (1 - keep) * tf.tanh(new[2] + reset * old[2])

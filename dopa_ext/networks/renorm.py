@@ -23,11 +23,12 @@ class BatchRenorm(Hyperparameters):
     """Normalises by the batch, and corrects the result towards the running statistics."""
 
     momentum: Proportion = 0.99  # The running statistics' own share in each move, as in Keras.
-    # The first batches are averaged equally. Otherwise the statistics start at 0 and 1, as in Keras
-    # and PyTorch, and the first thousand updates' actions are computed from wrong ones.
+    # Averages the first batches equally. Otherwise the statistics start at 0 and 1, as in Keras and
+    # PyTorch, and the first thousand updates' actions are computed from wrong statistics.
     unbiased_start: bool = True
-    epsilon: Positive = 1e-3  # Added to each variance.
-    warm_up: Natural = 100_000  # A layer's first training passes, which get no correction.
+    epsilon: Positive = 1e-3  # The number that is added to each variance.
+    # The number of a layer's first training passes, which get no correction.
+    warm_up: Natural = 100_000
     max_ratio: Ratio = 3.0  # Bounds r, the batch's deviation over the running one, both ways.
     max_shift: NonNegative = 5.0  # Bounds d, the distance between the means, in deviations.
 
@@ -36,7 +37,7 @@ class BatchRenorm(Hyperparameters):
 
 
 class _Renorm(Named, keras.layers.BatchNormalization):
-    """Of [rows, units]. As a kind of Keras's batch norm, it is reset with a recycled unit."""
+    """Renormalises [rows, units]. As a Keras batch norm, it is reset with a recycled unit."""
 
     def __init__(self, settings: BatchRenorm, name: str) -> None:
         super().__init__(name=name, dtype="float32")
@@ -47,7 +48,7 @@ class _Renorm(Named, keras.layers.BatchNormalization):
         self.passes = self.add_weight((), "zeros", "int64", trainable=False, name="passes")
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """Algorithm 1."""
+        """Follows Ioffe (2017), algorithm 1."""
         settings = self._settings
         running_mean = tf.convert_to_tensor(self.moving_mean)
         running_scale = tf.math.rsqrt(self.moving_variance + settings.epsilon)

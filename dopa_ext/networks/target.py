@@ -40,7 +40,7 @@ class TargetRule:
     """Says when target networks move. A replay agent calls it at three points of its step."""
 
     def inside_update(self, targets: Sequence[TargetNetwork]) -> None:
-        """Is compiled into each update in which an actor learns."""
+        """Runs inside each compiled update in which an actor learns."""
 
     def after_update(self, targets: Sequence[TargetNetwork], updates: int) -> None:
         """Runs after every update."""
@@ -71,7 +71,7 @@ class Polyak(TargetRule):
     """Moves the targets a share tau of the way after each actor's step (Lillicrap et al., 2016)."""
 
     def __init__(self, tau: Callable[[], float]) -> None:
-        self._tau = tau  # It is a function, since tau may follow a schedule.
+        self._tau = tau  # This is a function, since tau may follow a schedule.
 
     def inside_update(self, targets: Sequence[TargetNetwork]) -> None:
         for target in targets:

@@ -1,4 +1,4 @@
-"""From an observation to one vector of features, through a shipped network or the user's own."""
+"""Maps an observation to one vector of features, through a shipped network or the user's own."""
 
 from typing import Any
 
@@ -11,14 +11,15 @@ from dopa_ext.networks.builder import Builder
 from dopa_ext.networks.layers import Composite, Standardizer, call_users_layer
 from dopa_ext.networks.network import Observation
 
-_HEAD_SIZE = 128  # Where an agent needs a dense layer, and the network names none.
+# This is the width where an agent needs a dense layer, and the network names none.
+_HEAD_SIZE = 128
 
 
 class Torso(Composite):
-    """An encoder, then dense layers. A user's Keras layer is an encoder with none after it.
+    """A torso is an encoder, then dense layers. A user's Keras layer is an encoder alone.
 
-    With `leave_last`, the last dense layer is left for the caller to make, `head_size` wide.
-    With `side_input`, a vector joins the encoder's features before the dense layers.
+    With `leave_last`, the last dense layer is left for the caller to make, `head_size` wide. With
+    `side_input`, a vector joins the encoder's features before the dense layers.
     """
 
     def __init__(
@@ -66,7 +67,7 @@ class Torso(Composite):
         training: bool = False,
         noisy: bool = False,
     ) -> tf.Tensor:
-        """[batch, width]."""
+        """Gives the features, as [batch, width]."""
         features = self._encode(observation, training, noisy)
         if side_input is not None:
             features = tf.concat([features, side_input], axis=1)
@@ -75,7 +76,7 @@ class Torso(Composite):
         return features
 
     def map_shape(self) -> tuple[int, ...]:
-        """The height, width and channels of its features, if they are one image's. Else 1 x 1."""
+        """Gives the features' height, width and channels, or 1 x 1 unless they are one image."""
         if not (self.is_users or self.hidden):
             first, *others = self.encoder.apart(self.builder.scaled(self.builder.example()))
             if first.shape.rank == 4 and not others:
@@ -88,6 +89,6 @@ class Torso(Composite):
             parts["vector"] = self.standardizer(parts["vector"])
         if not self.is_users:
             return self.encoder(parts, noisy=noisy)
-        # One tensor, or a dictionary where there are several parts.
+        # A user's layer gets one tensor, or a dictionary where there are several parts.
         inputs = next(iter(parts.values())) if len(parts) == 1 else parts
         return flatten(call_users_layer(self.encoder, inputs, training=training))

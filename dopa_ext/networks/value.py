@@ -12,7 +12,7 @@ from dopa_ext.networks.torso import Torso
 
 
 class ValueHead(Composite):
-    """[rows, features] to [rows, actions, atoms]. Dueling is Wang et al. (2016), eq. 9."""
+    """Maps [rows, features] to [rows, actions, atoms]. Dueling is Wang et al. (2016), eq. 9."""
 
     def __init__(self, builder: Builder, actions: int, atoms: int, dueling: bool) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class ValueHead(Composite):
 
 
 class QNetwork(Network):
-    """An observation to [batch, actions, atoms]."""
+    """Maps an observation to [batch, actions, atoms]."""
 
     def __init__(self, builder: Builder, actions: int, atoms: int, dueling: bool) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class QNetwork(Network):
 
 
 class RecurrentQNetwork(Network):
-    """An observation, its MEMORY and perhaps ENDED to [rows, actions, 1] and the next memory."""
+    """Maps an observation, its MEMORY and any ENDED to [rows, actions, 1] and the next memory."""
 
     def __init__(self, builder: Builder, core: RecurrentCore, actions: int, dueling: bool) -> None:
         super().__init__()

@@ -25,11 +25,11 @@ _SHAPE_ONLY = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 
 NORMS = keras.layers.BatchNormalization | keras.layers.LayerNormalization
 
-Units = np.ndarray  # For each entry of a tensor's last axis, the unit that it holds, or -1.
+Units = np.ndarray  # For each entry of a tensor's last axis, this has the entry's unit, or -1.
 
 
 class Link(NamedTuple):
-    """A hidden layer, and what takes its units as inputs."""
+    """Holds a hidden layer, and the layers that take its units as inputs."""
 
     name: str
     layer: keras.Layer
@@ -37,11 +37,11 @@ class Link(NamedTuple):
     norms: list[
         tuple[keras.Layer, Units]
     ]  # Keras's batch and layer norms on the way to the readers.
-    obstacle: str | None  # Why the readers are not all known.
+    obstacle: str | None  # This says why the readers are not all known.
 
 
 class Wiring(NamedTuple):
-    links: list[Link]  # In the order of their calls.
+    links: list[Link]  # These are in the order of their calls.
     outputs: dict[str, keras.Layer]
     last: list[str]  # The hidden layers that no other hidden layer reads.
     networks: Sequence[keras.Layer]
@@ -52,7 +52,7 @@ class _Obstacle(Exception):
 
 
 class Graph:
-    """One recorded forward pass, from `inputs` to `outputs`, in the graph being traced."""
+    """Holds one recorded forward pass, from `inputs` to `outputs`, in the graph being traced."""
 
     def __init__(self, calls: Sequence[Call], inputs: Any, outputs: Any) -> None:
         graph = tf.nest.flatten(inputs)[0].graph
@@ -64,7 +64,7 @@ class Graph:
         self._calls = [call for call in affine if call.outputs.graph is graph]
         self._call_counts = collections.Counter(call.layer for call in affine)
         self.names = layer_names(list(dict.fromkeys(call.layer for call in self._calls)))
-        # What each tensor is computed from: the nearest layers before it, and the inputs.
+        # This says what each tensor is computed from: the nearest layers before it, and the inputs.
         self._sources: dict[Any, set[Any]] = collections.defaultdict(set)
         starts = {tensor.op: {"inputs"} for tensor in tf.nest.flatten(inputs)}
         starts |= {call.outputs.op: {call.layer} for call in self._calls}
@@ -99,9 +99,9 @@ class Graph:
         return found
 
     def _activated(self, call: Call) -> tf.Tensor:
-        """The first tensor past a nonlinearity through which all of the layer's output passes.
+        """Gives the first tensor past a nonlinearity through which all the layer's output passes.
 
-        So it is the end of a swish or a PReLU, and not one of their parts.
+        That tensor is the end of a swish or a PReLU, and not one of their parts.
         """
         entries, width = {other.inputs.op for other in self._calls}, call.outputs.shape[-1]
         unvisited, nonlinear = self._readers_of(call.outputs.op), set()
@@ -116,7 +116,7 @@ class Graph:
                 return op.outputs[0]
             if op in entries:
                 break
-            norm = self._layer_norms.get(op)  # Its own operations are no activation.
+            norm = self._layer_norms.get(op)  # A layer norm's own operations are no activation.
             unvisited |= self._readers_of(norm.outputs.op if norm else op)
         return call.outputs
 
@@ -155,7 +155,7 @@ class Graph:
         return Link(self.names[layer], layer, readers, norms, None)
 
     def _through(self, op: tf.Operation, given: list[Any]) -> dict[Any, Units]:
-        """The units that the operation's results hold."""
+        """Gives the units that the operation's results hold."""
         if op.type == "IdentityN":
             pairs = zip(op.outputs, given, strict=True)
             return {result.ref(): units for result, units in pairs if units is not None}
@@ -179,7 +179,7 @@ class Graph:
 
 
 def _is_layer_norm(call: Call) -> bool:
-    """Says whether it is a layer norm whose weights have an entry for each unit."""
+    """Says whether the call is of a layer norm whose weights have an entry for each unit."""
     if not isinstance(call.layer, keras.layers.LayerNormalization):
         return False
     return np.ravel(call.layer.axis)[-1] in (-1, call.inputs.shape.rank - 1)
