@@ -21,7 +21,10 @@ def dopamine_agent(
     setup: Setup,
     create_agent_fn: Callable[..., Any] | None = None,  # The function that makes your agent.
 ) -> Player:
-    """A `Runner.create_agent_fn`, from Dopamine's `(sess, environment, summary_writer)` kind."""
+    """Runs an agent of Dopamine's protocol, when it is bound as `Runner.create_agent_fn`.
+
+    Its own `create_agent_fn` takes Dopamine's `(sess, environment, summary_writer)`.
+    """
     if create_agent_fn is None:
         raise ConfigError("Bind dopamine_agent.create_agent_fn to the function that makes yours.")
     agent = DopamineAgent(setup)
@@ -31,7 +34,7 @@ def dopamine_agent(
 
 
 class DopamineAgent(Player):
-    """The adapted agent keeps its hyperparameters and weights to itself."""
+    """Wraps an agent of Dopamine's protocol, which keeps its own hyperparameters and weights."""
 
     whole_episodes: ClassVar[bool] = True
 
@@ -57,7 +60,7 @@ class DopamineAgent(Player):
         environment = types.SimpleNamespace(observation_space=observed, action_space=actions.space)
         self.inner = create(None, environment, summary_writer=None)
         self._tells_terminal = len(inspect.signature(self.inner.end_episode).parameters) > 1
-        self._reward: float | None = None  # None before an episode's first step.
+        self._reward: float | None = None  # This is None before an episode's first step.
         self._iterations, self._bundle = 0, b""
 
     def act(

@@ -41,7 +41,7 @@ _PPO_RENAMED = {
     "clip_critic_loss": ("clip_value_loss", True),
     "max_gradient_norm": ("max_grad_norm", 0.5),
 }
-# The parameters that have the same name here, with their defaults.
+# These parameters have the same name here. Each is listed with Dopamine's default.
 _OWN: dict[str, dict[str, Any]] = {
     "RainbowAgent": _C51,
     "ImplicitQuantileAgent": _IQN,
@@ -78,7 +78,7 @@ def translate(source: Source, dialect: Dialect) -> None:
         _ppo(source, dialect)
         return
     _replay(source, dialect)
-    if dialect.agent in ("iqn", "fqf"):  # They always sample uniformly, and have no atoms.
+    if dialect.agent in ("iqn", "fqf"):  # These always sample uniformly, and have no atoms.
         for name in _C51:
             source.drop(source.take(dialect.shared, name))
     if dialect.agent == "fqf":
@@ -172,5 +172,5 @@ def _ppo(source: Source, dialect: Dialect) -> None:
     halved = f"{own}.value_coefficient"  # Dopamine's value loss has a factor 1/2.
     source.carry(own, "vf_coefficient", halved, 0.5, NonNegative, lambda x: x / 2)
     source.require(own, "update_horizon", 1, "n-step PPO")
-    for name in ("max_capacity", "batch_size"):  # There they hold the rollout.
+    for name in ("max_capacity", "batch_size"):  # In Dopamine, these size the rollout's buffer.
         source.drop(source.take("ReplayBuffer", name))

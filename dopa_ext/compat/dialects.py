@@ -1,4 +1,4 @@
-"""Which of Dopamine's agents some files mean, and under which classes it reads its bindings."""
+"""Finds which of Dopamine's agents the files mean, and the classes whose bindings it reads."""
 
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ FULL_RAINBOW, ATARI_100K = "JaxFullRainbowAgent", "Atari100kRainbowAgent"
 
 
 class Dialect(NamedTuple):
-    name: str  # Dopamine's.
-    agent: str  # Ours.
-    target: str  # Our class.
+    name: str  # The agent's name in Dopamine.
+    agent: str  # The agent's name here.
+    target: str  # The name of the agent's class here.
     classes: tuple[str, ...]  # Dopamine's class, and then those of its ancestors that it reads.
-    network: str  # Its default.
+    network: str  # The name of the agent's default network in Dopamine.
 
     @property
     def own(self) -> str:
@@ -23,7 +23,7 @@ class Dialect(NamedTuple):
 
     @property
     def shared(self) -> str:
-        """The one class under whose name Dopamine reads the shared parameters."""
+        """Gives the one class under whose name Dopamine reads the shared parameters."""
         return self.classes[-1]
 
     @property
@@ -44,11 +44,11 @@ class Dialect(NamedTuple):
 
     @property
     def owners(self) -> list[str]:
-        """Of OWNERS, those that this agent reads."""
+        """Gives the classes in OWNERS whose bindings this agent reads."""
         return [*self.classes, *self.buffers]
 
     def reader(self, parameter: str) -> str:
-        """The class that takes `network`, `seed` or `epsilon_fn`, and hides it from its bases."""
+        """Gives the class that takes `network`, `seed` or `epsilon_fn`, and hides it from bases."""
         having = {
             "network": [
                 name for name in self.classes if "MoE" not in name and "Offline" not in name
@@ -78,7 +78,8 @@ def _table(prefix: str, *rows: tuple[str, str, str, str]) -> dict[str, Dialect]:
 
 _RAINBOW, _FULL = "rainbow Rainbow", "JaxFullRainbow JaxDQN"
 _100K = f"Atari100kRainbow {_FULL}"
-# By the function that picks the agent. Each agent follows those whose classes it also reads.
+# The agents are listed by the function that picks them. Each agent follows those whose classes it
+# also reads.
 _CREATORS = {
     "create_agent": _table(
         "",
@@ -111,7 +112,7 @@ _CREATORS = {
         ("ppo", "ppo PPO", "PPO", "PPOActorCritic"),
     ),
 }
-# The values of the Atari 100k lab's flag --agent.
+# These are the values of the Atari 100k lab's flag --agent.
 _ALIASES = {"SPR": "spr", **dict.fromkeys(("DER", "DrQ", "DrQ_eps", "OTRainbow"), "atari_100k")}
 # Dopamine ignores a binding on any of these that the running agent does not read.
 OWNERS = {owner for each in _CREATORS.values() for d in each.values() for owner in d.owners}
@@ -137,12 +138,15 @@ def _by_name(source: Source, creator: str) -> Dialect:
 
 
 def _by_classes(source: Source) -> Dialect:
-    """Where a flag names the agent, as in Dopamine 1 and the Atari 100k lab."""
+    """Infers the agent from the classes that are bound, where no binding names it.
+
+    Dopamine 1 and the Atari 100k lab name the agent with a flag.
+    """
     bound = {
         b.selector.rpartition(".")[2]: b for b in source.untaken() if b.place.source in source.files
     }
     agents = {owner for owner in bound if owner.endswith("Agent")}
-    for owner in sorted(agents - OWNERS):  # It may be meant for a program that we lack.
+    for owner in sorted(agents - OWNERS):  # It may be meant for an agent that we lack.
         raise bound[owner].place.error(f"dopa_ext lacks Dopamine's {owner}. Use another file.")
     dialects = _CREATORS["create_agent"]
     for dialect in dialects.values():

@@ -52,7 +52,8 @@ def _spr(source: Source) -> None:
 def _whole_games(source: Source) -> None:
     source.carry(_RUNNERS, "max_noops", "AtariPreprocessing.max_noop_starts", 30, Natural)
     games = source.take(_RUNNERS, "num_eval_episodes")
-    # These runners ignore evaluation_steps. Bound outside Dopamine's files, it is ours.
+    # These runners ignore evaluation_steps. A binding of it outside Dopamine's files is meant for
+    # our Runner.
     steps = source.bound("Runner", "evaluation_steps")
     if not steps or steps[-1].place.source in source.files:
         source.drop(source.take("Runner", "evaluation_steps"))

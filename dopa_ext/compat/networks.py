@@ -51,7 +51,7 @@ def translate(source: Source, owner: str, default: str, target: str) -> None:
 def use(
     source: Source, name: str, target: str, width: float = 1, origin: Binding | None = None
 ) -> bool:
-    """Binds the equal of the network with this name, if there is one."""
+    """Binds our equivalent of the network with this name, and says whether there is one."""
     kind = name.lower().replace("_", "").removesuffix("network")
     if kind in _NATURE:
         architecture, initializer = "NatureCNN", _NATURE[kind]

@@ -1,4 +1,4 @@
-"""Dopamine's `labs/offline_rl` in our names. There a flag gives the data, and here a binding."""
+"""Translates Dopamine's `labs/offline_rl`. There a flag gives the data, and here a binding."""
 
 from dopa_ext.compat.dialects import FULL_RAINBOW, Dialect
 from dopa_ext.compat.source import Source
@@ -8,7 +8,7 @@ _BUFFER, _DR3, _RAINBOW = "JaxFixedReplayBuffer", "OfflineJaxDR3Agent", "Offline
 
 
 def of_the_lab(source: Source) -> list[Binding]:
-    """The bindings that show a file to be the lab's, before any is translated."""
+    """Gives the bindings that show a file to be the offline lab's, before any is translated."""
     classes = (_BUFFER, _DR3, _RAINBOW)
     found = [b for b in source.untaken() if b.selector.rpartition(".")[2] in classes]
     return found or [

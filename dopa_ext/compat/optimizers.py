@@ -10,7 +10,7 @@ _TF1_ARITHMETIC: dict[str, dict[str, Any]] = {
     "RMSProp": {"initial_square": 1.0},
     "SGD": {},
 }
-# TF1's class: our rule, and TF1's defaults.
+# Each of TF1's classes maps to our rule and TF1's defaults.
 _TF1: dict[str, tuple[str, dict[str, Any]]] = {
     "AdamOptimizer": (
         "Adam",
@@ -22,7 +22,8 @@ _TF1: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "GradientDescentOptimizer": ("SGD", {"learning_rate": None}),
 }
-# The arguments of `create_optimizer` that each rule reads: our name, and Dopamine's default.
+# For each rule, the arguments of `create_optimizer` that it reads map to our name and Dopamine's
+# default.
 _OPTAX: dict[str, dict[str, tuple[str, Any]]] = {
     "Adam": {"beta1": ("beta1", 0.9), "beta2": ("beta2", 0.999), "eps": ("epsilon", 1.5e-4)},
     "RMSProp": {
@@ -35,7 +36,7 @@ _OPTAX: dict[str, dict[str, tuple[str, Any]]] = {
 
 
 def tf_defaults(rule: Literal["Adam", "RMSProp"]) -> dict[str, Any]:
-    """The optimizer that Dopamine's TF agents make themselves: DQN's RMSProp, or Rainbow's Adam."""
+    """Gives the defaults of Dopamine's TF agents, for DQN's RMSProp or Rainbow's Adam."""
     own: dict[str, dict[str, Any]] = {
         "Adam": {"beta1": 0.9, "beta2": 0.999, "epsilon": 3.125e-4},
         "RMSProp": {"decay": 0.95, "momentum": 0.0, "epsilon": 1e-5, "centered": True},
@@ -45,7 +46,7 @@ def tf_defaults(rule: Literal["Adam", "RMSProp"]) -> dict[str, Any]:
 
 def translate(source: Source, owner: str, target: str, jax: bool) -> None:
     chosen = source.take(owner, "optimizer")
-    if chosen and named(chosen.value) in _OPTAX:  # Already ours.
+    if chosen and named(chosen.value) in _OPTAX:  # The binding already names our optimizer.
         rule = chosen.value.name
     else:
         rule = _optax(source, owner) if jax else _tf1(source, owner)

@@ -45,7 +45,7 @@ def translate(source: Source, dialect: Dialect) -> None:
     classes = list(dict.fromkeys(classes))
 
     def reader(parameter: str) -> str:
-        """As in gin, a subclass's binding beats BaseRecycler's, whichever comes last."""
+        """Gives the class whose binding counts. As in gin, a subclass's beats BaseRecycler's."""
         bound = [name for name in classes if source.bound(name, parameter)] or classes[-1:]
         for beaten in bound[1:]:
             source.drop(source.take(beaten, parameter))
@@ -78,7 +78,7 @@ def translate(source: Source, dialect: Dialect) -> None:
         source.require(reader(outgoing), outgoing, "zero", "random outgoing weights")
         carry("weight_scaling", f"{recycler}.weight_scaling", False)
         source.require(reader(scale), scale, 1.0, "another norm than the kept units'")
-    for binding in source.untaken():  # Those of a recycler that is not running.
+    for binding in source.untaken():  # This drops the bindings of a recycler that is not running.
         name = binding.selector.rpartition(".")[2]
         if name in _RECYCLERS.values() and name not in (*classes, "DormancyMonitor"):
             source.drop(source.take(name, binding.parameter))

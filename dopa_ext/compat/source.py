@@ -1,4 +1,4 @@
-"""Dopamine's bindings as its own code would read them, and ours as they are made from those."""
+"""Reads Dopamine's bindings as its own code would, and collects ours as they are made."""
 
 import collections
 import math
@@ -28,9 +28,10 @@ CONSTANTS = {
     **{f"{task}_MAX_VALS": high for task, (_, high) in _BOUNDS.items()},
     **{f"{task}_STACK_SIZE": 1 for task in (*_BOUNDS, "LUNAR")},
 }
-_PLACEHOLDERS = ("GAME", "RUNTYPE", "FQFFACTOR", "FQFENT")  # Of the FQF reference's templates.
+# These come from the FQF reference's templates.
+_PLACEHOLDERS = ("GAME", "RUNTYPE", "FQFFACTOR", "FQFENT")
 
-Owners = str | Sequence[str]  # Selectors without their modules.
+Owners = str | Sequence[str]  # Owners are selectors without their modules.
 
 
 class Source:
@@ -52,7 +53,7 @@ class Source:
         ]
 
     def take(self, owners: Owners, parameter: str) -> Binding | None:
-        """The binding in force, if any. It is the caller's to translate."""
+        """Gives the binding in force, if there is one, which the caller must then translate."""
         for name in [owners] if isinstance(owners, str) else owners:
             self._asked[name].add(parameter)
         found = self.bound(owners, parameter)
@@ -83,7 +84,7 @@ class Source:
         return value
 
     def put(self, key: str, value: Any, origin: Binding | None = None) -> None:
-        """It takes its origin's turn, so that the last binding of a setting still wins."""
+        """Binds `key` at the position of `origin`, so that a setting's last binding still wins."""
         place = origin.place._replace(translated=True) if origin else IMPLIED
         self._made.append((self._turn(origin), binding(key, value, place)))
 
@@ -123,7 +124,10 @@ class Source:
             )
 
     def refuse_unknown_parameter(self, found: Binding, harmless: Iterable[str]) -> None:
-        """Where this run reads the owner, a parameter that no rule asked for would be lost."""
+        """Refuses a parameter that no rule asked for, on a class that this run reads.
+
+        The binding would otherwise be lost.
+        """
         asked = self._asked.get(found.selector.rpartition(".")[2])
         if asked and found.parameter not in harmless:
             hint = suggest(found.parameter, asked, "Remove it.")
@@ -140,7 +144,7 @@ class Source:
 
 
 def named(value: Any) -> Any:
-    """A reference's name without its modules. Any other value as it is."""
+    """Gives a reference's name without its modules, and any other value as it is."""
     return value.name.rpartition(".")[2] if isinstance(value, Reference) else value
 
 
@@ -151,7 +155,7 @@ def _constants(value: Any) -> Any:
         name = leaf.name.rpartition(".")[2]
         if name in CONSTANTS:
             return CONSTANTS[name]
-        # Shapes and types, which come from the environment here.
+        # Shapes and types come from the environment here, so their values are not needed.
         return leaf.name if name.endswith(("_SHAPE", "DTYPE")) and "." in leaf.name else leaf
 
     return map_leaves(replace, value)

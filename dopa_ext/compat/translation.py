@@ -25,7 +25,7 @@ _WITHOUT_EFFECT = {
 }
 # Dopamine no longer has their owner, and this value asked it to do nothing.
 _LEFTOVERS = [("get_mask_updater.mode", "dense")]
-# Alternatives to what another binding chose: in Dopamine, too, nothing would call them.
+# These are alternatives to what another binding chose. In Dopamine, too, nothing would call them.
 _ALTERNATIVES: tuple[str, ...] = ("Network", "Optimizer", "create_optimizer", "Recycler", "MoE")
 _ALTERNATIVES += ("LayerReset", "SamplingDistribution", "Preprocessing", "_environment", "_env")
 
@@ -41,7 +41,7 @@ def is_dopamine(statements: Sequence[Binding | Import]) -> bool:
 
 
 def translate(statements: Sequence[Binding | Import]) -> list[Binding | Import]:
-    """Bindings in our own names may stand beside Dopamine's, and pass through."""
+    """Translates the statements. Bindings in our own names may be among them, and pass through."""
     imports = [s for s in statements if isinstance(s, Import)]
     kept = [statement for statement in imports if _package(statement) not in _DROPPED_IMPORTS]
     for statement in kept:

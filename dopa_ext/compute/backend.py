@@ -9,9 +9,9 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
-os.environ["KERAS_BACKEND"] = "tensorflow"  # Beats the user's keras.json.
+os.environ["KERAS_BACKEND"] = "tensorflow"  # This overrides the user's keras.json.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-# Else it reserves a card's whole memory.
+# Otherwise TensorFlow reserves a card's whole memory.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 

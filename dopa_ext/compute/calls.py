@@ -14,12 +14,13 @@ from tensorflow.python.eager.context import context as eager_context
 from tensorflow.python.eager.execute import quick_execute
 from tensorflow.python.framework.ops import EagerTensor
 
-Call = Callable[[list[Any]], list[Any]]  # From the flat arguments to the flat results, as tensors.
+# A call maps the flat arguments to the flat results, as tensors.
+Call = Callable[[list[Any]], list[Any]]
 Read = Callable[[], list[Any]]
 
 
 def caller(concrete: Any, needs_options: bool) -> Call:
-    """A public call must have registered the function."""
+    """Gives a cheap way to call `concrete`, which a public call must have registered first."""
     context = eager_context()
     name, count, captured = concrete.name, len(concrete.outputs), concrete.captured_inputs
     # An argument that the function never reads is not sent: zeros stand in its place.
@@ -41,7 +42,10 @@ def caller(concrete: Any, needs_options: bool) -> Call:
 
 
 def reader(variables: Sequence[tf.Variable]) -> Read:
-    """It gives views. Drop them soon: TensorFlow copies a variable to write it while held."""
+    """Gives a function that reads the variables as NumPy views.
+
+    Drop the views soon: while one is held, TensorFlow copies the variable in order to write it.
+    """
     context, count = eager_context(), len(variables)
     handles = [variable.handle for variable in variables]
     attributes = ("N", count, "dtypes", [v.dtype.as_datatype_enum for v in variables])

@@ -17,7 +17,7 @@ _runs_eagerly = tf.config.functions_run_eagerly  # Looking it up costs more than
 
 class _Trace(NamedTuple):
     call: Call
-    pack: Callable[[Any], Any]  # From the flat results to their structure.
+    pack: Callable[[Any], Any]  # This gives the flat results their structure.
     concrete: Any  # Holding it keeps the function registered.
 
 
@@ -52,7 +52,7 @@ class Compiled:
         return self._first_call(concrete or self.trace(arguments, xla=False), arrays, xla=False)
 
     def trace(self, arguments: tuple[Any, ...], xla: bool) -> Any:
-        """A concrete function of the flat arguments."""
+        """Gives a concrete function of the flat arguments."""
         compiler: shortcuts.Compiler = "xla" if xla else "onednn"
 
         def on_flat_arguments(*tensors: tf.Tensor) -> Any:
@@ -91,7 +91,7 @@ class Compiled:
                 call = calls.caller(concrete, needs_options=not (xla and variables))
                 self._traces[shapes] = _Trace(_on_arrays(call, self._on_device), pack, concrete)
                 return results
-        raise _NotForXLA(reason.strip())  # It failed to compile, so no variable has changed.
+        raise _NotForXLA(reason.strip())  # XLA failed to compile, so no variable has changed.
 
 
 class _NotForXLA(Exception):
@@ -113,7 +113,7 @@ def _operation_types(graph: tf.Graph) -> set[str]:
 
 
 def _host_variables(concrete: Any) -> list[tf.Variable]:
-    """What the function captured, in order, if that is all variables on the CPU."""
+    """Gives what the function captured, in order, if all of it is variables on the CPU."""
     by_handle = {id(v.handle): v for v in concrete.variables if "CPU" in v.device}
     captured = [id(handle) for handle in concrete.captured_inputs]
     return [by_handle[key] for key in captured] if by_handle.keys() >= set(captured) else []
@@ -126,7 +126,7 @@ def _to_numpy(results: Any) -> Any:
 
 
 def _flatten(structure: Any, arrays: list[Any]) -> None:
-    """In the order of `tf.nest.flatten`, at a fraction of its cost."""
+    """Flattens in the order of `tf.nest.flatten`, at a fraction of its cost."""
     for item in structure:
         if isinstance(item, dict):
             _flatten([item[key] for key in sorted(item)], arrays)
@@ -137,7 +137,7 @@ def _flatten(structure: Any, arrays: list[Any]) -> None:
 
 
 def _packer(structure: Any) -> Callable[[Any], Any]:
-    """What `tf.nest.pack_sequence_as` does, with the structure read once."""
+    """Gives a function like `tf.nest.pack_sequence_as`, which reads the structure only once."""
     if isinstance(structure, dict):
         items = [(key, _packer(structure[key])) for key in sorted(structure)]
         return lambda values: {key: pack(values) for key, pack in items}

@@ -14,9 +14,10 @@ from dopa_ext.compute.backend import tf
 
 
 class Mode(NamedTuple):
-    """The two keyword arguments of a network's call. Layers know of no other switch."""
+    """Holds the two keyword arguments of a network's call. Layers know of no other switch."""
 
-    training: bool = False  # Keras's: dropout is on, and batch norm uses and moves its statistics.
+    # As in Keras, dropout is on, and batch norm uses and updates its statistics.
+    training: bool = False
     noisy: bool = False  # Noisy layers draw their weights, and IQN its taus.
 
 
@@ -24,7 +25,7 @@ EVALUATING, EXPLORING, LEARNING = Mode(False, False), Mode(False, True), Mode(Tr
 
 
 class Counts(NamedTuple):
-    """The first argument of every compiled function: NumPy scalars outside, and tensors inside."""
+    """Every compiled function takes these first, as NumPy scalars outside and tensors inside."""
 
     steps: Any
     updates: Any
@@ -34,14 +35,16 @@ class Counts(NamedTuple):
 
 @dataclasses.dataclass
 class Penalties:
-    """What Keras's regularizers add to one update. The Learner reads it."""
+    """Holds what Keras's regularizers add to one update, for the Learner to read."""
 
-    activity: dict[int, list[tf.Tensor]] = dataclasses.field(default_factory=dict)  # By network.
-    taken_over: set[int] = dataclasses.field(default_factory=set)  # The weights' ids.
+    # The activity penalties, by the id of their network.
+    activity: dict[int, list[tf.Tensor]] = dataclasses.field(default_factory=dict)
+    # The ids of the weights whose penalties the loss adds itself.
+    taken_over: set[int] = dataclasses.field(default_factory=set)
 
 
 class Refusal(str):
-    """In the place of a report's name: the message that ends the run if the report is not 0."""
+    """Stands in for a report's name, as the message that ends the run if the report is not 0."""
 
 
 class Context(NamedTuple):
@@ -82,7 +85,7 @@ def refuse_if(condition: tf.Tensor, message: str) -> None:
     context = current()
     if context is None:
         tf.debugging.Assert(~condition, [message])
-    elif context.graph is tf.compat.v1.get_default_graph():  # No tensor can leave an inner one.
+    elif context.graph is tf.compat.v1.get_default_graph():  # No tensor can leave an inner graph.
         context.reports.setdefault(Refusal(message), []).append(tf.cast(condition, tf.float32))
 
 

@@ -22,7 +22,8 @@ from dopa_ext.core.specs import PartSpec
 Shapes = tuple[tuple[int, ...], ...]
 
 _MAX_PIXELS_FOR_XLA = 32 * 32  # On a CPU, oneDNN beats XLA on larger convolutions.
-_MAX_PRODUCTS_FOR_XLA = 10**7  # And on an actor and critics with this many in a forward pass.
+# oneDNN also wins on an actor and critics with more products than this in a forward pass.
+_MAX_PRODUCTS_FOR_XLA = 10**7
 _MAX_PRODUCTS_OF_OVERHEAD = 10**6
 # XLA has no kernel for the first four, and drops the checks without a word.
 _NOT_FOR_XLA = {"PrintV2", "PyFunc", "PyFuncStateless", "EagerPyFunc", "Assert", "CheckNumerics"}
@@ -30,12 +31,12 @@ _XLA: contextvars.ContextVar[Xla] = contextvars.ContextVar("xla", default="auto"
 
 
 class Workload(NamedTuple):
-    """What the policy knows of an agent's networks."""
+    """Holds what the choice of a compiler needs to know of an agent's networks."""
 
-    pixels: int = 0  # Of the largest image.
+    pixels: int = 0  # This counts the pixels of the largest image.
     on_gpu: bool = False
     xla: Xla = "auto"
-    actor_weights: int = 0  # Where an update has critics too.
+    actor_weights: int = 0  # This counts the actor's weights, where an update has critics too.
 
     @staticmethod
     def of(inputs: Iterable[PartSpec], variables: Iterable[tf.Variable]) -> "Workload":
@@ -49,7 +50,7 @@ class Workload(NamedTuple):
         return not self.on_gpu and self.xla is not True
 
     def prefers_xla(self, shapes: Shapes) -> bool:
-        """Whether XLA is the faster way, for arguments of these shapes."""
+        """Says whether XLA is the faster way, for arguments of these shapes."""
         if self.xla != "auto":
             return self.xla
         # On AVX2 processors, oneDNN takes a hundred times longer for a batch of one image.
@@ -61,11 +62,11 @@ class Workload(NamedTuple):
         return small and self.pixels <= _MAX_PIXELS_FOR_XLA
 
     def loops(self) -> bool:
-        """Whether several updates gain from being one call. Only XLA has a cheap loop."""
+        """Says whether several updates gain from being one call. Only XLA has a cheap loop."""
         return self.prefers_xla(()) and not tf.config.functions_run_eagerly()
 
     def is_mostly_overhead(self, graph: tf.Graph) -> bool:
-        """Whether its convolutions are so small that starting each kernel would cost more."""
+        """Says whether the graph's convolutions are so small that starting kernels costs more."""
         convolutions = [op for op in graph.get_operations() if op.type == "Conv2D"]
         products = [op for op in graph.get_operations() if op.type == "MatMul"]
         if self.xla != "auto" or not convolutions:
@@ -82,7 +83,7 @@ def is_on_gpu(variables: Iterable[tf.Variable]) -> bool:
 
 @contextlib.contextmanager
 def with_xla(xla: Xla) -> Iterator[None]:
-    """For the agents that are built inside it."""
+    """Sets the use of XLA for the agents that are built inside the block."""
     token = _XLA.set(xla)
     try:
         yield

@@ -22,7 +22,10 @@ _SEEDS: contextvars.ContextVar[tuple[Iterator[tf.Tensor], tf.Graph]] = contextva
 
 @contextlib.contextmanager
 def seeded(stream: int, counter: tf.Tensor | int) -> Iterator[None]:
-    """Open this inside the traced function. `counter` must differ from call to call."""
+    """Seeds the draws in the block, which must be opened inside the traced function.
+
+    `counter` must differ from call to call.
+    """
     # Only a draw touches the counter, so a function without one is never sent it.
     seeds = (
         tf.stack([(stream + i) % 2**31, tf.cast(counter, tf.int32)]) for i in itertools.count()
@@ -36,7 +39,7 @@ def seeded(stream: int, counter: tf.Tensor | int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def seeded_building(seed: int) -> Iterator[None]:
-    """Keras layers that are made and first called in this block depend on `seed` alone."""
+    """Makes the Keras layers that are made and first called in the block depend on `seed` alone."""
     # Keras draws the seeds that its initializers lack from Python's global generator.
     outer_state = random.getstate()
     random.seed(seed)
@@ -48,12 +51,12 @@ def seeded_building(seed: int) -> Iterator[None]:
 
 
 def uniform(shape: Any) -> tf.Tensor:
-    """float32 numbers in [0, 1). They follow `Runner.seed`, and survive a resume."""
+    """Draws float32 numbers in [0, 1). They follow `Runner.seed`, and survive a resume."""
     return tf.random.stateless_uniform(shape, next_seed())
 
 
 def normal(shape: Any) -> tf.Tensor:
-    """Standard normal float32 numbers. They follow `Runner.seed`, and survive a resume."""
+    """Draws standard normal float32 numbers. They follow `Runner.seed`, and survive a resume."""
     return tf.random.stateless_normal(shape, next_seed())
 
 

@@ -47,7 +47,7 @@ def _product(op: tf.Operation) -> Kernel:
 
 
 def _convolution(op: tf.Operation) -> Kernel:
-    """A convolution is the product of the image's patches and the kernel."""
+    """Gives a convolution, computed as the product of the image's patches and the kernel."""
     batch, *sides, channels = op.inputs[0].shape
     *window, _, filters = op.inputs[1].shape
     shape, strides = tuple(op.outputs[0].shape), op.get_attr("strides")[1:3]
@@ -200,7 +200,7 @@ def _is_served(op: tf.Operation) -> bool:
 
 
 def _is_plain_convolution(op: tf.Operation) -> bool:
-    """Says whether it has no dilation, groups or explicit padding, and its channels come last."""
+    """Says whether a convolution has channels last, and no dilation, groups or explicit padding."""
     return (
         op.get_attr("data_format") == b"NHWC"
         and op.get_attr("padding") != b"EXPLICIT"

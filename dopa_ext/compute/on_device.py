@@ -37,7 +37,7 @@ class OnDevice(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 def read_together(tables: Sequence[Any]) -> list[np.ndarray]:
-    """Float32 arrays, read or not, in one transfer."""
+    """Reads float32 arrays in one transfer, whether they are on the device or not."""
     tensors = [table.tensor if isinstance(table, OnDevice) else table for table in tables]
     flat = tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0).numpy()
     parts = np.split(flat, np.cumsum([np.prod(tensor.shape) for tensor in tensors[:-1]], dtype=int))

@@ -31,7 +31,7 @@ class Runtime(NamedTuple):
 
     @contextlib.contextmanager
     def scope(self, eager: bool = False, xla: Xla = "auto") -> Iterator[None]:
-        """Everything that makes or uses a variable runs inside this."""
+        """Gives the context in which every variable must be made and used."""
         # A GPU is TensorFlow's own first choice, and then it may keep small tensors on the host.
         device = tf.device("/CPU:0") if self.device == "cpu" else contextlib.nullcontext()
         with device, eagerly(eager or tf.config.functions_run_eagerly()), with_xla(xla):
@@ -46,7 +46,10 @@ class Runtime(NamedTuple):
         return f"Training on the GPU, {self.gpus[0]}: {self.precision}{products}."
 
     def check_threads(self) -> None:
-        """Training needs the number asked for, which changes the last bits. A dry run does not."""
+        """Refuses another number of threads than the one asked for, as it changes the last bits.
+
+        Training needs this check, and a dry run does not.
+        """
         if self.num_threads != (actual := _threads_in_force()):
             raise ConfigError(
                 f"Runner.num_threads is {self.num_threads}, but TensorFlow already runs with "
@@ -83,7 +86,7 @@ def count_gpus() -> int:
 
 @contextlib.contextmanager
 def full_float32() -> Iterator[None]:
-    """For eager products that TF32's ten bits would spoil."""
+    """Turns TF32 off in the block, for eager products that its ten bits would spoil."""
     before = _settings.tensor_float_32_execution_enabled()
     _settings.enable_tensor_float_32_execution(False)
     try:
@@ -93,7 +96,7 @@ def full_float32() -> Iterator[None]:
 
 
 def _take_gpu(device: Device) -> dict[str, Any] | None:
-    """Hides all but the first, and gives its details."""
+    """Hides every GPU but the first, and gives that GPU's details."""
     with native_log_hidden():
         gpus = [] if device == "cpu" else tf.config.get_visible_devices("GPU")[:1]
         # Devices are fixed once TensorFlow has run anything; `scope` holds all the same.
@@ -123,7 +126,7 @@ def _set_threads(wanted: int | Literal["auto"]) -> int:
     try:
         threading.set_intra_op_parallelism_threads(count)
         threading.set_inter_op_parallelism_threads(min(count, 2))
-    except RuntimeError:  # They are fixed once TensorFlow has run anything.
+    except RuntimeError:  # The threads are fixed once TensorFlow has run anything.
         return _threads_in_force() if wanted == "auto" else count
     return count
 

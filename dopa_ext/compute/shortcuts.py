@@ -33,7 +33,10 @@ def for_compiler(compiler: Compiler) -> Iterator[None]:
 
 
 def product(inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """[rows, width] by [width, units], with a faster gradient where few rows meet a wide kernel."""
+    """Multiplies [rows, width] by [width, units].
+
+    Its gradient is faster than TensorFlow's where few rows meet a wide kernel.
+    """
     rows, width = inputs.shape[0], kernel.shape[0]
     if _COMPILER.get() == "onednn" and rows and rows <= _FEW_ROWS and width >= _WIDE_KERNEL:
         return _with_kernel_first_gradient(inputs, tf.convert_to_tensor(kernel))
@@ -84,10 +87,11 @@ def padding_totals(
 def without_silent_features(
     features: tf.Tensor, gate: keras.layers.Dense, reader: keras.layers.Dense
 ) -> tuple[tf.Tensor, Layer, Layer] | None:
-    """For `reader(gate(x) * features)`, with ReLU features [batch, width]: all three, narrowed.
+    """Narrows all three parts of `reader(gate(x) * features)` to the features that are not zero.
 
-    A feature that is zero for the whole batch adds nothing, and passes no gradient back. On
-    Atari, where much of the screen never changes, that is about half. None where it cannot pay.
+    `features` [batch, width] come from a ReLU. A feature that is zero for the whole batch adds
+    nothing, and passes no gradient back. On Atari, where much of the screen never changes, that is
+    about half of them. The result is None where narrowing cannot pay.
     """
     if _COMPILER.get() != "onednn" or features.shape[1] < _MIN_WIDTH_TO_SKIP:
         return None
@@ -100,7 +104,7 @@ def without_silent_features(
 
 
 def live_units(activations: tf.Tensor) -> tf.Tensor:
-    """The columns of [batch, width] that are not all zero, then a few that are."""
+    """Gives the indices of the columns of [batch, width] that are not all zero, then a few more."""
     silent = tf.cast(tf.reduce_all(activations == 0, axis=0), tf.int32)
     count = activations.shape[1] - tf.reduce_sum(silent)
     return tf.argsort(silent, stable=True)[: (count // _GRAIN + 1) * _GRAIN]

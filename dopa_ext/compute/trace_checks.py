@@ -17,7 +17,7 @@ _SEEDED_DRAWS = "Draw with dopa_ext.random.uniform or dopa_ext.random.normal."
 
 @contextlib.contextmanager
 def checked_trace() -> Iterator[None]:
-    """The block may neither make a variable nor draw from a global generator."""
+    """Refuses a block that makes a variable or draws from a global generator."""
     created: list[str] = []
 
     def create(next_creator: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:

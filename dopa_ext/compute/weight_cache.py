@@ -50,7 +50,7 @@ def own_trace() -> Iterator[None]:
 
 
 def before_writing(variables: Iterable[tf.Variable]) -> None:
-    """For writes through a variable's handle, which `watch` cannot see."""
+    """Clears the cache before a write, also one through a handle, which `watch` cannot see."""
     clear()
     if not tf.executing_eagerly() and not _IN_OWN_TRACE.get():
         for variable in variables:

@@ -21,7 +21,8 @@ from dopa_ext.runs import migrations, state_files
 
 FORMAT_VERSION = 2
 
-Entry = dict[str, str]  # "file", relative to checkpoints/, "sha256", and maybe a "spare" copy.
+# An entry has a "file", relative to checkpoints/, its "sha256", and maybe a "spare" copy.
+Entry = dict[str, str]
 Manifest = dict[str, Any]
 Result = TypeVar("Result")
 
@@ -41,7 +42,7 @@ class _Damaged(Exception):
 class Checkpoints:
     def __init__(self, base_dir: Path) -> None:
         self.folder = base_dir / "checkpoints"
-        self._current: Manifest | None = None  # The one last loaded or saved.
+        self._current: Manifest | None = None  # This is the manifest that was last loaded or saved.
 
     def exist(self) -> bool:
         return bool(self._manifest_paths())
@@ -63,18 +64,18 @@ class Checkpoints:
             )
 
     def saved_config(self) -> str | None:
-        """The operative config of the newest checkpoint whose manifest can be read."""
+        """Gives the operative config of the newest checkpoint whose manifest can be read."""
         return next((manifest["config"] for manifest in self._whole_manifests()), None)
 
     def saved_spaces(self) -> State | None:
-        """Of the newest policy that is whole, without a word on the others."""
+        """Gives the spaces of the newest undamaged policy, and does not warn of damaged ones."""
         for manifest in self._whole_manifests():
             with contextlib.suppress(_Damaged):
                 return self._read_policy(manifest["policy"])["spaces"]
         return None
 
     def load(self, skip_damaged_replay: bool = False) -> tuple[State, State]:
-        """The policy and the rest of the state, from the newest checkpoint that is whole."""
+        """Gives the policy and the rest of the state, from the newest undamaged checkpoint."""
         damaged: list[str] = []
 
         def read(manifest: Manifest, skip: bool = False) -> tuple[State, State]:
@@ -112,7 +113,7 @@ class Checkpoints:
         return result
 
     def load_networks(self) -> tuple[State, State]:
-        """The newest policy, and the agent's state without its replay. It takes no lock."""
+        """Gives the newest policy, and the agent's state without its replay. It takes no lock."""
 
         def read(manifest: Manifest) -> tuple[State, State]:
             state = self._read_state(manifest["state"], lambda key: Segment(key, dict))
@@ -124,7 +125,10 @@ class Checkpoints:
         return self.load_policy_and_problems(which)[0]
 
     def load_policy_and_problems(self, which: Literal["latest", "best"]) -> tuple[State, list[str]]:
-        """Says too what is wrong with each newer checkpoint. It needs no replay, and no lock."""
+        """Gives a policy, and what is wrong with each newer checkpoint.
+
+        It needs no replay, and takes no lock.
+        """
 
         def read(manifest: Manifest) -> State:
             entry = manifest["best" if which == "best" else "policy"]
@@ -151,7 +155,7 @@ class Checkpoints:
         with state_files.writing_to(self.folder):
             self.folder.mkdir(exist_ok=True)
             if self._current is None and not self.exist():
-                self._delete(lambda name: True)  # A torn first checkpoint.
+                self._delete(lambda name: True)  # This removes a partly written first checkpoint.
             serial = 1 + max(map(_serial, self._paths()), default=0)
             try:
                 manifest = self._write(f"{serial:06d}", policy, state, is_best)
@@ -252,11 +256,11 @@ class Checkpoints:
         raise _Damaged(f"{entry['file']} {problem}")
 
     def _paths(self) -> list[Path]:
-        """Those with names like ours."""
+        """Gives the folder's files that are named as checkpoint files are."""
         return [path for path in self.folder.glob("*") if _OUR_NAME.fullmatch(path.name)]
 
     def _manifest_paths(self) -> list[Path]:
-        """The newest first."""
+        """Gives the manifests' paths, with the newest first."""
         return sorted((p for p in self._paths() if p.suffix == ".json"), key=_serial, reverse=True)
 
     def _whole_manifests(self) -> Iterator[Manifest]:

@@ -15,14 +15,15 @@ from dopa_ext.core.drafts import sync
 from dopa_ext.core.errors import RunError
 from dopa_ext.core.state import Segment, State
 
-SIGNATURE = rb"PK\x03\x04.{26}tree\.npy"  # Ours are zip files whose first entry is the tree.
+# A state file is a zip file whose first entry is the tree.
+SIGNATURE = rb"PK\x03\x04.{26}tree\.npy"
 _TREE, _ARRAY, _SEGMENT = "tree", "$array", "$segment"
 
 OnSegment = Callable[[Segment], None]
 
 
 def encode(state: State, on_segment: OnSegment | None = None) -> bytes:
-    """The entry 'tree' is JSON, in which {"$array": name} stands for another entry."""
+    """Gives an .npz file, whose entry 'tree' is JSON in which {"$array": name} names an entry."""
     arrays: dict[str, Any] = {}
     tree = np.frombuffer(json.dumps(_skeleton(state, arrays, on_segment)).encode(), np.uint8)
     buffer = io.BytesIO()
@@ -31,7 +32,10 @@ def encode(state: State, on_segment: OnSegment | None = None) -> bytes:
 
 
 def _skeleton(node: Any, arrays: dict[str, Any], on_segment: OnSegment | None) -> Any:
-    """A recursive closure would be a cycle, which would keep `arrays` long after the save."""
+    """Gives `node` as JSON values, and moves its arrays into `arrays`.
+
+    As a recursive closure this would be a cycle, which would keep `arrays` long after the save.
+    """
     if isinstance(node, Segment) and on_segment is not None:
         on_segment(node)
         return {_SEGMENT: node.key}
@@ -58,7 +62,7 @@ def decode(data: bytes, segment: Callable[[str], Segment] | None = None) -> Stat
 
 @contextlib.contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
-    """This wraps only our own writes, so that an environment's OSError keeps its traceback."""
+    """Turns an OSError into a message. Wrap only our writes, so that others keep a traceback."""
     try:
         yield
     except OSError as error:
@@ -77,7 +81,7 @@ def write_durably(path: Path, data: bytes) -> None:
 
 
 def replace_durably(path: Path, data: bytes) -> None:
-    """A reader, or a restart after a crash, finds the old content or the new, never a mix."""
+    """Replaces a file so that a reader, even after a crash, finds the old content or the new."""
     # Dopamine's log reader trips over any other file whose name starts with log_.
     temporary = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
