@@ -7,7 +7,11 @@ from typing import Annotated, Any
 import numpy as np
 
 from dopa_ext.agents.bases.action_spaces import check_joint_actions
-from dopa_ext.agents.bases.exploration import PART_OF_THE_FALL, random_actions, training_epsilon
+from dopa_ext.agents.bases.exploration import (
+    ONLY_WITHOUT_SCHEDULE,
+    random_actions,
+    training_epsilon,
+)
 from dopa_ext.agents.bases.on_policy import OnPolicyAgent
 from dopa_ext.agents.registry import register_agent
 from dopa_ext.compute.backend import keras, tf
@@ -36,12 +40,12 @@ class PQNAgent(OnPolicyAgent):
     num_epochs: Count = 4  # The number of passes over each rollout.
     minibatch_size: Count = 256  # The number of steps in each update.
     # The share of random actions at step 0.
-    epsilon_start: Annotated[Proportion, PART_OF_THE_FALL] = 1.0
+    epsilon_start: Annotated[Proportion, ONLY_WITHOUT_SCHEDULE] = 1.0
     # The share of random actions after epsilon's decay.
     epsilon_train: Scheduled[Proportion] = 0.01
     epsilon_eval: Scheduled[Proportion] = 0.001  # The share of random actions in evaluation.
     # The number of steps over which epsilon decays.
-    epsilon_decay_period: Annotated[Natural, PART_OF_THE_FALL] = 1_000_000
+    epsilon_decay_period: Annotated[Natural, ONLY_WITHOUT_SCHEDULE] = 1_000_000
     dueling: bool = False  # Gives the state's value and the actions' advantages separate heads.
     normalize_pictures: bool = False  # Standardises each pixel by its running statistics.
 

@@ -40,7 +40,7 @@ class Penalties:
     # The activity penalties, by the id of their network.
     activity: dict[int, list[tf.Tensor]] = dataclasses.field(default_factory=dict)
     # The ids of the weights whose penalties the loss adds itself.
-    taken_over: set[int] = dataclasses.field(default_factory=set)
+    added_by_loss: set[int] = dataclasses.field(default_factory=set)
 
 
 class Refusal(str):

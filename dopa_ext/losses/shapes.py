@@ -37,15 +37,15 @@ def shapes(**axes: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def one_for_each_sample(losses: tf.Tensor, count: int, mean_serves: bool = True) -> tf.Tensor:
-    """Gives a method's losses as [count]. With `mean_serves`, the batch's mean is accepted too."""
+def one_for_each_sample(losses: tf.Tensor, count: int, allow_mean: bool = True) -> tf.Tensor:
+    """Gives a method's losses as [count]. With `allow_mean`, the batch's mean is accepted too."""
     if losses is not None:
         losses = tf.convert_to_tensor(losses, tf.float32)
         if not losses.shape.is_fully_defined():
             return tf.ensure_shape(losses, [count])
         if losses.shape in ([count], [count, 1], [1, count]):
             return tf.reshape(losses, [count])
-        if losses.shape.num_elements() == 1 and mean_serves:
+        if losses.shape.num_elements() == 1 and allow_mean:
             return tf.broadcast_to(tf.reshape(losses, []), [count])
     raise ValueError(
         f"A loss must give one number for each sample, [{count}], and gave "

@@ -46,7 +46,7 @@ class Network(Composite):
     def keep_activity_penalties(self) -> None:
         """Hands the activity penalties to the Learner, since Keras clears them at the next call."""
         now = context.current()
-        if now and now.penalties.taken_over.isdisjoint(map(id, self.weights)):
+        if now and now.penalties.added_by_loss.isdisjoint(map(id, self.weights)):
             losses = super().losses  # The weights' penalties come last.
             of_weights = sum(w.regularizer is not None for w in self.trainable_weights)
             now.penalties.activity[id(self)] = losses[: len(losses) - of_weights]
@@ -56,7 +56,7 @@ class Network(Composite):
         """Gives Keras's penalties. A loss that reads them adds them, so the Learner does not."""
         if now := context.current():
             now.penalties.activity.pop(id(self), None)
-            now.penalties.taken_over.update(map(id, self.weights))
+            now.penalties.added_by_loss.update(map(id, self.weights))
         else:
             _TAKEN_OVER.update({id(weight): weight for weight in self.weights})
         return super().losses
@@ -87,7 +87,7 @@ class Wrapper(Network):
 def added_by_the_loss(weight: keras.Variable) -> bool:
     """Says whether this update's loss has read the weight's penalty from its network's `losses`."""
     if now := context.current():
-        return id(weight) in now.penalties.taken_over
+        return id(weight) in now.penalties.added_by_loss
     return _TAKEN_OVER.pop(id(weight), None) is not None
 
 

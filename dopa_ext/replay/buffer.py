@@ -106,7 +106,7 @@ class ReplayBuffer(Hyperparameters):
 
     def prefetch(self, rng: np.random.Generator, steps_ahead: int) -> None:
         """Starts to decompress the batch that `draw_uniform` will give in `steps_ahead` steps."""
-        if self.storage.gains_from_guesses() and type(rng.bit_generator) is np.random.PCG64:
+        if self.storage.gains_from_prefetch() and type(rng.bit_generator) is np.random.PCG64:
             end = self.storage.end + steps_ahead
             start = max(self.storage.start, end - self.max_capacity)
             self._twin.bit_generator.state = rng.bit_generator.state

@@ -16,7 +16,7 @@ from dopa_ext.replay.storage import Layout, Storage
 # termination.
 _ACHIEVED = "achieved_goal"
 _BATCHES_BETWEEN_CHECKS = 200
-_ENDINGS_THAT_ARE_NO_CHANCE = 3
+_MIN_ENDINGS_AT_GOAL = 3
 
 
 @gin.configurable
@@ -137,7 +137,7 @@ class Hindsight(Hyperparameters):
         slots = np.arange(storage.start, storage.end) % storage.size
         paid, ended, age = (storage.fields[n][slots] for n in ("reward", "terminated", "age"))
         best = (paid > paid[~ended].max(initial=-np.inf)) & (age < age.max())
-        if np.count_nonzero(best) >= _ENDINGS_THAT_ARE_NO_CHANCE:
+        if np.count_nonzero(best) >= _MIN_ENDINGS_AT_GOAL:
             raise ContractError(
                 f"{self.goals.name} ends its episodes where it pays most, and has no "
                 "compute_terminated(achieved_goal, desired_goal, info), so hindsight would "

@@ -137,7 +137,7 @@ class Storage:
         """Gives each step's part 'vector', unstacked. The ring must not have wrapped."""
         return self._frames["vector"].values[: self.end]
 
-    def gains_from_guesses(self) -> bool:
+    def gains_from_prefetch(self) -> bool:
         """Says whether there is anything to decompress, and `expect` has been right lately."""
         return bool(self._compressed) and self._compressed[0].stacker.guesses_unused < _PATIENCE
 

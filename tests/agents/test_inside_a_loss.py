@@ -234,7 +234,7 @@ def test_what_cannot_be_traced_says_the_way_out(change, words):
 
 
 @without_xla
-def test_the_batchs_mean_serves_as_the_loss_unless_priorities_need_each_samples():
+def test_the_batchs_allow_mean_as_the_loss_unless_priorities_need_each_samples():
     runners = [
         build(*with_loss("dqn", lambda self, x, f=f: f(x))) for f in (tf.abs, tf.reduce_mean)
     ]

@@ -10,7 +10,7 @@ import numpy as np
 
 from dopa_ext.agents.bases.action_spaces import check_bounded_actions
 from dopa_ext.agents.bases.exploration import DRIFT, ActionNoise, random_actions
-from dopa_ext.agents.bases.replay_agent import IN_PLAY, ReplayAgent
+from dopa_ext.agents.bases.replay_agent import ONLY_ONLINE, ReplayAgent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.dispatch import Workload
 from dopa_ext.core.hyperparameters import Count, Idle, NonNegative, Proportion, only_with
@@ -131,12 +131,12 @@ class DeterministicPolicyAgent(ActorCriticAgent):
     """
 
     # The kind of noise that is added to the actions in training.
-    exploration: Annotated[Literal["gaussian", "ornstein_uhlenbeck"], IN_PLAY] = "gaussian"
+    exploration: Annotated[Literal["gaussian", "ornstein_uhlenbeck"], ONLY_ONLINE] = "gaussian"
     # The exploration noise's standard deviation.
-    exploration_noise: Annotated[Scheduled[NonNegative], IN_PLAY] = 0.1
+    exploration_noise: Annotated[Scheduled[NonNegative], ONLY_ONLINE] = 0.1
     # Ornstein-Uhlenbeck noise follows x <- (1 - this) x + Gaussian noise.
     noise_reversion: Annotated[
-        Proportion, only_with("exploration", "ornstein_uhlenbeck"), IN_PLAY
+        Proportion, only_with("exploration", "ornstein_uhlenbeck"), ONLY_ONLINE
     ] = 0.15
 
     def choose(self, inputs: Arrays, rng: np.random.Generator, training: bool) -> Arrays:

@@ -11,7 +11,7 @@ from dopa_ext.core.specs import LEGAL, ActionSpec, Arrays
 
 DRIFT = "noise"  # This key holds the Ornstein-Uhlenbeck process in the acting state.
 # A schedule as `epsilon_train` replaces the whole linear decay from `epsilon_start`.
-PART_OF_THE_FALL = Idle("epsilon_train", lambda agent: is_scheduled(agent, "epsilon_train"))
+ONLY_WITHOUT_SCHEDULE = Idle("epsilon_train", lambda agent: is_scheduled(agent, "epsilon_train"))
 
 
 def training_epsilon(agent: Any, delay: int) -> float:

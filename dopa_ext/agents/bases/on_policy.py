@@ -60,7 +60,7 @@ class OnPolicyAgent(Agent):
     def store(self, transition: Transition) -> None:
         """Adds one step of every environment to the rollout."""
         self._rollout.add(transition)
-        self._unvalued: Transition | None = transition
+        self._awaiting_values: Transition | None = transition
         if transition.truncated.any():
             self._value_next_observation()
 
@@ -113,7 +113,7 @@ class OnPolicyAgent(Agent):
         # Schedules are read at the rollout's start, so that the last rollout still counts.
         self._functions.lag = self._length * self.setup.num_envs
         self._rollout = self.parts["rollout"] = RolloutBuffer()
-        self._unvalued, self._memory = None, usable_memory()
+        self._awaiting_values, self._memory = None, usable_memory()
         self._state_values = self.compile(self.state_values, EXPLORING, "bootstrap")
         self.compiled_learn = self.compile(self.learn, LEARNING, "learning")
         self._probe: State = {}
@@ -205,7 +205,7 @@ class OnPolicyAgent(Agent):
         """Moves the normalisers after the updates, so that learning sees inputs as acting did."""
 
     def _value_next_observation(self) -> None:
-        step, self._unvalued = self._unvalued, None
+        step, self._awaiting_values = self._awaiting_values, None
         if step is not None:
             state = {name: step.extras[name] for name in self.initial_state(0)}
             if MEMORY in state:

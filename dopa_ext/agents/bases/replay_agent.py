@@ -26,7 +26,7 @@ from dopa_ext.replay.samplers import Sampler
 from dopa_ext.replay.storage import Layout
 
 # This marks a hyperparameter that has no effect when the agent learns from a data set.
-IN_PLAY = Idle(DATASET, lambda agent: agent.setup.dataset_steps is not None)
+ONLY_ONLINE = Idle(DATASET, lambda agent: agent.setup.dataset_steps is not None)
 
 
 @gin.configurable
@@ -40,10 +40,10 @@ class ReplayAgent(Agent):
 
     update_horizon: Span = 1  # The number of rewards that a target sums before it bootstraps.
     # The number of steps before the first update.
-    min_replay_history: Annotated[Natural, IN_PLAY] = 20_000
+    min_replay_history: Annotated[Natural, ONLY_ONLINE] = 20_000
     # The number of steps between two rounds of updates.
-    update_period: Annotated[Count, IN_PLAY] = 4
-    updates_per_period: Annotated[Count, IN_PLAY] = 1  # The number of updates in each round.
+    update_period: Annotated[Count, ONLY_ONLINE] = 4
+    updates_per_period: Annotated[Count, ONLY_ONLINE] = 1  # The number of updates in each round.
 
     def observe(self, transition: Transition | None) -> None:
         """Takes one whole step: it stores the transition, and makes the updates that are due."""

@@ -9,12 +9,12 @@ import numpy as np
 
 from dopa_ext.agents.bases.action_spaces import check_joint_actions
 from dopa_ext.agents.bases.exploration import (
-    PART_OF_THE_FALL,
+    ONLY_WITHOUT_SCHEDULE,
     count_of,
     random_actions,
     training_epsilon,
 )
-from dopa_ext.agents.bases.replay_agent import IN_PLAY, ReplayAgent
+from dopa_ext.agents.bases.replay_agent import ONLY_ONLINE, ReplayAgent
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.context import without_training
 from dopa_ext.core.errors import ConfigError
@@ -56,12 +56,14 @@ class ValueAgent(ReplayAgent):
     target_update_period: Count = 8000
     target_update_unit: Literal["steps", "updates"] = "steps"  # What `target_update_period` counts.
     # The share of random actions until `min_replay_history` steps are stored.
-    epsilon_start: Annotated[Proportion, IN_PLAY, PART_OF_THE_FALL, _WITH_EPSILON] = 1.0
+    epsilon_start: Annotated[Proportion, ONLY_ONLINE, ONLY_WITHOUT_SCHEDULE, _WITH_EPSILON] = 1.0
     # The share of random actions after epsilon's decay.
-    epsilon_train: Annotated[Scheduled[Proportion], IN_PLAY, _WITH_EPSILON] = 0.01
+    epsilon_train: Annotated[Scheduled[Proportion], ONLY_ONLINE, _WITH_EPSILON] = 0.01
     epsilon_eval: Scheduled[Proportion] = 0.001  # The share of random actions in evaluation.
     # The number of steps over which epsilon decays, after `min_replay_history`.
-    epsilon_decay_period: Annotated[Natural, IN_PLAY, PART_OF_THE_FALL, _WITH_EPSILON] = 250_000
+    epsilon_decay_period: Annotated[Natural, ONLY_ONLINE, ONLY_WITHOUT_SCHEDULE, _WITH_EPSILON] = (
+        250_000
+    )
     double_dqn: bool = False  # The online network picks the action to bootstrap from.
     dueling: bool = False  # Gives the state's value and the actions' advantages separate heads.
     noisy: bool = False  # Noisy dense layers explore, in place of epsilon.
@@ -108,8 +110,8 @@ class ValueAgent(ReplayAgent):
 
     def learn(self, batch: Batch) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            mean_serves = self.replay_scheme == "uniform"  # Priorities need each sample's loss.
-            losses = one_for_each_sample(self.loss(batch), batch.weight.shape[0], mean_serves)
+            allow_mean = self.replay_scheme == "uniform"  # Priorities need each sample's loss.
+            losses = one_for_each_sample(self.loss(batch), batch.weight.shape[0], allow_mean)
             loss = tf.reduce_mean(batch.weight * losses)
             total = loss + tf.reduce_mean(batch.weight * self.added_loss(batch))
         self.learner.minimize(tape, total)
