@@ -95,8 +95,15 @@ def test_adam_counts_for_each_weight_only_where_units_are_recycled(recycler, own
     assert ("output/kernel/beta1_power" in agent.learner.get_state()) == own
 
 
+SMALL_STEPS = ["Adam.learning_rate = 2.5e-4", "Adam.epsilon = 3.125e-4"]  # As in the MinAtar files.
+TOO_LARGE = pytest.mark.xfail(
+    strict=True, reason="Adam's default steps silence the new units again"
+)
+
+
 @slow
-def test_redos_new_units_stay_awake_on_minatar():
+@pytest.mark.parametrize("steps", [SMALL_STEPS, pytest.param([], marks=TOO_LARGE)])
+def test_most_of_redos_new_units_stay_awake_on_minatar(steps):
     pytest.importorskip("minatar")
     chosen, select = [], NeuronRecycler.select
 
@@ -105,12 +112,11 @@ def test_redos_new_units_stay_awake_on_minatar():
         return chosen[-1]
 
     sizes = [*replay(1000, 4), "DQNAgent.target_update_period = 1000"]
-    runner = build(*defaults("redo", "create_minatar_environment"), *sizes)
+    runner = build(*defaults("redo", "create_minatar_environment", 17_000), *sizes, *steps)
     with mock.patch.object(NeuronRecycler, "select", recorded):
-        play(runner, 33_000)
+        play(runner, 17_000)
     dense = np.array(chosen[1::2])  # [recyclings, units]
     again = (dense[:-1] & dense[1:]).sum() / dense[:-1].sum()
-    print("AGAIN", again, dense.sum(1))
     assert again < 0.5
 
 

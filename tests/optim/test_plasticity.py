@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import subprocess
+import sys
 
 import gin
 import numpy as np
@@ -372,3 +374,22 @@ def test_a_recycled_weights_keras_slots_start_anew(name):
 def test_a_wrong_argument_of_a_keras_optimizer_is_refused():
     lion = with_optimizer("dqn", "keras.optimizers.Lion", "keras.optimizers.Lion.beta1 = 0.9")
     assert "beta1" in refusal(*lion)
+
+
+def test_the_script_compares_six_settings_of_two_agents_on_five_seeds(tmp_path):
+    line = [support.ROOT / "scripts/run_plasticity.sh", tmp_path, "--print"]
+    variables = {**support.environment(), "PYTHON": sys.executable}
+    commands = subprocess.check_output(line, env=variables, text=True).splitlines()
+    assert len(set(commands)) == 2 * 6 * 5
+
+
+@pytest.mark.slow
+def test_the_script_ends_with_a_figure(tmp_path):
+    short = ["Runner.num_iterations = 1", "Runner.training_steps = 200"]
+    line = [support.ROOT / "scripts/run_plasticity.sh", tmp_path]
+    line += [f"--gin_bindings={binding}" for binding in short]
+    subprocess.run(
+        line, env={**support.environment(), "PYTHON": sys.executable, "SEEDS": "0"}, check=True
+    )
+    curves = (tmp_path / "report/curves.csv").read_text()
+    assert (curves.count(",feature_rank,"), "ppo: layer_norm" in curves) == (12, True)
