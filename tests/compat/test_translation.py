@@ -51,7 +51,8 @@ def test_each_sample_means_what_it_does_in_dopamine_and_trains(row):
     if agent == "ppo":
         runner.agent._length = 8
     else:
-        runner.agent.min_replay_history, runner.agent.replay.batch_size = 4, 2
+        vars(runner.agent)["min_replay_history"] = 4  # Assigning it would be refused.
+        vars(runner.agent.replay)["batch_size"] = 2
     play(runner, 8)
     assert runner.agent.updates > 0
 
