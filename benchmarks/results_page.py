@@ -259,6 +259,13 @@ def tables() -> dict[str, str]:
         "headline": headline(),
         "parity": parity(),
         "progress": progress(),
+        "young_tian": by_step(
+            [100_000, 200_000, 500_000, 1_000_000],
+            "train_return",
+            TENTHS,
+            ("DQN", "young_tian/breakout"),
+        )
+        + "| Published | thirty |  |  | 8.3 | 9.2 |\n",
         "cartpole": until(
             *((NAMES.get(a, a.upper()), f"cartpole/{a}", "eval_return", 475) for a in ON_CARTPOLE),
             ("Dopamine's `dqn_fourier_cartpole.gin`", "fourier/cartpole", "train_return", 195),
