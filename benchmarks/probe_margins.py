@@ -1,9 +1,9 @@
 """Runs the probes on every shipped online agent, example and the tutorial's agent.
 
-python -m benchmarks.probe_margins FOLDER SEEDS [NAME ...]
+python -m benchmarks.probe_margins [SEEDS [NAME ...]]
 
-It adds a row for each agent and seed to FOLDER/margins.jsonl, unless that row is there. It then
-prints each probe's largest errors, as shares of its tolerance.
+It adds a row for each agent and seed to results/probes/margins.jsonl, unless that row is there. It
+then rewrites the table at the end of docs/check.md.
 """
 
 import json
@@ -12,14 +12,13 @@ import re
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
-os.environ["OMP_NUM_THREADS"] = "1"
-
 from dopa_ext.probes.catalogue import PROBES
-from dopa_ext.probes.checking import run_probes
 
 ROOT = Path(__file__).parent.parent
+ROWS, PAGE = ROOT / "benchmarks/results/probes/margins.jsonl", ROOT / "docs/check.md"
 SHIPPED = [
     *(f"{name}/atari" for name in ("dqn", "redo", "quantile", "iqn", "fqf", "drqn")),
     *(f"{name}/atari" for name in ("pqn", "a2c", "ppo", "acktr")),
@@ -43,6 +42,8 @@ def gin_files(scratch: Path) -> dict[str, Path]:
 
 def measure(name: str, file: Path, seed: int) -> dict:
     """Naming every probe holds an agent to masks too. The tutorial's agent knows of none."""
+    from dopa_ext.probes.checking import run_probes  # The table alone needs no TensorFlow.
+
     probes, start = () if name == "tutorial" else list(PROBES), time.process_time()
     verdicts = run_probes([file], seeds=[seed], probes=probes)
     judged = {probe: each for probe, each in verdicts if each.outcome != "skipped"}
@@ -57,32 +58,38 @@ def measure(name: str, file: Path, seed: int) -> dict:
 
 
 def table(rows: list[dict]) -> str:
-    lines = ["| Probe | Runs | Failed | Needed the long run | Median error | Largest error |"]
-    lines.append("|---" * 6 + "|")
+    counts = sorted(Counter(row["seed"] for row in rows).items())
+    seeds = ", ".join(f"{seed} ({count} agents)" for seed, count in counts)
+    lines = [f"Seeds: {seeds}.", ""]
+    lines += ["| Probe | Runs | Failed | Needed the long run | Median error | Largest error |"]
+    lines += ["|---" * 6 + "|"]
     for probe in PROBES:
-        misses = sorted(
-            (row["misses"][probe], row["agent"]) for row in rows if probe in row["misses"]
-        )
-        if misses:
-            failed, long = (sum(probe in row[key] for row in rows) for key in ("failed", "long"))
-            errors = f"{misses[len(misses) // 2][0]:.2f} | {misses[-1][0]:.2f} ({misses[-1][1]})"
-            lines.append(f"| `{probe}` | {len(misses)} | {failed} | {long} | {errors} |")
+        ran = [row for row in rows if probe in row["misses"]]
+        if misses := sorted((row["misses"][probe], row["agent"]) for row in ran):
+            failed, long = (sum(probe in row[key] for row in ran) for key in ("failed", "long"))
+            median, (largest, agent) = misses[len(misses) // 2][0], misses[-1]
+            errors = f"{median:.2f} | {largest:.2f}" + f" ({agent})" * (largest > 0)
+            lines.append(f"| `{probe}` | {len(ran)} | {failed} | {long} | {errors} |")
     return "\n".join(lines)
 
 
-def main(folder: str, seeds: str, *names: str) -> None:
-    path = Path(folder, "margins.jsonl")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    rows = list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
-    done = {(row["agent"], row["seed"]) for row in rows}
+def read_rows() -> list[dict]:
+    return list(map(json.loads, ROWS.read_text().splitlines()))
+
+
+def main(seeds: str = "", *names: str) -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"
+    done = {(row["agent"], row["seed"]) for row in read_rows()}
     with tempfile.TemporaryDirectory() as scratch:
         files = gin_files(Path(scratch))
-        for seed in map(int, seeds.split(",")):
+        for seed in map(int, seeds.replace(",", " ").split()):
             for name in (name for name in names or files if (name, seed) not in done):
-                rows.append(measure(name, files.get(name, ROOT / f"configs/{name}.gin"), seed))
-                with path.open("a") as file:
-                    print(json.dumps(rows[-1]), file=file)
-    print(table(rows))
+                row = measure(name, files.get(name, ROOT / f"configs/{name}.gin"), seed)
+                with ROWS.open("a") as file:
+                    print(json.dumps(row), file=file)
+    text, heading, _ = PAGE.read_text().partition("\nSeeds: ")
+    assert heading, f"{PAGE} must end with the table."
+    PAGE.write_text(f"{text}\n{table(read_rows())}\n")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import dopa_ext
+from benchmarks import probe_margins
 from dopa_ext.compute.backend import keras
 from dopa_ext.configuration import loading
 from dopa_ext.probes.catalogue import PROBES
@@ -253,6 +254,8 @@ def test_an_adapted_agents_fault_shows_in_its_behaviour(fault, probe):
     assert adapted(fault, "action", probe) == {"action": "passed", probe: "failed"}
 
 
-def test_the_page_lists_every_probe():
+def test_the_page_lists_every_probe_and_shows_the_kept_margins():
     page = (ROOT / "docs/check.md").read_text()
-    assert [name for name in PROBES if f"\n| `{name}` |" not in page] == []
+    tasks = page.partition("\nSeeds: ")[0]
+    assert [name for name in PROBES if f"\n| `{name}` |" not in tasks] == []
+    assert page.endswith(probe_margins.table(probe_margins.read_rows()) + "\n")
