@@ -65,7 +65,7 @@ class OneOfVector(gym.Env):
         return self._first(observations), _first_info(info)
 
     def step(self, action: Any) -> Any:
-        room = create_empty_array(self.action_space, 1)
+        room: Any = create_empty_array(self.action_space, 1)
         observations, *outcome, info = self._env.step(
             concatenate(self.action_space, [action], room)
         )

@@ -57,7 +57,7 @@ class Sampler(Hyperparameters):
 
     def get_state(self) -> State:
         """Gives what a checkpoint keeps: a dictionary of NumPy arrays and plain values."""
-        fields = {field.name for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+        fields = {field.name for field in dataclasses.fields(self)}
         own = {name: value for name, value in vars(self).items() if name not in fields}
         for name, value in own.items():
             if not isinstance(value, np.ndarray | np.generic | int | float | str | None):
