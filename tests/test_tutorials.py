@@ -78,7 +78,7 @@ def test_getting_started(tmp_path):
     assert [row["steps"] for row in metrics(tmp_path / "runs/first")] == [5000, 10_000, 15_000]
     assert "The number of rewards that a target sums" in printed
     with (tmp_path / "runs/horizons/report/scores.csv").open() as file:
-        assert len(list(csv.DictReader(file))) == 6
+        assert [row["seeds"] for row in csv.DictReader(file)] == ["3", "3"]
     assert float(printed.rpartition("Return:")[2]) > 100  # A random player scores 22.
 
 
