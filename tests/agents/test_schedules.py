@@ -112,7 +112,9 @@ def test_every_schedule_resumes_exactly_and_a_level_one_is_its_number(name, tmp_
     common = [*quick(name), "Runner.training_steps = 24", "Runner.evaluation_steps = 3"]
     common.append("MLP.hidden_sizes = [8]")
     common += ["ImplicitQuantileAgent.munchausen = True"] * (name == "iqn")
-    common += ["SACAgent.learn_temperature = False"] * (name in ("sac", "tqc", "crossq"))
+    common += ["StochasticPolicyAgent.learn_temperature = False"] * (
+        name in ("sac", "tqc", "crossq")
+    )
     scheduled = [*common, *(f"{key} = @Linear" for key in keys)]
     train(tmp_path / "whole", *scheduled, *falling)
     train_until_stopped(tmp_path / "pieces", *scheduled, *falling, calls=15)
