@@ -10,8 +10,6 @@ from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.gin_state import Configurable
 from dopa_ext.core.hyperparameters import describe
 
-_source = functools.cache(inspect.getsource)  # Each call parses a whole module.
-
 
 class Parameter(NamedTuple):
     default: str  # The default is written as in a gin file.
@@ -69,3 +67,11 @@ def _meaning(target: Any, name: str) -> str:
         ):
             return found[2] or " ".join(found[1].replace("# ", "").split())
     return ""
+
+
+@functools.cache  # Each call parses a whole module.
+def _source(owner: Any) -> str:
+    try:
+        return inspect.getsource(owner)
+    except OSError:  # A user's class may have been made by a call of `type`.
+        return ""

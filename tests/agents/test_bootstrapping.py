@@ -35,7 +35,8 @@ def noisy(sample):
 @pytest.mark.parametrize(("double", "value"), [(False, 1 + 0.5 * 6), (True, 1 + 0.5 * -2)])
 def test_the_loss_is_least_at_the_value_bootstrapped_from_the_target(name, double, value):
     """The online network prefers the second action, and the target network the first."""
-    runner = build(*tiny(name), f"ValueAgent.double_dqn = {double}")
+    huber = ["FQFAgent.kappa = 1.0"] * (name == "fqf")  # The pinball loss is flat between rewards.
+    runner = build(*tiny(name), *huber, f"ValueAgent.double_dqn = {double}")
     play(runner, 9)
     agent, sample, slopes = runner.agent, noisy(runner.agent.sample()), []
     fix_values(agent, agent.target, [6, -2])

@@ -213,4 +213,4 @@ def test_on_ray_a_run_that_reserves_no_card_sees_none(reserved, visible):
     (run,) = make_plan(Path.cwd(), [], [], [], None, False)
     with mock.patch.object(ray_backend, "Training") as training:
         ray_backend._train(run, 1, reserved, os.getcwd())
-    training.assert_called_once_with(run, 1, visible)
+    training.assert_called_once_with(run, visible)

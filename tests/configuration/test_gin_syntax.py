@@ -97,6 +97,9 @@ def test_evaluation_needs_no_hook_of_the_training_script(tmp_path):
     class OnlyHere(dopa_ext.Hook):
         level: int = 1
 
+        def close(self):
+            pass
+
     train(tmp_path, *quick("dqn"), "Runner.hooks = [@OnlyHere]", "Runner.training_steps = 8")
     assert "OnlyHere.level" in (tmp_path / "operative_config.gin").read_text()
     result = run("evaluate", "--base_dir", tmp_path, "--episodes", 1)

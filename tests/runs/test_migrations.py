@@ -65,7 +65,8 @@ def test_the_first_reading_of_stacks_becomes_a_layout_by_part(bound, upgraded):
     stacks = {"kind": "Tuple", "children": [box(2, 3, 5, 4), box(2, 2, 5, 4)]}
     space = {"kind": "Dict", "keys": ["a", "b"], "children": [stacks, box(3, 9, 9)]}
     reading = {"observation_layout": bound, "fixed_stack_layout": True}
-    migrations.upgrade_policy({"weights": {}, "spaces": {"observation": space, "reading": reading}})
+    spaces = {"observation": space, "reading": reading}
+    migrations.upgrade_policy({"config": "", "weights": {}, "spaces": spaces})
     assert reading == {"observation_layout": upgraded}
 
 
