@@ -314,6 +314,9 @@ def test_all_remedies_and_measures_resume_bit_for_bit(name, recycler, tmp_path):
     bindings += [f"Agent.recycler = @{recycler}", f"{recycler}.reset_period = 3"]
     bindings += ["Agent.l2_init = 0.1", "MLP.layer_norm = True", "MLP.hidden_sizes = [8]"]
     bindings += ["Runner.num_iterations = 5", "Runner.training_steps = 5"]
+    if (name, recycler) == ("spr", "NeuronRecycler"):  # Its projection is read before its norm.
+        assert "can recycle no layer" in support.refusal(*bindings)
+        bindings.append("MLP.layer_norm = False")
     train(tmp_path / "whole", *bindings)
     # The fourth iteration's measurement needs the data and the dormant units from before the stop.
     support.train_until_stopped(tmp_path / "stopped", *bindings, calls=17)
@@ -386,6 +389,7 @@ def test_the_script_compares_six_settings_of_two_agents_on_five_seeds(tmp_path):
 @pytest.mark.slow
 def test_the_script_ends_with_a_figure(tmp_path):
     short = ["Runner.num_iterations = 1", "Runner.training_steps = 200"]
+    short.append("create_drifting_environment.steps_per_rule = 200")  # One rule is one episode.
     line = [support.ROOT / "scripts/run_plasticity.sh", tmp_path]
     line += [f"--gin_bindings={binding}" for binding in short]
     subprocess.run(
