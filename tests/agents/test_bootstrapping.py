@@ -67,6 +67,7 @@ def test_fqfs_value_of_zero_mean_rewards_is_zero(weighting, form, tmp_path):
     """Fractions that were scaled by 0.98, and not clipped, gave -0.8."""
     own = [f"target_weighting = '{weighting}'", f"fraction_loss = '{form}'", "num_fractions = 16"]
     own += ["gamma = 0.95", "update_period = 1", "fraction_learning_rate = 1e-6"]
+    own.append("kappa = 1.0")  # With two equally likely rewards, the pinball loss has flat minima.
     settings = ["Runner.training_steps = 6000", "Adam.decay_steps = 'run'"]
     train(tmp_path, *tiny("fqf", "Gamble"), *settings, *(f"FQFAgent.{b}" for b in own))
     assert dopa_ext.load_policy(tmp_path).q_values([1.0]) == pytest.approx([0], abs=0.3)

@@ -107,7 +107,7 @@ def test_a_cue_is_recalled_after_ten_steps(file, bindings, steps, remembers, tmp
 @pytest.mark.parametrize(
     ("file", "bindings"),
     [
-        ("drqn/atari", ["DQNAgent.min_replay_history = 24", "ReplayBuffer.batch_size = 2"]),
+        ("drqn/atari", ["ValueAgent.min_replay_history = 24", "ReplayBuffer.batch_size = 2"]),
         ("ppo/atari_recurrent", ["Runner.num_envs = 2", "PPOAgent.rollout_steps = 16"]),
     ],
 )

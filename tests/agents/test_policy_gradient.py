@@ -52,7 +52,7 @@ def test_each_step_bootstraps_from_its_true_next_observation(recurrent):
 @pytest.mark.slow
 def test_only_termination_stops_bootstrapping(agent, truncates, value):
     task = ["Constant.length = 1", f"Constant.truncates = {truncates}", "Runner.num_envs = 10"]
-    runner = build(*tiny(agent, "Constant"), *task)
+    runner = build(*tiny(agent, "Constant"), *task, "PolicyGradientAgent.normalize_rewards = False")
     values = [step.extras["value"] for step in play(runner, 600)[-40:]]
     assert np.mean(values) == pytest.approx(value, abs=0.1)
 

@@ -196,7 +196,9 @@ def test_an_encoder_shared_with_the_target_is_refused_unless_it_is_frozen(name):
     if name != "crossq":  # It has no target.
         assert "share the weights" in refusal(*on(name, lambda: keras.Sequential([encoder])))
     encoder.trainable = False
-    assert build(*on(name, lambda: keras.Sequential([encoder]))).dry_run()["parameters"] > 0
+    only_measuring = ["RecycledDQNAgent.reset_mode = None"] * (name == "redo")
+    frozen = on(name, lambda: keras.Sequential([encoder]), *only_measuring)
+    assert build(*frozen).dry_run()["parameters"] > 0
 
 
 class Twins(keras.Layer):
@@ -212,7 +214,7 @@ class Twins(keras.Layer):
 @each_agent()
 @pytest.mark.usefixtures("without_tracing")
 def test_weights_of_one_name_are_all_trained_and_saved(name, tmp_path):
-    runner = build(*on(name, Twins, "Runner.training_steps = 8"), base_dir=tmp_path)
+    runner = build(*on(name, Twins, "Runner.training_steps = 12"), base_dir=tmp_path)
     before = [weight.numpy() for weight in MADE[0].weights]
     runner.run_experiment()
     after, saved = [weight.numpy() for weight in MADE[0].weights], support.weights(tmp_path)

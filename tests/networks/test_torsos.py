@@ -98,7 +98,7 @@ def test_every_agent_trains_a_mixture_on_impala(name, selected):
     )
     before = runner.agent.weights.get_state()["picture_0_mixture/router"]
     with eagerly(name != "iqn"):  # One agent shows that both mixtures can be traced.
-        play(runner, 8)
+        play(runner, 12)  # CrossQ's actor learns in every third update.
     assert not np.array_equal(runner.agent.weights.get_state()["picture_0_mixture/router"], before)
 
 

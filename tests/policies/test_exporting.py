@@ -67,7 +67,7 @@ pickle.dump(results, open("actions", "wb"))
 class SomeLegal(Spaces):
     def show(self):
         observation = super().show()
-        if self.observation_space is MASKED:
+        if self.observation_space == MASKED:
             observation["action_mask"][self.np_random.integers(5)] = 1
         return observation
 
