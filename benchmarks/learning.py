@@ -1,6 +1,6 @@
 """Runs or resumes every training behind docs/results.md, and keeps its metrics.
 
-    python -m benchmarks.learning [--jobs N] [--list] [PREFIX ...]
+    python -m benchmarks.learning [--jobs N] [--seeds N] [--list] [PREFIX ...]
 
 A run whose whole metrics are in benchmarks/results is skipped. The others train in runs/learning,
 on one thread each unless the study binds more, and may be stopped at any time. The minutes of
@@ -233,12 +233,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("prefixes", nargs="*", help="Such as pendulum or pong/dqn. By default all.")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--seeds", type=int, help="Runs only so many of each study's seeds.")
     parser.add_argument("--list", action="store_true", help="Only name the runs that are missing.")
     arguments = parser.parse_args()
     chosen = {n: s for n, s in STUDIES.items() if n.startswith(tuple(arguments.prefixes or [""]))}
     if not chosen:
         parser.error(f"no study begins so. They are: {', '.join(STUDIES)}")
-    runs = [(f"{n},seed={seed}", s, seed) for n, s in chosen.items() for seed in s.seeds]
+    runs = [
+        (f"{name},seed={seed}", study, seed)
+        for name, study in chosen.items()
+        for seed in study.seeds[: arguments.seeds]
+    ]
     missing = [run for run in runs if not is_whole(KEPT / run[0], run[1])]
     print("\n".join(folder for folder, _, _ in missing), flush=True)
     if not arguments.list:
