@@ -132,11 +132,14 @@ def test_a_command_in_this_process_leaves_it_as_it_was():
     assert "--base_dir is missing" in run_here("train", bindings=tiny()).stderr
 
 
-def test_an_environment_that_exits_with_0_fails_the_command(tmp_path):
-    train(tmp_path, *MISHAP, "Runner.training_steps = 3")
-    flags = ["--base_dir", tmp_path, "--episodes=20"]
-    result = run_here("evaluate", *flags, bindings=["Mishap.what = 'sys_exit'"])
-    assert (result.returncode, "called sys.exit(0)" in result.stderr) == (1, True)
+def test_an_environment_that_exits_with_0_fails_the_command(tmp_path, without_xla):
+    train(tmp_path / "run", *MISHAP, "Runner.training_steps = 3")
+    exits = "Mishap.what = 'sys_exit'"
+    for result in (
+        run_here("train", "--base_dir", tmp_path / "exits", bindings=[*MISHAP, exits]),
+        run_here("evaluate", "--base_dir", tmp_path / "run", "--episodes=20", bindings=[exits]),
+    ):
+        assert (result.returncode, "called sys.exit(0)" in result.stderr) == (1, True)
 
 
 def test_help():

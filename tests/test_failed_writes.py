@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import itertools
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -111,17 +113,27 @@ def test_after_a_signal_the_same_write_works(number, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_recording_does_not_block_the_next(number, home):
-    line = command(*RECORD, f"--steps={10**9}")
-    with subprocess.Popen(line, cwd=home, env=environment()) as process:
-        while process.poll() is None and not sum(p.stat().st_size for p in home.rglob("*.hdf5")):
-            time.sleep(0.1)
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [
+        *itertools.product(["record", "saved_model"], [signal.SIGINT, signal.SIGTERM]),
+        ("record", signal.SIGKILL),
+    ],
+)
+def test_a_stopped_command_leaves_nothing_that_blocks_the_next(name, number, home):
+    words, before = COMMANDS.get(name, [*RECORD, "--steps=5"]), everything(home)
+    line = command(*words, *[f"--steps={10**9}"] * (name == "record"))
+    options = {"cwd": home, "env": environment(), "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(line, **options) as process:
+        while process.poll() is None and not list(home.glob(f"*/.*{drafts.SUFFIX}/*")):
+            time.sleep(0.01)
         process.send_signal(number)
-    assert process.returncode == (130 if number == signal.SIGINT else -number)
-    assert not (home / ("x[1]" if number == signal.SIGINT else "x[1]/data")).exists()
-    assert run_here(*RECORD, "--steps=5", cwd=home).returncode == 0
-    assert os.listdir(home / "x[1]") == ["data"]
+        message = process.stderr.read()
+    if number != signal.SIGKILL:
+        assert re.fullmatch(rf"Stopped by {number.name}\. Nothing in .* has changed\.\n", message)
+        assert (process.returncode, everything(home)) == (128 + number, before)
+    assert run_here(*words, cwd=home).returncode == 0
+    assert os.listdir(home / "x[1]") == ["data" if name == "record" else "model"]
 
 
 def test_two_commands_never_share_a_draft(tmp_path):

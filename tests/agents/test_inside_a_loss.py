@@ -122,7 +122,7 @@ def annealing(self, transition):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda self, x: x * np.random.rand(), "draws from np.random"),
+        (lambda self, x: x * np.random.random(), r"from np\.random.*Draw with dopa_ext\.random"),
         (lambda self, x: x * random.random(), "draws from np.random or random"),
         (lambda self, x: x * keras.random.normal(x.shape), "tf.random or keras.random"),
         (

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from unittest import mock
 
+import gin
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -15,6 +16,7 @@ from dopa_ext.analysis.report_files import write_report
 from dopa_ext.analysis.runs import read_runs
 from dopa_ext.analysis.statistics import curve, interquartile_mean, stratified_interval
 from tests.support import environment, run_here, tiny, train
+from tests.tasks import Constant
 
 
 def fake_run(folder, returns, *bindings, name="CartPole-v1", planned=2):
@@ -68,19 +70,26 @@ def test_text_is_another_setting_than_the_value_that_it_spells(text, tmp_path):
     assert found == {f"x={text}": "1.0", f"x={text!r}": "2.0"}
 
 
-def test_two_games_of_one_class_are_two_tasks(tmp_path):
-    for game, value in {"easy": 5650, "hard": 9.5}.items():
-        binding = f"create_maze_environment.game_name = '{game}'"
-        fake_run(tmp_path / game, [0, value], binding, name="Maze")
+@gin.configurable
+def create_maze_environment(game_name="easy"):
+    return Constant(length=1, reward={"easy": 5650, "hard": 9.5}[game_name])
+
+
+def test_two_games_of_one_class_are_two_tasks(tmp_path, without_xla):
+    for game in ("easy", "hard"):
+        own = [f"create_maze_environment.game_name = '{game}'", "Runner.training_steps = 2"]
+        train(tmp_path / game, *tiny(task="create_maze_environment"), *own)
+    found = {task: (row["score"], row["seeds"]) for (_, task), row in scores(tmp_path).items()}
+    assert found == {"Constant (easy)": ("5650.0", "1"), "Constant (hard)": ("9.5", "1")}
+
+
+def test_two_names_of_one_atari_game_are_one_task(tmp_path):
     for game in ("Pong", "ALE_Pong"):
         binding = f"create_atari_environment.game_name = '{game}'"
         fake_run(tmp_path / game, [0, 1], binding, name="ALE/Pong-v5")
-    found = {task: (row["score"], row["seeds"]) for (_, task), row in scores(tmp_path).items()}
-    assert found == {
-        "ALE/Pong-v5": ("1.0", "2"),
-        "Maze (easy)": ("5650.0", "1"),
-        "Maze (hard)": ("9.5", "1"),
-    }
+    assert [(task, row["seeds"]) for (_, task), row in scores(tmp_path).items()] == [
+        ("ALE/Pong-v5", "2")
+    ]
 
 
 def test_a_group_that_lacks_a_metric_is_named(tmp_path, caplog):

@@ -7,14 +7,10 @@ import numpy as np
 import pytest
 
 from dopa_ext.configuration.statements import Reference
-from dopa_ext.datasets.dataset import Dataset
-from dopa_ext.envs.environments import Environments
-from dopa_ext.envs.recipe import EnvironmentRecipe
 from tests.compat.test_labs import sample
 from tests.compat.test_translation import by_parameter, needs_samples
 from tests.datasets.test_minari import everything, loaded, refused
 from tests.support import build, refusal, train
-from tests.tasks import Pictures
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
@@ -66,13 +62,11 @@ def test_the_ring_is_read_in_order_without_padding(
 
 def test_an_episode_as_long_as_the_step_limit_is_truncated(tmp_path):
     data = saved(tmp_path / "data", [3, 4, 3], 30, [19])
-    adapters, steps = Environments(EnvironmentRecipe(Pictures), 1, 0).adapters, []
-    Dataset([str(data)], adapters, False, max_steps=4).stream(steps.append)
-    # Step 7 has no successor to bootstrap from.
-    assert [step.reward[0] for step in steps] == [1, 2, 3, 4, 5, 6, 8, 9, 10]
-    assert [step.reward[0] for step in steps if step.terminated[0]] == [3, 10]
-    (cut,) = (step for step in steps if step.truncated[0])
-    assert (cut.reward[0], cut.next_observation["picture_0"].max()) == (6, 7)
+    batch = everything(loaded(data, "Runner.max_steps_per_episode = 4", task="Pictures").agent)
+    # Step 7 has no successor to bootstrap from, so its episode ends with step 6.
+    assert batch.reward.tolist() == [1, 2, 3, 4, 5, 6, 8, 9, 10]
+    assert batch.discount.tolist() == [0.5, 0.5, 0, 0.5, 0.5, 0.5, 0.5, 0.5, 0]
+    assert batch.next_observation["picture_0"][5].max() == 7
 
 
 def test_files_that_cannot_serve(tmp_path):

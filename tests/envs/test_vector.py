@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from dopa_ext import ConfigError, RunError, load_gin_configs
+from dopa_ext import ConfigError, RunError, load_gin_configs, load_policy
 from dopa_ext.envs import tracks
 from dopa_ext.envs.contract import ObservationBuffer
 from dopa_ext.envs.environments import Environments
@@ -22,7 +22,15 @@ from dopa_ext.runs import state_files
 from tests import support
 from tests.envs.test_persistent import SavedCurriculum
 from tests.envs.test_spaces import encoded
-from tests.envs.vector_tasks import Counter, FromGlobals, FromItsSpace, Margin, Reusing, Uneven
+from tests.envs.vector_tasks import (
+    Counter,
+    FromGlobals,
+    FromItsSpace,
+    Margin,
+    Reusing,
+    Settling,
+    Uneven,
+)
 from tests.support import build, metrics, refusal, tiny, train, train_until_stopped
 from tests.tasks import Spaces
 
@@ -231,6 +239,26 @@ def test_a_wrapper_must_change_the_last_observation_as_it_does_the_others():
         assert column(steps, lambda s: s.next_observation["vector"][:, 0]) == [shown * 2] * 2
 
 
+def learn_to_settle(folder, reuses, wrap=lambda env: env):
+    def create(num_envs):
+        return wrap(SyncVectorEnv([lambda: Settling(reuses)] * num_envs, autoreset_mode=SAME))
+
+    own = ["Runner.num_envs = 2", "Runner.training_steps = 800", "DQNAgent.update_period = 2"]
+    train(folder, *tiny(task=None), *own, create_environment_fn=create)
+    return load_policy(folder)
+
+
+def test_the_value_beyond_a_time_limit_is_learnt_from_a_reused_array(tmp_path):
+    assert learn_to_settle(tmp_path, reuses=True).q_values([1]) == pytest.approx([2, 2], abs=0.05)
+
+
+def test_the_value_beyond_a_time_limit_is_learnt_under_a_wrapper_or_the_run_stops(tmp_path):
+    policy = learn_to_settle(tmp_path / "a", False, functools.partial(Doubled, finals=True))
+    assert policy.q_values([2]) == pytest.approx([2, 2], abs=0.05)
+    with pytest.raises(RunError, match=r"info\['final_obs'\]"):
+        learn_to_settle(tmp_path / "b", False, functools.partial(Doubled, finals=False))
+
+
 @pytest.mark.parametrize("mode", [NEXT, SAME])
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 def test_an_integer_in_one_info_does_not_round_the_next(kind, mode):
@@ -258,15 +286,17 @@ def test_a_life_that_is_lost_at_the_time_limit_ends_the_bootstrapping(mode):
 
 @pytest.mark.parametrize("argument", ["episodic_life", "life_loss_info"])
 def test_ales_lives_end_the_bootstrapping_and_whole_games_are_reported(argument):
-    env, terminations, episodes = (
+    env, steps, episodes = (
         Environments(EnvironmentRecipe(breakout(**{argument: True})), 1, 0),
-        0,
+        [],
         [],
     )
+    rng = np.random.default_rng(0)
     while not episodes:
-        step, episodes = env.step(np.ones(1, int), {})
-        terminations += step.terminated[0]
-    assert terminations == 5
+        step, episodes = env.step(rng.integers(4, size=1), {})
+        steps.append(step)
+    assert sum(step.terminated[0] for step in steps) == 5
+    assert episodes[0][:2] == (sum(step.reward[0] for step in steps), len(steps))
     with pytest.raises(ConfigError, match="a life would be reported as a game"):
         played(lambda: gym.make_vec("ALE/Breakout-v5", 1, **{argument: True}), 1, 0)
 

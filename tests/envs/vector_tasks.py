@@ -47,6 +47,22 @@ class Reusing(gym.Env):
         return self.shown, 1.0, False, bool(self.shown[0] == 2), {}
 
 
+class Settling(Reusing):
+    """Its first step leads from state 0 to state 1, which pays 1 for ever. It is cut at step 2.
+
+    For gamma = 0.5, state 1 is worth 2. Bootstrapping from the reset would make that 4 / 3.
+    """
+
+    def __init__(self, reuses):
+        super().__init__()
+        self.reuses = reuses
+
+    def step(self, action):
+        settled = bool(self.shown[0])
+        self.shown[:] = 1
+        return self.shown if self.reuses else self.shown.copy(), float(settled), False, settled, {}
+
+
 class Margin(Reusing):
     def __init__(self, margin):
         super().__init__()

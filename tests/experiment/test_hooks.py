@@ -13,6 +13,7 @@ from tests.support import metrics, refusal, tiny, train, train_until_stopped
 pytestmark = pytest.mark.usefixtures("without_xla")
 # The agent never updates, and every episode returns 5.
 SHORT = [*tiny(task="Constant"), "Runner.training_steps = 5", "Runner.num_iterations = 9"]
+METHODS = "A hook's methods are on_start, on_summary, on_iteration, should_stop, close, get_state"
 
 
 class CountsIterations(dopa_ext.Hook):
@@ -114,9 +115,9 @@ def test_a_hook_hears_of_each_start_and_of_what_tensorboard_gets(tmp_path):
 @pytest.mark.parametrize(
     ("methods", "words"),
     [
-        (["on_iteration_end"], "Own.on_iteration_end would never be called. A hook's methods are"),
+        (["on_iteration_end"], f"Own.on_iteration_end would never be called. {METHODS}"),
         (["close", "on_iteration_end"], "Own.on_iteration_end would never be called"),
-        (["after_step"], "The hook Own would never be called. A hook's methods are on_start,"),
+        (["after_step"], f"The hook Own would never be called. {METHODS}"),
         (["close", "get_state"], "needs both get_state and set_state"),
     ],
 )

@@ -15,7 +15,7 @@ from dopa_ext.analysis.runs import group_runs, read_runs
 from dopa_ext.configuration import gin_state, user_code
 from dopa_ext.policies.evaluation import evaluate
 from dopa_ext.runs import migrations
-from tests.support import build, train
+from tests.support import build, metrics, train
 
 TASK = """
 import pathlib
@@ -44,6 +44,11 @@ import dopa_ext
 class Mine(dopa_ext.DQNAgent):
     def action_values(self, observation):
         return 0 * super().action_values(observation) + 7
+"""
+CRASH = """
+    def observe(self, transition):
+        1 / (self.steps - 6)
+        super().observe(transition)
 """
 WATCH = """
 import gin, dopa_ext
@@ -162,6 +167,25 @@ def test_an_edit_stops_a_resume_unless_it_is_allowed_or_changes_nothing(project)
     assert (project / "run/modules/lab/prices.py").read_text().endswith("PRICE = 5\n")
     train("run", *RUN, "Runner.num_iterations = 3", allow_changed_config=True)
     assert score("run") == 12
+
+
+def test_a_crash_that_the_user_has_mended_resumes(project):
+    (project / "lab_agent.py").write_text(AGENT + CRASH)
+    with pytest.raises(ZeroDivisionError):
+        train("run", *LONGER)
+    edit(project / "lab_agent.py", "- 6", "+ 6")
+    with pytest.raises(dopa_ext.ConfigError, match="mends a crash, pass --allow_changed_config"):
+        train("run", *LONGER)
+    train("run", *LONGER, allow_changed_config=True)
+    assert [row["steps"] for row in metrics("run")] == [4, 8]
+
+
+def test_a_copied_project_is_scored_with_its_runs_code(project, tmp_path):
+    train("run", *RUN)
+    copy = shutil.copytree(project, tmp_path / "copy")
+    edit(project / "lab/prices.py", "5", "500")
+    os.chdir(copy)
+    assert score("run") == 10
 
 
 def test_a_report_keeps_versions_apart_and_names_the_file(project):

@@ -189,6 +189,16 @@ def test_a_task_that_ends_at_its_own_goal_ends_at_a_new_one_too(ends_at_goal):
     assert set(batch.discount[batch.reward == 0]) == {0.5}
 
 
+def test_reaching_the_goal_is_learnt_to_be_worth_its_reward_alone(tmp_path):
+    own = ["Runner.training_steps = 1200", "DQNAgent.update_period = 1", "Adam.decay_steps = 'run'"]
+    task = {"create_environment_fn": lambda: Line(ends_at_goal=True)}
+    train(tmp_path, *tiny("dqn", None), *own, files=OVERLAY, **task)
+    policy = dopa_ext.load_policy(tmp_path)
+    for goal in (1, 2, 3):  # The task itself sets only the last of these.
+        values = policy.q_values({"achieved_goal": [goal - 1], "desired_goal": [goal]})
+        assert values == pytest.approx([1, 1], abs=0.05)
+
+
 def test_a_dense_reward_cannot_tell_where_a_task_ends():
     assert set(on_a_line(ends_at_goal=False, dense=True).discount) == {0.5}
     with pytest.raises(dopa_ext.RunError, match="has no compute_terminated"):
@@ -214,5 +224,5 @@ def test_what_hindsight_cannot_serve_is_refused(bindings, words):
 
 
 def test_a_task_without_compute_reward_is_refused(monkeypatch):
-    monkeypatch.delattr(Walk.__mro__[0], "compute_reward")
+    monkeypatch.delattr(Walk, "compute_reward")
     assert "and Walk has none" in refusal(*tiny("dqn", None), *WALK, files=OVERLAY)
