@@ -1,4 +1,4 @@
-"""Data sets for tests, written by Minari's own functions."""
+"""Writes data sets with Minari's own functions, and loads them into an agent's replay."""
 
 import os
 import warnings
@@ -6,11 +6,12 @@ from unittest import mock
 
 import minari
 import numpy as np
+import pytest
 from minari.data_collector import EpisodeBuffer
 
 import dopa_ext
 from dopa_ext.compute.backend import tf
-from tests.support import ALL_SHIPPED, tiny_offline
+from tests.support import ALL_SHIPPED, build, tiny_offline
 from tests.tasks import Matching
 
 
@@ -59,3 +60,19 @@ def on_matching(name, root, episodes=20, policy=None, continuous=None):
     env = Matching(continuous)
     data = written(root, env, random_play(env, episodes, policy))
     return [*tiny_offline(name, data), f"Matching.continuous = {continuous}"]
+
+
+def loaded(data, *bindings, agent="dqn", task="Counter", **arguments):
+    runner = build(*tiny_offline(agent, data, task), *bindings, **arguments)
+    runner.dry_run()
+    return runner
+
+
+def everything(agent):
+    return agent.replay.batch(np.arange(len(agent.replay)))
+
+
+def refused(data, *bindings, **arguments):
+    with pytest.raises(dopa_ext.ConfigError) as error:
+        loaded(data, *bindings, **arguments)
+    return error.value.message

@@ -6,6 +6,7 @@ import itertools
 import json
 import logging
 import os
+import re
 import runpy
 import signal
 import subprocess
@@ -24,6 +25,7 @@ from dopa_ext.compute.backend import tf
 from dopa_ext.compute.compiled import Compiled
 from dopa_ext.configuration import gin_state, loading
 from dopa_ext.core.signals import stop_signals
+from dopa_ext.envs.contract import ObservationBuffer
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.replay.buffer import Batch
 from dopa_ext.runs.checkpoints import Checkpoints
@@ -86,13 +88,18 @@ def tiny(agent="dqn", task="Matching"):
     return bindings
 
 
+def without(bindings, *words):
+    """Drops the bindings that hold one of these words, since a run refuses those it cannot use."""
+    return [binding for binding in bindings if not any(word in binding for word in words)]
+
+
 def quick(agent, subclass=None):
     """Bindings for one update at every fourth step, from the start. `subclass` takes its place."""
     name = agent
     if subclass is not None:
         dopa_ext.register_agent(name := "own")(subclass)
     cls = agent_class(name)
-    smaller = [b.replace(f"'{agent}'", f"'{name}'") for b in tiny(agent) if "minibatch" not in b]
+    smaller = [b.replace(f"'{agent}'", f"'{name}'") for b in without(tiny(agent), "minibatch")]
     if issubclass(cls, dopa_ext.ActorCriticAgent):
         smaller.append("Matching.continuous = True")
     if issubclass(cls, ReplayAgent):
@@ -108,8 +115,7 @@ def quick(agent, subclass=None):
 def tiny_offline(agent, data, task="Matching"):
     """As `tiny`, for any replay agent that learns from the data set at `data`."""
     idle = ["min_replay_history", "epsilon_decay_period", *["gamma"] * (agent == "bc")]
-    kept = [b for b in tiny(agent, task) if not any(name in b for name in idle)]
-    return [*kept, f"Runner.dataset = {str(data)!r}"]
+    return [*without(tiny(agent, task), *idle), f"Runner.dataset = {str(data)!r}"]
 
 
 def build(*bindings, base_dir=None, files=(), **arguments):
@@ -239,3 +245,30 @@ def fix_outputs(layer, values):
     """Makes a layer give `values`, whatever its input."""
     layer.kernel.assign(tf.zeros_like(layer.kernel))
     layer.bias.assign(np.ravel(values).astype(np.float32))
+
+
+def run_python_blocks(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    # A registered name would hide the tutorial's own from the tests that import it.
+    exec("\n".join(blocks).replace("@gin.configurable", ""), names := {"__name__": __name__})
+    return names
+
+
+def encoded(adapter, observation):
+    """Gives one observation's parts, as a plain environment's are made."""
+    buffer = ObservationBuffer(adapter, 1, pytest.fail)
+    buffer.write(0, observation, None)
+    return {name: part[0] for name, part in buffer.encode().items()}
+
+
+def fake_run(folder, returns, *bindings, name="CartPole-v1", planned=2):
+    """Writes what `report` reads of a run. Its iterations are 100 steps long."""
+    folder.mkdir(parents=True)
+    lines = [f"Runner.num_iterations = {planned}", f"Runner.seed = {folder.name!r}", *bindings]
+    (folder / "operative_config.gin").write_text("\n".join(lines))
+    (folder / "run.json").write_text(json.dumps({"environment": name}))
+    rows = [
+        {"steps": 100 * i, "elapsed_seconds": 3 * i, "train_return": 0, "eval_return": value}
+        for i, value in enumerate(returns, 1)
+    ]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import random
 import subprocess
 from pathlib import Path
 
@@ -263,3 +264,34 @@ class Ladder(Task):
 @gin.configurable
 def ladders(num_envs):
     return gym.vector.SyncVectorEnv([Ladder] * num_envs)
+
+
+@gin.configurable
+class Curriculum(Task):
+    """Each step pays the number of its episode."""
+
+    length, episodes = 3, 0
+
+    def reset(self, **arguments):
+        self.episodes += 1
+        return super().reset(**arguments)
+
+    def pay(self, action):
+        return float(self.episodes)
+
+
+@gin.configurable
+class SavedCurriculum(Curriculum):
+    def get_state(self):
+        return {"episodes": self.episodes}
+
+    def set_state(self, state):
+        self.episodes = state["episodes"]
+
+
+@gin.configurable
+class Dice(Task):
+    length = 7
+
+    def pay(self, action):
+        return np.random.random() + random.random()

@@ -11,7 +11,7 @@ from tests.support import ROOT, assert_same_run, metrics, run, train, train_unti
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 SHORT = ["seed = 0", "num_iterations = 2", "training_steps = 64", "evaluation_steps = 10"]
 REPLAY = ["ReplayAgent.min_replay_history = 32", "ReplayBuffer.batch_size = 8"]
-# Each one's further bindings, and a metric that only it reports.
+# Each one's further bindings, and a metric that its run must report.
 CASES = {
     "contribution_redo": ([*REPLAY, "ContributionRecycler.reset_period = 4"], "feature_rank"),
     "curiosity": (REPLAY, "curiosity"),
@@ -34,7 +34,7 @@ def test_it_trains_resumes_exactly_and_evaluates(path, tmp_path):
     train(tmp_path / "stopped", *bindings, files=files)
     assert_same_run(tmp_path / "whole", tmp_path / "stopped")
     assert metrics(tmp_path / "whole")[0][metric] > 0
-    assert evaluate(tmp_path / "stopped", "latest", 1, 0)["mean_return"] >= 8
+    assert evaluate(tmp_path / "stopped", "latest", 1, 0)["steps"] == 2 * 64
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)

@@ -1,16 +1,11 @@
 import ast
-import dataclasses
 import graphlib
-import inspect
-import itertools
-import re
 import subprocess
 import sys
 
 import pytest
 
 import dopa_ext
-from dopa_ext.core.hyperparameters import Hyperparameters
 from tests.support import ALL_SHIPPED, ROOT
 
 # A package imports only from those after it.
@@ -84,26 +79,3 @@ def test_no_modules_import_each_other():
     paths = {".".join(p.relative_to(ROOT).with_suffix("").parts): p for p in SOURCE}
     imports = {module: set(imported_names(path)) & paths.keys() for module, path in paths.items()}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 100
-
-
-def test_each_hyperparameter_has_a_line_of_meaning():
-    silent, waiting = [], [Hyperparameters]
-    for cls in waiting:
-        waiting += [c for c in cls.__subclasses__() if c.__module__.startswith("dopa_ext.")]
-        own = (
-            {field.name for field in dataclasses.fields(cls) if field.kw_only}
-            if cls is not Hyperparameters
-            else ()
-        )
-        lines = inspect.getsource(cls).splitlines()
-        for above, line in itertools.pairwise(lines):
-            declared = re.match(r"    (\w+): ", line)
-            if (
-                declared
-                and declared[1] in own
-                and "  # " not in line
-                and not above.startswith("    #")
-            ):
-                silent.append(f"{cls.__name__}.{declared[1]}")
-    assert len(waiting) > 30
-    assert silent == []

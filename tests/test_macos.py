@@ -10,7 +10,7 @@ import pytest
 
 from dopa_ext.core import machine
 from tests.macos.sitecustomize import LINUX_ONLY
-from tests.support import ROOT, command, environment, metrics, tiny
+from tests.support import ROOT, command, environment, metrics, tiny, without
 
 
 def test_the_package_names_only_one_call_of_linuxs_own():
@@ -46,7 +46,7 @@ def as_on_a_mac(line):
 def test_the_commands_run_without_what_only_linux_has(tmp_path):
     probe = "import os; print(hasattr(os, 'sched_getaffinity'))"
     assert as_on_a_mac([sys.executable, "-c", probe]) == "False\n"
-    bindings = [b for b in tiny(task="Pictures") if "MLP" not in b]
+    bindings = without(tiny(task="Pictures"), "MLP")
     bindings += ["Runner.num_envs = 2", "Runner.num_workers = 1", "Runner.training_steps = 60"]
     as_on_a_mac(command("sweep", "--base_dir", tmp_path / "sweep", bindings=bindings))
     run = tmp_path / "sweep/run"

@@ -64,7 +64,7 @@ def test_the_learnt_values_are_those_derived_by_hand(name):
     ("weighting", "form"), list(itertools.product(["uniform", "width"], ["direct", "sqloss"]))
 )
 def test_fqfs_value_of_zero_mean_rewards_is_zero(weighting, form, tmp_path):
-    """Fractions that were scaled by 0.98, and not clipped, gave -0.8."""
+    """If `max_fraction` scaled the fractions, and did not clip them, the value would be -0.8."""
     own = [f"target_weighting = '{weighting}'", f"fraction_loss = '{form}'", "num_fractions = 16"]
     own += ["gamma = 0.95", "update_period = 1", "fraction_learning_rate = 1e-6"]
     own.append("kappa = 1.0")  # With two equally likely rewards, the pinball loss has flat minima.

@@ -1,4 +1,4 @@
-"""Image augmentation, SPR, and the Atari 100k protocol's parts."""
+"""Image augmentation and SPR."""
 
 import numpy as np
 import pytest
@@ -8,9 +8,18 @@ from dopa_ext.compute import noise
 from dopa_ext.compute.backend import tf
 from dopa_ext.networks.augmentation import ShiftAndIntensity
 from dopa_ext.networks.predictive import rescaled
-from dopa_ext.runs.history import History
 from tests import support
-from tests.support import build, each_agent, fix_outputs, metrics, play, refusal, tiny, train
+from tests.support import (
+    build,
+    each_agent,
+    fix_outputs,
+    metrics,
+    play,
+    refusal,
+    tiny,
+    train,
+    without,
+)
 from tests.tasks import Pictures
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -51,7 +60,7 @@ def test_updates_alone_see_it_and_both_observations_get_their_own():
         def show(self):
             return np.full((32, 32, 1), 100, np.uint8)
 
-    bindings = [b for b in support.quick("dqn", Watching) if "Matching" not in b]
+    bindings = without(support.quick("dqn", Watching), "Matching")
     runner = build(*bindings, SHIFTS, "Runner.eager = True", create_environment_fn=Grey)
     with runner._scope():
         steps = play(runner, 8)
@@ -123,21 +132,3 @@ def test_priorities_leave_the_prediction_out_and_it_trains_the_torso():
 def test_latent_states_are_rescaled_by_sample():
     found = rescaled(tf.constant([[1.0, 2, 5], [-4, 0, -2]])).numpy()
     assert found == pytest.approx(np.array([[0, 0.25, 1], [0, 1, 0.5]]), abs=1e-5)
-
-
-@pytest.mark.parametrize(("beside", "epsilon"), [(False, 0), (True, 1)])
-def test_epsilon_beside_noise(beside, epsilon):
-    own = ["DQNAgent.noisy = True", f"DQNAgent.epsilon_with_noise = {beside}"]
-    assert build(*tiny(), *own).agent.epsilon == epsilon
-
-
-def test_evaluation_comes_at_its_period_and_at_the_end_and_picks_the_best(tmp_path):
-    own = ["num_iterations = 5", "training_steps = 9", "evaluation_episodes = 2"]
-    own = [f"Runner.{binding}" for binding in [*own, "evaluation_period = 3"]]
-    train(tmp_path, *tiny("dqn", "Constant"), *own)
-    assert [row["eval_episodes"] for row in metrics(tmp_path)] == [0, 0, 2, 0, 2]
-    history = History()
-    for row in metrics(tmp_path)[:4]:
-        history._append(row, [np.zeros((0, 2))] * 2)
-    assert not history.newest_is_best(evaluates=True)
-    assert history.newest_is_best(evaluates=False)

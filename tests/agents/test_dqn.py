@@ -11,7 +11,6 @@ from tests.support import (
     play,
     spied_traces,
     tiny,
-    train_until_stopped,
 )
 
 
@@ -65,6 +64,12 @@ def test_atari_exploration_schedule():
         assert agent.epsilon == pytest.approx(epsilon)
 
 
+@pytest.mark.parametrize(("beside", "epsilon"), [(False, 0), (True, 1)])
+def test_epsilon_beside_noise(beside, epsilon):
+    own = ["DQNAgent.noisy = True", f"DQNAgent.epsilon_with_noise = {beside}"]
+    assert build(*tiny(), *own).agent.epsilon == epsilon
+
+
 @pytest.mark.parametrize("envs", [1, 3, 16])
 def test_periods_count_steps_whatever_the_number_of_environments(envs):
     periods = ["DQNAgent.update_period = 4", "DQNAgent.target_update_period = 7"]
@@ -103,28 +108,10 @@ def test_the_target_starts_as_a_copy_and_holds_still_until_its_period():
     assert not np.array_equal(agent.target.weights[0], first[0])
 
 
-def test_a_resume_brings_back_counters_replay_and_moments(tmp_path):
-    schedule = ["epsilon_train = 0.1", "epsilon_decay_period = 1000", "min_replay_history = 0"]
-    bindings = [*tiny(), *(f"DQNAgent.{b}" for b in schedule), "Runner.training_steps = 1000"]
-    train_until_stopped(tmp_path, *bindings, calls=500)
-    unbroken = build(*bindings)
-    play(unbroken, 500)
-
-    resumed = build(*bindings, base_dir=tmp_path)
-    with mock.patch("dopa_ext.experiment.training.Training.run"):
-        resumed.run_experiment()
-    agent = resumed.agent
-    assert (agent.steps, agent.epsilon, len(agent.replay)) == (500, pytest.approx(0.55), 500)
-    moments = agent.learner.get_state()
-    assert moments["count"] == 125
-    assert moments["output/kernel/square"].any()
-    np.testing.assert_equal(moments, unbroken.agent.learner.get_state())
-
-
-def test_acting_on_one_picture_avoids_onednn_and_learning_uses_it():
+def test_acting_on_one_picture_uses_xla_and_learning_does_not():
     quick = ["min_replay_history = 6", "epsilon_start = 0", "epsilon_train = 0"]
     bindings = [*(f"DQNAgent.{binding}" for binding in quick), "NatureCNN.hidden_sizes = [8]"]
     runner = build(*bindings, "Runner.evaluation_steps = 0", files=["configs/dqn/atari.gin"])
     with spied_traces() as traced:
         play(runner, 8)
-    assert [call.kwargs["xla"] for call in traced.call_args_list] == [True, False]  # XLA or not.
+    assert [call.kwargs["xla"] for call in traced.call_args_list] == [True, False]

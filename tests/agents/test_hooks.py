@@ -10,8 +10,21 @@ import dopa_ext
 from dopa_ext import losses
 from dopa_ext.agents.registry import AGENTS
 from dopa_ext.compute.backend import keras, tf
+from dopa_ext.configuration import gin_state
 from tests.recorded import on_matching
-from tests.support import OFFLINE, ROOT, SHIPPED, build, play, quick, refusal, tiny
+from tests.support import (
+    OFFLINE,
+    ROOT,
+    SHIPPED,
+    build,
+    each_agent,
+    play,
+    quick,
+    refusal,
+    run_here,
+    tiny,
+    without,
+)
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
@@ -87,7 +100,7 @@ class Linear(keras.Layer):
 
 
 class Acting:
-    """What the lowest bases lack."""
+    """The network and the choice of actions, which the lowest bases leave to a subclass."""
 
     def create_network(self, builder):
         return Linear(self.actions.dimensions or self.actions.count)
@@ -195,10 +208,10 @@ class Discounting:
     gamma = 0.8
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@each_agent()
 def test_a_default_changes_without_an_annotation(name):
     subclass = type("Shorter", (SHIPPED[name],), {"gamma": 0.9})
-    bindings = [binding for binding in quick(name, subclass) if "gamma" not in binding]
+    bindings = without(quick(name, subclass), "gamma")
     assert build(*bindings).config.values["Shorter.gamma"] == 0.9
     assert "from 0 to 1" in refusal(*bindings, "Shorter.gamma = 2")
 
@@ -233,3 +246,18 @@ def test_a_users_agent_wins_over_ours_of_the_same_name(monkeypatch, caplog):
     mine = dopa_ext.register_agent("dqn")(type("Namesake", (dopa_ext.DQNAgent,), {}))
     assert type(build(*tiny("dqn")).agent) is mine
     assert "'dqn' now means" in caplog.text
+
+
+def test_a_users_own_sac_is_used_in_place_of_ours(tmp_path, monkeypatch):
+    monkeypatch.setitem(AGENTS, "sac", AGENTS["sac"])
+    (tmp_path / "own_sac.py").write_text(
+        "import dopa_ext, gin\n@dopa_ext.register_agent('sac')\n"
+        "class SACAgent(dopa_ext.TD3Agent):\n    softness: float = 1.0\n"
+        "gin.bind_parameter('SACAgent.softness', 3.0)\n"
+    )
+    own = ["import own_sac", "create_agent.agent_name = 'sac'", "SACAgent.softness = 2"]
+    files = ["--gin_files", "configs/common/pendulum.gin"]
+    with gin_state.replacing(lambda module: module == "own_sac"):
+        result = run_here("train", "--dry_run", *files, bindings=own, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert '"SACAgent.softness": 2' in result.stdout

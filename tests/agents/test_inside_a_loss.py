@@ -10,7 +10,7 @@ import dopa_ext
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.hyperparameters import values_of
 from tests import support
-from tests.support import SHIPPED, build, each_agent, metrics, play, quick, train
+from tests.support import SHIPPED, build, each_agent, metrics, play, quick, train, without
 
 without_xla = pytest.mark.usefixtures("without_xla")
 
@@ -174,7 +174,7 @@ def test_noisy_is_refused_where_the_network_has_no_noise():
             return self.values + observation["vector"][:, :, None]
 
     own = type("Own", (dopa_ext.DQNAgent,), {"create_network": lambda self, builder: Quiet()})
-    bindings = [binding for binding in quick("own", own) if "MLP" not in binding]
+    bindings = without(quick("own", own), "MLP")
     assert "no argument `noisy`" in support.refusal(*bindings, "Own.noisy = True")
 
 
@@ -186,7 +186,7 @@ def test_a_number_that_no_compiled_function_reads_may_change():
     assert "__getattribute__" not in vars(type(runner.agent))
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@each_agent()
 def test_no_hyperparameter_can_be_assigned_after_the_build(name):
     agent = build(*quick(name)).agent
     for owner in (agent, *(learner.optimizer for learner in agent.learners)):
@@ -234,7 +234,7 @@ def test_what_cannot_be_traced_says_the_way_out(change, words):
 
 
 @without_xla
-def test_the_batchs_allow_mean_as_the_loss_unless_priorities_need_each_samples():
+def test_a_loss_may_be_the_batchs_mean_unless_priorities_need_each_samples():
     runners = [
         build(*with_loss("dqn", lambda self, x, f=f: f(x))) for f in (tf.abs, tf.reduce_mean)
     ]

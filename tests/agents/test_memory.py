@@ -74,8 +74,8 @@ def test_memory_is_cleared_for_exactly_the_environment_that_ended(agent):
     np.testing.assert_array_equal(memory[:3, 0], memory[3:6, 0])
 
 
-def test_a_loaded_policy_remembers_until_it_is_reset(tmp_path):
-    train(tmp_path, *tiny("drqn", "Counter"))
+def test_a_loaded_policy_remembers_until_it_is_reset(tmp_path, without_xla):
+    train(tmp_path, *tiny("drqn", "Counter"), "Runner.training_steps = 4")
     policy = dopa_ext.load_policy(tmp_path)
     first = policy.q_values([1.0])
     policy.act([1.0])

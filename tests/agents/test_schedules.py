@@ -27,6 +27,7 @@ from tests.support import (
     train,
     train_until_stopped,
     weights,
+    without,
 )
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -176,7 +177,7 @@ def test_a_falling_rate_holds_for_an_update_of_ones_own(how):
             self.extra_learner.minimize(tape, loss)
 
     rule = ["Agent.optimizer = @SGD", "SGD.learning_rate = 1", "SGD.decay_steps = 8"]
-    agent = build(*(b for b in quick("own", Plain) if "Adam" not in b), *rule).agent
+    agent = build(*without(quick("own", Plain), "Adam"), *rule).agent
     own = tf.function(autograph=False)
     wrap = {"compile": agent.compile, "eager": lambda f: f, "tf.function": own}[how]
     descend, inputs = wrap(agent.descend), {"vector": np.zeros((1, 2), np.float32)}

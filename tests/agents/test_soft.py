@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from dopa_ext.agents.registry import AGENTS
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import tf
-from dopa_ext.configuration import gin_state
 from dopa_ext.networks.distributions import SquashedGaussian
 from dopa_ext.networks.renorm import BatchRenorm
-from tests.support import batch, build, fix_outputs, play, refusal, run_here, tiny, update
+from tests.support import batch, build, fix_outputs, play, refusal, tiny, update, without
 from tests.tasks import Spaces
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -203,7 +201,7 @@ def test_recycling_dead_units_changes_no_output_target_or_temperature(name):
 @pytest.mark.usefixtures("without_tracing")
 def test_images_and_dictionaries_with_recycling(name, caplog):
     parts = spaces.Dict(x=UNIT, image=spaces.Box(0, 255, (8, 8, 1), np.uint8))
-    bindings = [b for b in tiny(name, None) if "MLP" not in b]
+    bindings = without(tiny(name, None), "MLP")
     bindings += ["ReplayAgent.recycler = @NeuronRecycler", "NeuronRecycler.reset_period = 3"]
     runner = build(*bindings, create_environment_fn=lambda: Spaces(parts, UNIT))
     play(runner, 54)
@@ -222,26 +220,3 @@ def test_images_and_dictionaries_with_recycling(name, caplog):
 )
 def test_what_cannot_work_is_refused(name, binding, words):
     assert words in refusal(*tiny(name), "Matching.continuous = True", binding)
-
-
-def test_a_users_own_sac_is_used_in_place_of_ours(tmp_path, monkeypatch):
-    monkeypatch.setitem(AGENTS, "sac", AGENTS["sac"])
-    (tmp_path / "own_sac.py").write_text(
-        "import dopa_ext, gin\n@dopa_ext.register_agent('sac')\n"
-        "class SACAgent(dopa_ext.TD3Agent):\n    softness: float = 1.0\n"
-        "gin.bind_parameter('SACAgent.softness', 3.0)\n"
-    )
-    own = ["import own_sac", "create_agent.agent_name = 'sac'", "SACAgent.softness = 2"]
-    files = ["--gin_files", "configs/common/pendulum.gin"]
-    with gin_state.replacing(lambda module: module == "own_sac"):
-        result = run_here("train", "--dry_run", *files, bindings=own, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert '"SACAgent.softness": 2' in result.stdout
-
-
-def test_a_saved_name_with_more_of_its_module_is_no_change():
-    config = runner_on("sac", "SACAgent.temperature = 0.5").config
-    longer = (
-        config.text().replace("SACAgent.", "sac.SACAgent.").replace("@MLP", "@architectures.MLP")
-    )
-    assert config.changes_since(config.from_text(longer)) == {}

@@ -6,7 +6,7 @@ import pytest
 from dopa_ext.compute import noise
 from dopa_ext.compute.backend import tf
 from tests.recorded import on_matching
-from tests.support import build, quick, spied_traces, train, weights
+from tests.support import build, quick, spied_traces, train, weights, without
 
 SMALL = ["MLP.hidden_sizes = [4]", "Runner.training_steps = 8"]
 RECURRENT = ["RecurrentCore.size = 4"]
@@ -24,7 +24,7 @@ FAMILIES = {
 @pytest.mark.parametrize("name", FAMILIES)
 def test_two_updates_under_xla_move_the_weights_as_eager_ones_do(name, tmp_path, monkeypatch):
     bindings = on_matching(name, tmp_path) if name == "bc" else quick(name)
-    bindings = [b for b in bindings if "learning_rate" not in b]
+    bindings = without(bindings, "learning_rate")
     bindings += [*SMALL, *FAMILIES[name], "Agent.optimizer = @SGD", "SGD.learning_rate = 0.1"]
     # XLA draws other numbers from a seed, so here every draw is one number.
     monkeypatch.setattr(noise, "normal", lambda shape: tf.fill(shape, 0.5))

@@ -10,8 +10,7 @@ import pytest
 from dopa_ext import ConfigError
 from dopa_ext.analysis.across_tasks import probability_of_improvement, share_above
 from dopa_ext.analysis.report_files import write_report
-from tests.analysis.test_report import fake_run
-from tests.support import snapshot
+from tests.support import fake_run, snapshot
 
 # [runs, tasks]. The expected figures are rliable 1.2.0's, from 3,000 and 5,000 resamples.
 X = np.array([[0.1, 0.9, 0.4], [0.5, 0.7, 0.4], [0.3, 1.2, 0], [0.8, 0.6, 0.5], [0.2, 1, 0.9]])

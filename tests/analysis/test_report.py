@@ -1,5 +1,4 @@
 import csv
-import json
 import shutil
 import subprocess
 import sys
@@ -11,24 +10,12 @@ import pytest
 from matplotlib.figure import Figure
 from scipy import stats
 
-from dopa_ext import ConfigError
+from dopa_ext import ConfigError, read_metrics
 from dopa_ext.analysis.report_files import write_report
 from dopa_ext.analysis.runs import read_runs
 from dopa_ext.analysis.statistics import curve, interquartile_mean, stratified_interval
-from tests.support import environment, run_here, tiny, train
+from tests.support import environment, fake_run, run_here, tiny, train
 from tests.tasks import Constant
-
-
-def fake_run(folder, returns, *bindings, name="CartPole-v1", planned=2):
-    folder.mkdir(parents=True)
-    lines = [f"Runner.num_iterations = {planned}", f"Runner.seed = {folder.name!r}", *bindings]
-    (folder / "operative_config.gin").write_text("\n".join(lines))
-    (folder / "run.json").write_text(json.dumps({"environment": name}))
-    rows = [
-        {"steps": 100 * i, "elapsed_seconds": 3 * i, "train_return": 0, "eval_return": value}
-        for i, value in enumerate(returns, 1)
-    ]
-    (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 def scores(folder, save_figure=lambda *_, **__: None):
@@ -221,9 +208,7 @@ def test_human_normalised_iqm_over_games(tmp_path):
 @pytest.mark.parametrize("count", [1, 3, 4, 7, 30])
 def test_the_iqm_is_the_trimmed_mean(count):
     values = np.random.default_rng(0).normal(size=count)
-    assert interquartile_mean(values) == pytest.approx(
-        np.mean(np.sort(values)[len(values) // 4 : len(values) - len(values) // 4])
-    )
+    assert interquartile_mean(values) == pytest.approx(stats.trim_mean(values, 0.25))
 
 
 def test_resampling_never_mixes_games():
@@ -264,3 +249,14 @@ def test_the_command_reads_real_runs_without_tensorflow(tmp_path, without_xla):
     rows = (tmp_path / "page/scores.csv").read_text().splitlines()[1:]
     assert rows == [f"{agent},Constant,5.0,,,1,0,200,train_return" for agent in ("a2c", "dqn")]
     assert (tmp_path / "page/curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_sweeps_rows_say_which_run_they_are_of(tmp_path):
+    fake_run(tmp_path / "a", [1, 2], "DQNAgent.gamma = 0.5", "Adam.beta1 = 0.9")
+    fake_run(tmp_path / "b", [3], "PPOAgent.gamma = 0.9", "Adam.beta1 = 0.9", "A.network = @MLP")
+    rows = read_metrics(tmp_path)
+    found = [
+        [row[key] for key in ("run", "Agent.gamma", "A.network", "eval_return")] for row in rows
+    ]
+    assert found == [["a", 0.5, None, 1], ["a", 0.5, None, 2], ["b", 0.9, "@MLP", 3]]
+    assert (rows[0]["environment"], "Adam.beta1" in rows[0]) == ("CartPole-v1", False)

@@ -4,11 +4,11 @@ import pytest
 
 from dopa_ext.configuration.statements import Reference
 from dopa_ext.policies.evaluation import evaluate
-from tests.compat.test_translation import (
+from tests.compat.samples import (
     CLASSIC,
-    SAMPLES,
     by_parameter,
     needs_samples,
+    sample,
 )
 from tests.support import build, metrics, refusal, train
 
@@ -34,10 +34,6 @@ SAMPLE_VALUES = {
     "dqn_fourier_cartpole.gin": {"order": 3, "batch_size": 128, "epsilon": 3.125e-4}
     | {"network": Reference("FourierBasis"), "target_update_period": 100},
 }
-
-
-def sample(name):
-    return [next(SAMPLES.parent.rglob(name))]
 
 
 @needs_samples

@@ -6,34 +6,23 @@ import numpy as np
 import pytest
 
 from dopa_ext.compute.backend import tf
-from tests.support import ROOT, assert_same_run, build, metrics, play, refusal, train
+from tests.compat.samples import CARTPOLE, CLASSIC, SAMPLES, by_parameter, needs_samples
+from tests.support import assert_same_run, build, metrics, play, refusal, train
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
-SAMPLES = ROOT.parent / "shared/data/dopamine_gin"
 LABS = SAMPLES.with_name("dopamine_labs_gin")
-needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason=f"{SAMPLES} is absent")
 FQF = [
     "atari_lib.create_atari_environment.game_name = 'Centipede'",
     "FQFAgent.runtype = 'iqn_fqf-ws-sqloss-rmsprop'",
     "FQFAgent.fqf_factor = '0.00001'",
     "FQFAgent.fqf_ent = '0.0001'",
 ]
-CARTPOLE = """
-import dopamine.discrete_domains.gym_lib
-create_gym_environment.environment_name = 'CartPole'
-Runner.create_environment_fn = @gym_lib.create_gym_environment
-"""
 
 
 def table(name):
     lines = (SAMPLES / name).read_text().splitlines() if SAMPLES.is_dir() else []
     return [pytest.param(row, id=row["path"]) for row in csv.DictReader(lines, delimiter="\t")]
-
-
-def by_parameter(runner):
-    own = {key: value for key, value in runner.config.values.items() if "/" not in key}
-    return {key.split(".")[1]: value for key, value in own.items() if "Dormancy" not in key}
 
 
 @needs_samples
@@ -206,26 +195,6 @@ def test_annealing_counts_updates(written):
     runner = build(*agent, files=written(text))
     play(runner, 32)
     assert runner.agent.learner.rate.numpy() == pytest.approx(0.8e-3)  # In the third update.
-
-
-CLASSIC = f"""{CARTPOLE}
-create_agent.agent_name = 'jax_dqn'
-JaxDQNAgent.stack_size = %gym_lib.CARTPOLE_STACK_SIZE
-JaxDQNAgent.observation_shape = %gym_lib.CARTPOLE_OBSERVATION_SHAPE
-JaxDQNAgent.network = @networks.ClassicControlDQNNetwork
-JaxDQNAgent.epsilon_fn = @dqn_agent.identity_epsilon
-JaxDQNAgent.epsilon_train = 0.3
-JaxDQNAgent.min_replay_history = 20
-ClassicControlDQNNetwork.min_vals = %jax_networks.CARTPOLE_MIN_VALS
-ClassicControlDQNNetwork.max_vals = %jax_networks.CARTPOLE_MAX_VALS
-ClassicControlDQNNetwork.num_layers = 1
-OutOfGraphReplayBuffer.replay_capacity = 5000
-OutOfGraphReplayBuffer.batch_size = 16
-create_runner.schedule = 'continuous_train'
-Runner.num_iterations = 1
-Runner.training_steps = 100
-Runner.evaluation_steps = 100
-"""
 
 
 def test_a_classic_control_file(written):

@@ -150,3 +150,11 @@ def test_ones_own_environment_over_a_shipped_file_draws_no_notice(caplog):
     own = ["import tests.tasks", "Runner.create_environment_fn = @Counter"]
     build(*own, "create_agent.agent_name = 'redo'", files=["configs/dqn/cartpole.gin"])
     assert caplog.messages == []
+
+
+def test_a_saved_name_with_more_of_its_module_is_no_change():
+    config = build(*tiny("sac"), "Matching.continuous = True", "SACAgent.temperature = 0.5").config
+    longer = (
+        config.text().replace("SACAgent.", "sac.SACAgent.").replace("@MLP", "@architectures.MLP")
+    )
+    assert config.changes_since(config.from_text(longer)) == {}

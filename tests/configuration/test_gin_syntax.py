@@ -8,7 +8,7 @@ import dopa_ext
 from dopa_ext.compute.backend import keras
 from dopa_ext.configuration.files import read_statements
 from tests import support
-from tests.support import assert_same_run, build, quick, refusal, run, train
+from tests.support import assert_same_run, build, quick, refusal, run, train, without
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 
@@ -50,7 +50,7 @@ FILES = {
 
 @pytest.mark.parametrize("kind", FILES)
 def test_it_trains_and_its_saved_file_repeats_the_run(kind, tmp_path):
-    short = [binding for binding in quick("dqn") if "MLP" not in binding]
+    short = without(quick("dqn"), "MLP")
     (tmp_path / "a.gin").write_text("\n".join([*short, "Runner.training_steps = 8", FILES[kind]]))
     train(tmp_path / "first", files=[tmp_path / "a.gin"])
     assert support.weights(tmp_path / "first")["own_0/kernel"].shape == (2, 5)

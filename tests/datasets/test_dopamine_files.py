@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from dopa_ext.configuration.statements import Reference
-from tests.compat.test_labs import sample
-from tests.compat.test_translation import by_parameter, needs_samples
-from tests.datasets.test_minari import everything, loaded, refused
+from tests.compat.samples import by_parameter, needs_samples, sample
+from tests.recorded import everything, loaded, refused
 from tests.support import build, refusal, train
 
 pytestmark = pytest.mark.usefixtures("without_xla")

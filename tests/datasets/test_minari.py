@@ -17,9 +17,8 @@ import dopa_ext
 from dopa_ext.compute.backend import tf
 from dopa_ext.policies.recording import record
 from tests import support
-from tests.envs.test_spaces import encoded
-from tests.recorded import episode, on_matching, random_play, written
-from tests.support import build, each_agent, snapshot, tiny, tiny_offline, train
+from tests.recorded import episode, everything, loaded, on_matching, random_play, refused, written
+from tests.support import build, each_agent, encoded, snapshot, tiny, tiny_offline, train
 from tests.tasks import Counter, Spaces
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -40,22 +39,6 @@ RECORDED = KINDS | {
         spaces.Discrete(3, dtype=np.int32),
     )
 }
-
-
-def loaded(data, *bindings, agent="dqn", task="Counter", **arguments):
-    runner = build(*tiny_offline(agent, data, task), *bindings, **arguments)
-    runner.dry_run()
-    return runner
-
-
-def everything(agent):
-    return agent.replay.batch(np.arange(len(agent.replay)))
-
-
-def refused(data, *bindings, **arguments):
-    with pytest.raises(dopa_ext.ConfigError) as error:
-        loaded(data, *bindings, **arguments)
-    return error.value.message
 
 
 def assert_holds(runner, episodes):

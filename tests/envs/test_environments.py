@@ -1,6 +1,8 @@
 import sys
 from unittest import mock
 
+import gin
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -11,7 +13,7 @@ from dopa_ext.envs.atari import create_atari_environment
 from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.factories import create_gym_environment, create_minatar_environment
 from dopa_ext.envs.recipe import EnvironmentRecipe
-from tests.support import build, play, refusal, tiny
+from tests.support import build, metrics, play, refusal, tiny, train
 from tests.tasks import Spaces
 
 
@@ -75,3 +77,19 @@ def test_mujoco_without_its_package_says_what_to_install():
         for name in [name for name in sys.modules if name.startswith("gymnasium.envs.mujoco")]:
             del sys.modules[name]
         assert "pip install 'gymnasium[mujoco]'" in refusal(files=["configs/acktr/mujoco.gin"])
+
+
+@gin.configurable
+class Scaled(gym.RewardWrapper):
+    def __init__(self, env, factor=1):
+        super().__init__(env)
+        self.factor = factor
+
+    def reward(self, reward):
+        return self.factor * reward
+
+
+def test_a_wrapper_takes_its_bindings_and_its_rewards_are_reported(tmp_path, without_xla):
+    own = ["Runner.wrappers = [@Scaled]", "Scaled.factor = 3", "Runner.training_steps = 5"]
+    train(tmp_path, *tiny(task="Constant"), *own)
+    assert metrics(tmp_path)[0]["train_return"] == 3 * 5

@@ -2,8 +2,6 @@
 
 import collections
 import itertools
-import random
-import re
 import signal
 import threading
 
@@ -21,49 +19,18 @@ from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.policies.evaluation import evaluate
 from dopa_ext.runs import state_files
 from tests.envs.vector_tasks import FromGlobals, FromItsSpace
-from tests.support import ROOT, assert_same_run, metrics, tiny, train, train_until_stopped
-from tests.tasks import Task
+from tests.support import (
+    assert_same_run,
+    metrics,
+    run_python_blocks,
+    tiny,
+    train,
+    train_until_stopped,
+)
+from tests.tasks import Curriculum, SavedCurriculum, Task
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 TWO = ["Runner.training_steps = 60", "Runner.num_iterations = 2", "Runner.evaluation_steps = 6"]
-
-
-@gin.configurable
-class Curriculum(Task):
-    """Each step pays the number of its episode."""
-
-    length, episodes = 3, 0
-
-    def reset(self, **arguments):
-        self.episodes += 1
-        return super().reset(**arguments)
-
-    def pay(self, action):
-        return float(self.episodes)
-
-
-@gin.configurable
-class SavedCurriculum(Curriculum):
-    def get_state(self):
-        return {"episodes": self.episodes}
-
-    def set_state(self, state):
-        self.episodes = state["episodes"]
-
-
-@gin.configurable
-class Dice(Task):
-    length = 7
-
-    def pay(self, action):
-        return np.random.random() + random.random()
-
-
-def run_python_blocks(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
-    # A registered name would hide the tutorial's own from the tests that import it.
-    exec("\n".join(blocks).replace("@gin.configurable", ""), names := {"__name__": __name__})
-    return names
 
 
 @pytest.fixture(autouse=True)

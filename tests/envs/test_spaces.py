@@ -7,26 +7,25 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dopa_ext
-from dopa_ext.compute.backend import keras, tf
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.frames import push_frames
-from dopa_ext.envs.contract import ObservationBuffer
 from dopa_ext.envs.observations import ObservationAdapter
 from dopa_ext.envs.reading import Reading
 from dopa_ext.envs.spaces import Adapters
 from dopa_ext.runs import state_files
-from tests import support
 from tests.support import (
     CONTROL,
-    SHIPPED,
     batch,
     build,
     each_agent,
+    encoded,
     fix_outputs,
     metrics,
     play,
     refusal,
     tiny,
     train,
+    without,
 )
 from tests.tasks import Spaces, Task
 
@@ -57,7 +56,7 @@ action_spaces = st.sampled_from([*LEAVES[:3], *LEAVES[-3:], spaces.Tuple(LEAVES[
 @settings(max_examples=7, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(observations=observation_spaces, actions=action_spaces, stack=st.integers(1, 2))
 def test_any_spaces_train_or_are_refused_by_name(name, observations, actions, stack):
-    bindings = [b for b in tiny(name, None) if "MLP" not in b] + [f"Agent.stack_size = {stack}"]
+    bindings = [*without(tiny(name, None), "MLP"), f"Agent.stack_size = {stack}"]
     try:
         runner = build(*bindings, create_environment_fn=lambda: Spaces(observations, actions))
     except dopa_ext.ConfigError as error:
@@ -72,13 +71,6 @@ def test_any_spaces_train_or_are_refused_by_name(name, observations, actions, st
 
 def adapter_of(space):
     return ObservationAdapter(space, 0, Reading())
-
-
-def encoded(adapter, observation):
-    """Gives one observation's parts, as a plain environment's are made."""
-    buffer = ObservationBuffer(adapter, 1, pytest.fail)
-    buffer.write(0, observation, None)
-    return {name: part[0] for name, part in buffer.encode().items()}
 
 
 def test_a_discrete_space_keeps_its_type_in_a_saved_policy():
@@ -159,16 +151,10 @@ def test_a_mask_holds_in_exploration_greedy_choice_and_targets():
     assert agent.loss(sample).numpy().tolist() == [(2 - 5) ** 2]
 
 
-@pytest.mark.parametrize(
-    "agent",
-    [
-        pytest.param(name, marks=() if name in ("dqn", "pqn", "ppo") else pytest.mark.slow)
-        for name in sorted(set(SHIPPED) - CONTROL)
-    ],
-)
+@each_agent(dopa_ext.ValueAgent | dopa_ext.OnPolicyAgent, quick=("dqn", "pqn", "ppo"))
 @pytest.mark.usefixtures("without_xla")
-def test_no_agent_takes_an_illegal_action(agent, tmp_path):
-    train(tmp_path, *tiny(agent, "Masked"), "Runner.evaluation_steps = 9")
+def test_no_agent_takes_an_illegal_action(name, tmp_path):
+    train(tmp_path, *tiny(name, "Masked"), "Runner.evaluation_steps = 9")
     assert metrics(tmp_path)[0]["eval_return"] == -3
 
 
@@ -190,31 +176,3 @@ def test_toy_text_tasks_are_learnt(name, steps, least, tmp_path):
         files=["configs/dqn/cartpole.gin"],
     )
     assert metrics(tmp_path)[0]["eval_return"] > least
-
-
-@gin.configurable
-class Scaled(gym.RewardWrapper):
-    def __init__(self, env, factor=1):
-        super().__init__(env)
-        self.factor = factor
-
-    def reward(self, reward):
-        return self.factor * reward
-
-
-@gin.configurable
-def own_torso(width=4):
-    return keras.Sequential([keras.layers.Dense(width, "relu"), keras.layers.LayerNormalization()])
-
-
-@pytest.mark.parametrize("agent", ["dqn", pytest.param("ppo", marks=pytest.mark.slow)])
-@pytest.mark.usefixtures("without_xla")
-def test_own_wrappers_and_networks_train_resume_and_load(agent, tmp_path):
-    own = ["Runner.wrappers = [@Scaled]", "Scaled.factor = 3", "Agent.network = @own_torso"]
-    bindings = [*tiny(agent, "Constant"), *own, "own_torso.width = 7", "Constant.actions = 2"]
-    train(tmp_path / "whole", *bindings)
-    support.train_until_stopped(tmp_path / "stopped", *bindings, calls=77)
-    train(tmp_path / "stopped", *bindings)
-    support.assert_same_run(tmp_path / "whole", tmp_path / "stopped")
-    assert metrics(tmp_path / "whole")[0]["train_return"] == 15
-    assert dopa_ext.load_policy(tmp_path / "whole").weights["own_0/kernel"].shape == (1, 7)

@@ -20,8 +20,6 @@ from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.policies.evaluation import evaluate
 from dopa_ext.runs import state_files
 from tests import support
-from tests.envs.test_persistent import SavedCurriculum
-from tests.envs.test_spaces import encoded
 from tests.envs.vector_tasks import (
     Counter,
     FromGlobals,
@@ -31,8 +29,8 @@ from tests.envs.vector_tasks import (
     Settling,
     Uneven,
 )
-from tests.support import build, metrics, refusal, tiny, train, train_until_stopped
-from tests.tasks import Spaces
+from tests.support import build, encoded, metrics, refusal, tiny, train, train_until_stopped
+from tests.tasks import SavedCurriculum, Spaces
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
@@ -47,7 +45,7 @@ def counters(kind, mode):
 
 
 class Native(VectorEnv):
-    """The same two, in arrays that it reuses."""
+    """Behaves as a vector of `Counter`s, in arrays that it reuses."""
 
     single_observation_space, single_action_space = Counter.observation_space, Counter.action_space
 

@@ -17,6 +17,7 @@ from dopa_ext.runs import locks
 from tests.support import command, environment, metrics, tiny, train, train_until_stopped
 
 pytestmark = pytest.mark.usefixtures("without_xla")
+BRIEF = [*tiny(), "Runner.training_steps = 40"]  # It ends before an update is traced.
 
 
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2])
@@ -24,11 +25,11 @@ def test_slurms_and_sshs_signals_save(number, tmp_path, caplog):
     caplog.set_level("INFO")
     before = signal.signal(number, signal.SIG_DFL)
     try:
-        train_until_stopped(tmp_path, *tiny(), calls=30, number=number)
+        train_until_stopped(tmp_path, *BRIEF, calls=30, number=number)
     finally:
         signal.signal(number, before)
     assert "Saved at step 30" in caplog.text
-    train(tmp_path, *tiny(), "Runner.num_iterations = 1")
+    train(tmp_path, *BRIEF)
     assert "Resuming at step 30" in caplog.text
 
 
@@ -36,10 +37,10 @@ def test_under_nohup_a_hangup_stays_ignored(tmp_path):
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         with pytest.raises(pytest.fail.Exception, match="DID NOT RAISE"):
-            train_until_stopped(tmp_path, *tiny(), calls=30, number=signal.SIGHUP)
+            train_until_stopped(tmp_path, *BRIEF, calls=30, number=signal.SIGHUP)
     finally:
         signal.signal(signal.SIGHUP, before)
-    assert metrics(tmp_path)[0]["steps"] == 200
+    assert metrics(tmp_path)[0]["steps"] == 40
 
 
 def is_running(process):

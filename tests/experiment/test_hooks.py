@@ -7,8 +7,8 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import dopa_ext
-from tests.envs.test_persistent import Dice, run_python_blocks
-from tests.support import metrics, refusal, tiny, train, train_until_stopped
+from tests.support import metrics, refusal, run_python_blocks, tiny, train, train_until_stopped
+from tests.tasks import Dice
 
 pytestmark = pytest.mark.usefixtures("without_xla")
 # The agent never updates, and every episode returns 5.

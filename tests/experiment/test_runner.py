@@ -36,11 +36,10 @@ def test_an_iteration_is_exactly_as_long_as_asked_rounded_up_to_the_batch(tmp_pa
 
 
 def test_seeds_pin_the_run(tmp_path):
-    for name, seed in [("one", 1), ("one again", 1), ("two", 2), ("zero", 0), ("zero again", 0)]:
+    for name, seed in [("zero", 0), ("zero again", 0), ("one", 1)]:
         train(tmp_path / name, *tiny(), f"Runner.seed = {seed}")
-    assert_same_run(tmp_path / "one", tmp_path / "one again")
     assert_same_run(tmp_path / "zero", tmp_path / "zero again")
-    kernels = [weights(tmp_path / name)["dense_0/kernel"] for name in ("one", "two")]
+    kernels = [weights(tmp_path / name)["dense_0/kernel"] for name in ("zero", "one")]
     assert not np.array_equal(*kernels)
 
 

@@ -9,7 +9,7 @@ import dopa_ext
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.policies.exporting import export
 from tests import support
-from tests.support import CONTROL, SHIPPED, build, each_agent, play, quick, refusal, train
+from tests.support import CONTROL, SHIPPED, build, each_agent, play, quick, refusal, train, without
 from tests.tasks import Spaces
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -22,7 +22,7 @@ def on(name, make, *more, subclass=None):
     MADE.clear()
     with gin.config.interactive_mode():
         gin.configurable("users_network")(lambda: MADE.append(make()) or MADE[-1])
-    bindings = [b for b in quick(name, subclass) if "MLP" not in b]
+    bindings = without(quick(name, subclass), "MLP")
     return [*bindings, "Agent.network = @users_network", *more]
 
 
@@ -258,7 +258,7 @@ def test_a_users_layer_stays_as_it_was_and_is_reached_through_the_model():
             return self.model(batch.observation)[:, 0]
 
     MADE.clear()
-    runner = build(*(binding for binding in quick("own", Own) if "MLP" not in binding))
+    runner = build(*without(quick("own", Own), "MLP"))
     play(runner, 4)
     layer, model = MADE[0], runner.agent.model
     model.level = 3
@@ -305,7 +305,7 @@ IMAGES = spaces.Box(0, 255, (6, 6, 2), np.uint8)
 
 def on_images(name, *more):
     actions = spaces.Box(-1, 1, (2,)) if name in CONTROL else None
-    bindings = [b for b in on(name, mixed, *more) if "Matching" not in b]
+    bindings = without(on(name, mixed, *more), "Matching")
     return build(*bindings, create_environment_fn=lambda: Spaces(IMAGES, actions, pays=[1]))
 
 
@@ -375,7 +375,7 @@ def test_a_unit_is_scored_after_its_whole_activation(after, bias, dormant):
         return keras.Sequential([conv, *after()])
 
     bindings = on("dqn", make, "ReplayAgent.recycler = @DormancyMonitor")
-    bindings = [binding for binding in bindings if "Matching" not in binding]
+    bindings = without(bindings, "Matching")
     runner = build(*bindings, create_environment_fn=lambda: Spaces(IMAGES))
     play(runner, 3)
     assert runner.agent.diagnose()["dormant_fraction"] == dormant
@@ -408,7 +408,7 @@ def test_an_agent_may_learn_outside_compile(wrap, by_hand, tmp_path):
             self.steps += 1
             self.fit(transition.observation)
 
-    bindings = [b for b in quick("own", Plain) if "MLP" not in b] + ["Runner.training_steps = 10"]
+    bindings = [*without(quick("own", Plain), "MLP"), "Runner.training_steps = 10"]
     train(tmp_path / "whole", *bindings)
     support.train_until_stopped(tmp_path / "stopped", *bindings, calls=5)
     train(tmp_path / "stopped", *bindings)

@@ -11,7 +11,7 @@ from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.dispatch import eagerly
 from dopa_ext.networks.mixtures import Mixture
 from tests import support
-from tests.support import build, each_agent, play, quick, refusal
+from tests.support import build, each_agent, play, quick, refusal, without
 from tests.tasks import Spaces
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -88,7 +88,7 @@ MIXTURE = ["Agent.network = @SoftMoE", "SoftMoE.torso = @ImpalaCNN", "SoftMoE.nu
 def test_every_agent_trains_a_mixture_on_impala(name, selected):
     continuous = issubclass(support.SHIPPED[name], dopa_ext.ActorCriticAgent)
     actions = spaces.Box(-1, 1, (1,)) if continuous else None
-    bindings = [b for b in quick(name) if not any(word in b for word in ("MLP", "Matching"))]
+    bindings = without(quick(name), "MLP", "Matching")
     runner = build(
         *bindings,
         *IMPALA,
@@ -125,7 +125,7 @@ def test_a_network_that_does_not_suit_is_refused(bindings, words):
 
 
 def test_a_mixture_on_impala_in_bfloat16_keeps_its_map_for_spr():
-    bindings = [b for b in quick("spr") if not any(word in b for word in ("MLP", "Matching"))]
+    bindings = without(quick("spr"), "MLP", "Matching")
     bindings += [*IMPALA, *MIXTURE, "Runner.precision = 'bfloat16'"]
     runner = build(
         *bindings, create_environment_fn=lambda: Spaces(spaces.Box(0, 255, (8, 8, 1), np.uint8))

@@ -2,8 +2,6 @@
 
 import itertools
 import math
-import subprocess
-import sys
 
 import gin
 import numpy as np
@@ -17,7 +15,7 @@ from dopa_ext.optim.keras_learner import KerasLearner
 from dopa_ext.optim.measures import overlap, srank
 from dopa_ext.optim.recycling import NeuronRecycler
 from tests import support
-from tests.support import SHIPPED, build, metrics, play, quick, refusal, train
+from tests.support import SHIPPED, build, metrics, play, quick, refusal, train, without
 from tests.tasks import Spaces
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -26,7 +24,7 @@ MEASURES = {"dormant_fraction", "dormant_overlap", "feature_rank", "gradient_nor
 
 
 def with_optimizer(name, optimizer, *more):
-    bindings = [b for b in quick(name) if "learning_rate" not in b]
+    bindings = without(quick(name), "learning_rate")
     return [*bindings, f"Agent.optimizer = @{optimizer}", *more]
 
 
@@ -130,7 +128,7 @@ def test_an_agent_with_a_step_of_its_own_refuses_a_recycler():
 
         dueling = False
 
-    bindings = [binding for binding in quick("own", Bare) if "Adam" not in binding]
+    bindings = without(quick("own", Bare), "Adam")
     assert "recycler has no effect" in refusal(*bindings, "Bare.recycler = @NeuronRecycler")
 
 
@@ -193,7 +191,7 @@ def normed():
 
 def test_kerass_layer_norm_is_reset_with_its_unit():
     own = ["Agent.network = @normed", "Agent.recycler = @NeuronRecycler"]
-    runner = build(*(b for b in quick("dqn") if "MLP" not in b), *own)
+    runner = build(*without(quick("dqn"), "MLP"), *own)
     play(runner, 3)
     agent = runner.agent
     norm = agent.model.torso.encoder.layers[1]
@@ -291,7 +289,7 @@ def test_layer_norm_comes_before_the_activation():
 def test_every_hidden_activation_of_a_torso_has_its_norm(name, torso, count):
     own = [f"Agent.network = @{torso}", f"{torso}.layer_norm = True", f"{torso}.hidden_sizes = [4]"]
     own += ["ImpalaCNN.stack_sizes = [2]"] * (torso == "ImpalaCNN")
-    bindings = [b for b in quick(name) if "MLP" not in b and "Matching" not in b]
+    bindings = without(quick(name), "MLP", "Matching")
     image = spaces.Box(0, 255, (8, 8, 1), np.uint8)
     agent = build(*bindings, *own, create_environment_fn=lambda: Spaces(image)).agent
     assert sum(key.endswith("_norm/scale") for key in agent.weights.variables) == count
@@ -377,23 +375,3 @@ def test_a_recycled_weights_keras_slots_start_anew(name):
 def test_a_wrong_argument_of_a_keras_optimizer_is_refused():
     lion = with_optimizer("dqn", "keras.optimizers.Lion", "keras.optimizers.Lion.beta1 = 0.9")
     assert "beta1" in refusal(*lion)
-
-
-def test_the_script_compares_six_settings_of_two_agents_on_five_seeds(tmp_path):
-    line = [support.ROOT / "scripts/run_plasticity.sh", tmp_path, "--print"]
-    variables = {**support.environment(), "PYTHON": sys.executable}
-    commands = subprocess.check_output(line, env=variables, text=True).splitlines()
-    assert len(set(commands)) == 2 * 6 * 5
-
-
-@pytest.mark.slow
-def test_the_script_ends_with_a_figure(tmp_path):
-    short = ["Runner.num_iterations = 1", "Runner.training_steps = 200"]
-    short.append("create_drifting_environment.steps_per_rule = 200")  # One rule is one episode.
-    line = [support.ROOT / "scripts/run_plasticity.sh", tmp_path]
-    line += [f"--gin_bindings={binding}" for binding in short]
-    subprocess.run(
-        line, env={**support.environment(), "PYTHON": sys.executable, "SEEDS": "0"}, check=True
-    )
-    curves = (tmp_path / "report/curves.csv").read_text()
-    assert (curves.count(",feature_rank,"), "ppo: layer_norm" in curves) == (12, True)

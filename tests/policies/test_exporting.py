@@ -12,7 +12,7 @@ import dopa_ext
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.policies import policy_graph
 from dopa_ext.policies.exporting import export
-from tests.support import CONTROL, SHIPPED, run_here, snapshot, tiny, train
+from tests.support import CONTROL, SHIPPED, run_here, snapshot, tiny, train, without
 from tests.tasks import Spaces
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -89,7 +89,7 @@ def test_every_exported_policy_picks_load_policys_actions_without_dopa_ext(tmp_p
     for name, (agent, space, actions, bindings) in CASES.items():
         env = SomeLegal(space, actions)
         arguments = {"create_environment_fn": lambda env=env: env, "training_steps": 60}
-        short = [binding for binding in tiny(agent, None) if "training_steps" not in binding]
+        short = without(tiny(agent, None), "training_steps")
         # So that the actions still depend on the observation, in a task that pays nothing.
         short.append(f"{SHIPPED[agent].optimizer.__name__}.learning_rate = 1e-6")
         train(tmp_path / name, *short, *bindings, **arguments)
@@ -152,7 +152,7 @@ def unusual(kind):
 def train_unusual(folder, kind):
     """The action is continuous, so that any change in what the network computes shows."""
     own = ["Agent.network = @unusual", f"unusual.kind = {kind!r}", "Matching.continuous = True"]
-    usual = [binding for binding in tiny("ddpg") if "MLP" not in binding]
+    usual = without(tiny("ddpg"), "MLP")
     train(folder, *usual, *own, "Runner.training_steps = 3")
 
 

@@ -17,7 +17,7 @@ from dopa_ext import ConfigError
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.policies.evaluation import evaluate
 from dopa_ext.policies.exporting import export
-from tests.support import CONTROL, SHIPPED, run_here, tiny, train
+from tests.support import CONTROL, SHIPPED, run_here, tiny, train, without
 from tests.tasks import Counter, Task
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -343,7 +343,7 @@ def torso(activation="relu"):
 )
 def test_no_default_stands_in_for_a_python_object(key, value, load, tmp_path):
     own = [HERE, "Agent.network = @torso", "Runner.training_steps = 8"]
-    dopa_ext.load_gin_configs([], [*(b for b in tiny(task="Counter") if "MLP" not in b), *own])
+    dopa_ext.load_gin_configs([], [*without(tiny(task="Counter"), "MLP"), *own])
     gin.bind_parameter(key, value)
     dopa_ext.Runner(tmp_path).run_experiment()
     with pytest.raises(ConfigError, match=f"{key} as a Python object"):

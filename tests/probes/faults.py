@@ -238,7 +238,7 @@ class EntropyCosts(dopa_ext.A2CAgent):
         return super().policy_loss(batch, policy) + 2 * self.entropy_coefficient * policy.entropy()
 
 
-# These five were written without sight of the probes.
+# These five were written without sight of the probes, so two of them repeat a fault from above.
 
 
 @fails("n_step")

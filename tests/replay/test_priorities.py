@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dopa_ext.replay.samplers import Priorities
 from dopa_ext.replay.sum_tree import SumTree
-from tests.replay.test_buffer import GOES_ON, Script, endings
+from tests.replay.script import GOES_ON, Script, endings
 
 RNG = np.random.default_rng
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from dopa_ext.core.specs import PartSpec
 from dopa_ext.replay.sequences import lookback, windows
-from tests.replay.test_buffer import Script, endings
+from tests.replay.script import Script, endings
 
 
 @settings(max_examples=200)

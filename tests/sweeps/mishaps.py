@@ -12,7 +12,7 @@ import gin
 
 from tests.tasks import Matching
 
-MADE = []  # This is what a run leaks.
+MADE = []  # If two runs shared a process, the second would be paid for what the first left here.
 
 
 @gin.configurable

@@ -19,7 +19,17 @@ from dopa_ext import ConfigError
 from dopa_ext.sweeps import checking, local
 from dopa_ext.sweeps.plan import make_plan
 from tests import support
-from tests.support import ROOT, assert_same_run, command, environment, run, run_here, tiny, train
+from tests.support import (
+    ROOT,
+    assert_same_run,
+    command,
+    environment,
+    run,
+    run_here,
+    tiny,
+    train,
+    without,
+)
 
 RUN = [*tiny(), "Runner.num_iterations = 8", "Runner.num_threads = 1"]
 SEEDS = os.environ.get("SWEEP_TEST_SEEDS", "0").split()  # Three take several minutes.
@@ -148,7 +158,7 @@ def test_a_sweep_works_without_forking_as_on_macos(tmp_path):
 @pytest.mark.slow
 def test_a_run_with_threads_and_workers_equals_the_same_command_alone(tmp_path):
     bindings = [*tiny("rainbow", "Pictures"), "Agent.network = None", "Runner.num_threads = 2"]
-    bindings = [b for b in bindings if "MLP" not in b]
+    bindings = without(bindings, "MLP")
     bindings += ["Runner.num_envs = 2", "Runner.num_workers = 1"]
     for module, folder in (("sweep", tmp_path), ("train", tmp_path / "alone")):
         result = run(module, "--base_dir", folder, bindings=bindings)
@@ -311,40 +321,17 @@ def test_ray_is_never_started_in_place_of_joined(tmp_path):
     assert "Give the cluster's host:port" in result.stderr
 
 
-def script(name, *arguments, **variables):
-    variables = {**environment(), "PYTHON": sys.executable, **variables}
-    line = [ROOT / f"scripts/run_{name}.sh", *arguments]
-    return subprocess.run(line, env=variables, stdout=subprocess.PIPE, text=True, check=True).stdout
-
-
-@pytest.mark.parametrize(("name", "runs"), [("fqf", 8), ("redo", 6), ("acktr", 1), ("atari", 11)])
-def test_the_scripts_take_games_and_seeds(name, runs, tmp_path):
-    python = tmp_path / "python"  # It prints its arguments, with which the sweep then runs here.
-    python.write_text("#!/bin/sh\nprintf '%s\\t' \"$@\"\necho\n")
-    python.chmod(0o755)
-    calls = script(name, tmp_path, "--print", GAMES="Pong  It's", SEEDS="4 5 6", PYTHON=python)
-    lines = []
-    for call in calls.splitlines():
-        flag, module, *arguments, _ = call.split("\t")
-        result = run_here("sweep", *arguments)
-        assert (flag, module, result.returncode) == ("-m", "dopa_ext.sweep", 0)
-        lines += result.stdout.splitlines()
-    assert len({shlex.split(line)[4] for line in lines}) == len(lines) == runs * 2 * 3
-    assert any(word.endswith('_name = "It\'s"') for word in shlex.split(lines[-1]))
-
-
-@pytest.mark.slow
-def test_the_fqf_script_trains_when_shortened(tmp_path):
-    axes = ["fraction_learning_rate = [1e-6]", "entropy_coefficient = [0.001]"]
-    flags = [f"--grid=FQFAgent.{axis}" for axis in [*axes, "fraction_loss = [sqloss]"]]
-    short = ["num_iterations = 1", "training_steps = 16", "evaluation_steps = 0"]
-    short = [*(f"Runner.{b}" for b in short), "FQFAgent.min_replay_history = 8"]
-    script("fqf", tmp_path, *flags, *(f"--gin_bindings={b}" for b in short), SEEDS="0")
-    (folder,) = tmp_path.glob("game_name=Centipede,*")
-    assert support.metrics(folder)[0]["fraction_drift"] > 0
-
-
-def test_the_scripts_pass_shellcheck():
-    shellcheck = Path(sys.executable).with_name("shellcheck")
-    paths = [*ROOT.glob("scripts/*.sh"), *ROOT.glob("benchmarks/*.sh"), ROOT / ".ci/run"]
-    assert subprocess.run([shellcheck, "--external-sources", *paths], cwd=ROOT).returncode == 0
+def test_variants_are_an_axis_of_files():
+    files = ["configs/dqn/cartpole.gin", "configs/ppo/cartpole.gin"]
+    runs = make_plan(
+        Path(), ["configs/until_balanced.gin"], [], ["Agent.gamma = [1]"], "3", False, files
+    )
+    assert [each.folder.name for each in runs] == [
+        "gin=dqn-cartpole,gamma=1,seed=3",
+        "gin=ppo-cartpole,gamma=1,seed=3",
+    ]
+    assert runs[1].gin_files == ["configs/until_balanced.gin", files[1]]
+    printed = run_here("sweep", "--print", "--base_dir=a", *(f"--variants={f}" for f in files))
+    assert printed.stdout.count("\n") == 2
+    with pytest.raises(ConfigError, match="differ in their name"):
+        make_plan(Path(), [], [], [], None, False, [files[0]] * 2)

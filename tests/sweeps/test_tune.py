@@ -3,7 +3,6 @@ import math
 import signal
 import subprocess
 import time
-from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -237,19 +236,3 @@ def test_the_command_survives_a_kill_and_its_best_file_repeats_the_best_trial(tm
     before = snapshot(folder)
     result = run("tune", *flags, bindings=[*tiny(), "Agent.gamma = 0.1"])
     assert (result.returncode, snapshot(folder)) == (2, before)
-
-
-def test_variants_are_an_axis_of_files():
-    files = ["configs/dqn/cartpole.gin", "configs/ppo/cartpole.gin"]
-    runs = make_plan(
-        Path(), ["configs/until_balanced.gin"], [], ["Agent.gamma = [1]"], "3", False, files
-    )
-    assert [each.folder.name for each in runs] == [
-        "gin=dqn-cartpole,gamma=1,seed=3",
-        "gin=ppo-cartpole,gamma=1,seed=3",
-    ]
-    assert runs[1].gin_files == ["configs/until_balanced.gin", files[1]]
-    printed = run_here("sweep", "--print", "--base_dir=a", *(f"--variants={f}" for f in files))
-    assert printed.stdout.count("\n") == 2
-    with pytest.raises(ConfigError, match="differ in their name"):
-        make_plan(Path(), [], [], [], None, False, [files[0]] * 2)
