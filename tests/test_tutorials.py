@@ -73,11 +73,23 @@ def test_your_own_agent_passes_the_check_that_ends_its_tutorial(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_varied_agent_is_drawn_beside_the_plain_one(tmp_path):
+    steps = [step for step in blocks("docs/own-agent.md") if step[2] or "runs/tail" in step[1]]
+    short = "--seeds 0 --gin_bindings Runner.num_iterations=1"
+    short += " --gin_bindings Runner.training_steps=1100 --gin_bindings Runner.evaluation_steps=10"
+    follow([(kind, re.sub("--seeds.*", short, text), name) for kind, text, name in steps], tmp_path)
+    with (tmp_path / "runs/tail/report/scores.csv").open() as file:
+        assert {row["group"] for row in csv.DictReader(file)} == {"iqn", "tail_iqn"}
+    (plain,), (varied,) = (tmp_path.glob(f"runs/tail/*{name},*") for name in ("cartpole", "tail"))
+    assert metrics(varied)[0]["loss"] > metrics(plain)[0]["loss"]  # The added term is positive.
+
+
+@pytest.mark.slow
 def test_getting_started(tmp_path):
     printed = follow(blocks("docs/getting-started.md"), tmp_path)
     assert [row["steps"] for row in metrics(tmp_path / "runs/first")] == [5000, 10_000, 15_000]
     assert "The number of rewards that a target sums" in printed
-    with (tmp_path / "runs/horizons/report/scores.csv").open() as file:
+    with (tmp_path / "runs/compared/report/scores.csv").open() as file:
         assert [row["seeds"] for row in csv.DictReader(file)] == ["3", "3"]
     assert float(printed.rpartition("Return:")[2]) > 100  # A random player scores 22.
 
