@@ -40,7 +40,11 @@ TENTH = (*length(10, 100_000), NO_EVALUATION, "Runner.schedule_steps = 10_000_00
 UNTIL_15 = ("Runner.hooks = [@StopAtReturn]", "StopAtReturn.target_return = 15")
 DEMON = (*length(11, 5000), NO_EVALUATION)
 RATIO_1 = ("ValueAgent.update_period = 1", "Runner.training_steps = 25_000")
-PAPERS_REDO = ("Adam.count_per_weight = False", "NeuronRecycler.weight_scaling = False")
+PAPERS_REDO = (
+    "Adam.count_per_weight = False",
+    "NeuronRecycler.weight_scaling = False",
+    "NeuronRecycler.warm_up = False",
+)
 # The settings of configs/drqn/memory.gin, with a dense layer in the LSTM's place.
 MEMORYLESS_DQN = (
     *("create_agent.agent_name = 'dqn'", "Runner.training_steps = 5000"),

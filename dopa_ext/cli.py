@@ -1,8 +1,10 @@
 """The commands share these flags, messages and exit statuses, which need no TensorFlow."""
 
 import os
+import re
 import signal
 import sys
+import textwrap
 import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -49,9 +51,9 @@ def chosen_checkpoint(values: flags.FlagValues) -> Any:
     return int(text) if text.isdecimal() else text
 
 
-def require(values: flags.FlagValues, name: str, meaning: str) -> Any:
+def require(values: flags.FlagValues, name: str, wanted: str) -> Any:
     if not values[name].value:
-        raise ConfigError(f"--{name} is missing. Give {meaning}.")
+        raise ConfigError(f"--{name} is missing. Give {wanted}.")
     return values[name].value
 
 
@@ -71,7 +73,7 @@ def run(
 ) -> NoReturn:
     """Parses the flags and calls `main`. With `arguments`, it gets the words that are no flags."""
     if {"-h", "--help", "-help", "--helpfull"} & set(sys.argv[1:]):
-        show(f"{usage}\nFlags:\n{values.get_help(include_special_flags=False).split(':', 1)[1]}")
+        show("\n".join([usage, *(_help(values[name]) for name in values)]))
         sys.exit(0)
     log_to_stderr()
     for number in ALWAYS:
@@ -98,6 +100,24 @@ def run(
         )
         sys.exit(1)
     sys.exit(0)
+
+
+def meaning(flag: flags.Flag) -> str:
+    """Gives a flag's help in sentences, where absl has added fragments of its own."""
+    text = re.sub(
+        r"^<(.*?)>: ", lambda found: f"It is {found[1].replace('|', ' or ')}. ", flag.help
+    )
+    return text.replace(";\n    repeat this option to specify a list of values", " It may repeat.")
+
+
+def shown_default(flag: flags.Flag) -> str:
+    return "" if flag.default is False or flag.default in (None, "", []) else str(flag.default)
+
+
+def _help(flag: flags.Flag) -> str:
+    default = shown_default(flag) and f" The default is {shown_default(flag)}."
+    lines = textwrap.wrap(meaning(flag) + default, 94)
+    return "\n      ".join([f"  --{flag.name}", *lines])
 
 
 def _parse(values: flags.FlagValues) -> list[str]:

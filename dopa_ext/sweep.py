@@ -14,8 +14,8 @@ from absl import flags
 
 from dopa_ext import cli
 from dopa_ext.core.errors import ConfigError, RunError
+from dopa_ext.core.locks import locked
 from dopa_ext.core.ownership import claim_folder, user_path
-from dopa_ext.runs.locks import locked
 from dopa_ext.runs.run_folder import CONFIG
 from dopa_ext.sweeps import backends
 from dopa_ext.sweeps.checking import check, check_axes
@@ -27,7 +27,9 @@ _FLAGS = flags.FlagValues()
 flags.DEFINE_string("base_dir", None, "The folder that gets one folder for each run.", _FLAGS)
 cli.define_gin_flags(_FLAGS)
 flags.DEFINE_multi_string("grid", [], "One axis, such as 'Agent.gamma = [0.9, 0.99]'.", _FLAGS)
-flags.DEFINE_multi_string("variants", [], "An axis: a.gin,b.gin. Each follows --gin_files.", _FLAGS)
+flags.DEFINE_multi_string(
+    "variants", [], "Gin files to compare, as a.gin,b.gin. Each is read after --gin_files.", _FLAGS
+)
 flags.DEFINE_bool("print", False, "Print each run's command, and run nothing.", _FLAGS)
 backends.define_backend_flags(_FLAGS)
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from absl import flags
 
 from dopa_ext import cli
+from dopa_ext.core.locks import locked
 from dopa_ext.core.ownership import user_path
-from dopa_ext.runs.locks import locked
 from dopa_ext.sweeps import backends, tuning
 from dopa_ext.sweeps.search_plan import SearchPlan
 from dopa_ext.sweeps.search_space import read_dimension

@@ -13,6 +13,7 @@ from typing import Any
 
 import dopa_ext
 import dopa_ext.gin_configs  # It registers every name.
+from dopa_ext import cli
 from dopa_ext.configuration.catalogue import first_comment
 from dopa_ext.configuration.declarations import Declaration, configurables, declarations
 from dopa_ext.core.specs import Transition
@@ -57,7 +58,7 @@ def commands() -> Iterator[str]:
             for part in (module.__doc__ or "").strip().split("\n\n"):
                 yield f"```bash\n{part}\n```" if part.startswith("python -m") else part
             flags = [module._FLAGS[name] for name in module._FLAGS]
-            rows = [(f"`--{f.name}`", _default(f.default), _help(f.help)) for f in flags]
+            rows = [(f"`--{f.name}`", _default(f), cli.meaning(f)) for f in flags]
             yield _table(("Flag", "Default", "Meaning"), rows)
 
 
@@ -162,13 +163,8 @@ def _parameters(own: Declaration, ancestors: list[Declaration]) -> str:
     return _table(("Name", "Default", "Meaning", "Allowed"), rows) if rows else ""
 
 
-def _default(value: Any) -> str:
-    return "" if value is False or value in (None, "", []) else f"`{value}`"
-
-
-def _help(text: str) -> str:
-    text = re.sub(r"^<(.*?)>: ", lambda found: f"It is {found[1].replace('|', ' or ')}. ", text)
-    return text.replace(";\n    repeat this option to specify a list of values", " It may repeat.")
+def _default(flag: Any) -> str:
+    return cli.shown_default(flag) and f"`{cli.shown_default(flag)}`"
 
 
 def _table(heading: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:

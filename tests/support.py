@@ -169,7 +169,7 @@ def metrics(base_dir):
 
 
 def weights(base_dir):
-    return Checkpoints(Path(base_dir)).load_policy("latest")["weights"]
+    return Checkpoints(Path(base_dir)).load_policy("latest")[0]["weights"]
 
 
 def assert_same_run(first, second):

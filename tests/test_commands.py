@@ -145,7 +145,7 @@ def test_an_environment_that_exits_with_0_fails_the_command(tmp_path, without_xl
 def test_help():
     result = run("train", "--help")
     assert result.returncode == 0
-    assert "--gin_bindings" in result.stdout
+    assert "  --gin_files\n      A gin file. It may repeat.\n" in result.stdout
 
 
 def test_evaluate_scores_the_saved_policy_and_changes_nothing(tmp_path, without_xla):

@@ -18,7 +18,7 @@ OPTIONS = ["double_dqn = True", "dueling = True", "update_horizon = 2"]
 OPTIONS = [f"ValueAgent.{option}" for option in [*OPTIONS, "replay_scheme = 'prioritized'"]]
 # Where a default differs from the paper's value, the pins are of the paper's.
 REDO = ["NeuronRecycler.reset_period = 4", "NeuronRecycler.weight_scaling = False"]
-REDO += ["Adam.count_per_weight = False"]
+REDO += ["Adam.count_per_weight = False", "NeuronRecycler.warm_up = False"]
 RECYCLED = ["ReplayAgent.recycler = @NeuronRecycler", *REDO]
 FQF = ["kappa = 1", "quantile_embedding_dim = 64", "target_weighting = 'uniform'"]
 FQF = [f"FQFAgent.{binding}" for binding in [*FQF, "fraction_learning_rate = 1e-3"]]

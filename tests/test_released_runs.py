@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
+from dopa_ext.analysis.groups import group_runs
 from dopa_ext.analysis.report_files import write_report
-from dopa_ext.analysis.runs import group_runs, read_runs
+from dopa_ext.analysis.runs import read_runs
 from dopa_ext.configuration.binding import resolve
 from dopa_ext.configuration.statements import FROM_PYTHON
 from dopa_ext.policies.evaluation import evaluate

@@ -13,11 +13,11 @@ from dopa_ext.compute.context import LEARNING
 from dopa_ext.compute.interception import recording
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import (
+    AtLeastOne,
     Count,
     NonNegative,
     Positive,
     Proportion,
-    Range,
     needs,
     only_without,
 )
@@ -31,8 +31,6 @@ from dopa_ext.optim.kfac import KFAC, KFACLearner
 from dopa_ext.optim.learner import Learner
 from dopa_ext.optim.optimizers import Adam, Optimizer
 from dopa_ext.replay.rollouts import RolloutBatch, as_batch
-
-Factor = Annotated[float, Range("a number of 1 or more", lambda x: x >= 1)]
 
 
 @register_agent("acktr")
@@ -52,9 +50,9 @@ class ACKTRAgent(PolicyGradientAgent):
     # The policy's learning rate adapts so that an update has this KL divergence.
     target_kl: Positive | None = None
     # The factor by which the KL divergence may miss `target_kl` before the rate changes.
-    kl_tolerance: Annotated[Factor, needs("target_kl")] = 2.0
+    kl_tolerance: Annotated[AtLeastOne, needs("target_kl")] = 2.0
     # The factor by which the rate changes when the KL divergence misses `target_kl`.
-    rate_change: Annotated[Factor, needs("target_kl")] = 1.5
+    rate_change: Annotated[AtLeastOne, needs("target_kl")] = 1.5
     # The lambda of the value's target. None takes `gae_lambda`.
     value_lambda: Proportion | None = None
     # An optimizer that trains `value_network` apart from the policy.

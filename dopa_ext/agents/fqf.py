@@ -22,7 +22,7 @@ from dopa_ext.optim.learner import Learner
 from dopa_ext.optim.optimizers import Optimizer, RMSProp, bound_in_scope, defaults_of
 from dopa_ext.replay.buffer import Batch
 
-Tau = Annotated[float, Range("a number above 0, up to 1", lambda x: 0 < x <= 1)]
+Fraction = Annotated[float, Range("a number above 0, up to 1", lambda x: 0 < x <= 1)]
 _OF_RMSPROP = only_without("fraction_optimizer")
 
 
@@ -52,7 +52,7 @@ class FQFAgent(ValueAgent):
     quantile_embedding_dim: Width | None = None
     num_fractions: Atoms = 32  # The number of quantiles, N.
     # The upper bound on the interior fractions. The last fraction is always 1.
-    max_fraction: Tau = 0.98
+    max_fraction: Fraction = 0.98
     # How the N targets are weighed. The paper's 'uniform' biases their mean once fractions move.
     target_weighting: Literal["uniform", "width"] = "width"
     # 'target' reads the targets at the taus that the target network proposes for the next state.
@@ -64,8 +64,11 @@ class FQFAgent(ValueAgent):
     proposal_initializer: InitializerName = "glorot"  # How the proposal's first weights are drawn.
     # Scales the proposal's first weights, so that the fractions start evenly spaced.
     proposal_gain: Positive = 0.01
-    # The learning rate of the proposal's optimizer.
-    fraction_learning_rate: Annotated[Scheduled[NonNegative], _short_for("learning_rate")] = 2.5e-9
+    # The learning rate of the proposal's optimizer. None is 2e-5 over the torso's width, since a
+    # step moves a logit by about the rate times the sum of the features.
+    fraction_learning_rate: Annotated[
+        Scheduled[NonNegative | None], _short_for("learning_rate")
+    ] = None
     # The proposal's optimizer. None takes the paper's RMSProp.
     fraction_optimizer: Callable[..., Optimizer] | None = None
     # The decay of the proposal's default RMSProp.
@@ -141,6 +144,8 @@ class FQFAgent(ValueAgent):
         if self.quantile_embedding_dim is None:
             self.quantile_embedding_dim = max(1, self.num_fractions // 2)
         super().build()
+        if vars(self)["fraction_learning_rate"] is None:
+            self.fraction_learning_rate = 2e-5 / self.model.torso.width
 
     def create_network(self, builder: Builder) -> keras.Layer:
         if self.max_fraction < self.num_fractions * LEAST_PROBABILITY:

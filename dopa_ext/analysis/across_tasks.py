@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dopa_ext.analysis.atari_scores import reference_scores
-from dopa_ext.analysis.runs import Group
+from dopa_ext.analysis.groups import Group
 from dopa_ext.analysis.statistics import Pool, shared_tasks
 
 Scores = Sequence[np.ndarray]

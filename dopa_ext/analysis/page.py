@@ -5,8 +5,8 @@ import html
 from collections.abc import Iterable, Sequence
 
 from dopa_ext.analysis.across_tasks import Comparison
+from dopa_ext.analysis.groups import Group
 from dopa_ext.analysis.plots import LEAST_SEEDS_FOR_A_BAND
-from dopa_ext.analysis.runs import Group
 from dopa_ext.analysis.score_table import COLUMNS, cells, interval
 from dopa_ext.analysis.statistics import Score
 

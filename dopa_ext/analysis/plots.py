@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from dopa_ext.analysis.across_tasks import Comparison
-from dopa_ext.analysis.runs import Group
+from dopa_ext.analysis.groups import Group
 from dopa_ext.analysis.series import Series
 
 LEAST_SEEDS_FOR_A_BAND = 5  # With fewer, Student's interval dwarfs the curves.

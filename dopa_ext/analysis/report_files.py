@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from dopa_ext.analysis.across_tasks import Improvement, compare
+from dopa_ext.analysis.groups import group_runs
 from dopa_ext.analysis.labels import read_labels
 from dopa_ext.analysis.page import make_page
 from dopa_ext.analysis.plots import Drawing
-from dopa_ext.analysis.runs import group_runs, read_runs
+from dopa_ext.analysis.runs import read_runs
 from dopa_ext.analysis.score_table import as_text
 from dopa_ext.analysis.series import RETURN, Series, collect
 from dopa_ext.analysis.statistics import Score, score_groups

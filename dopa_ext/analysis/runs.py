@@ -1,4 +1,4 @@
-"""Reads run folders, and groups them by the bindings in which they differ."""
+"""Reads run folders, and decides which runs count and what their settings are."""
 
 import dataclasses
 import json
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dopa_ext.configuration.statements import Reference, map_leaves
+from dopa_ext.configuration.statements import Reference, map_leaves, shared_name
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import user_path
 from dopa_ext.envs.outcomes import SUCCESS
@@ -19,7 +19,6 @@ from dopa_ext.experiment.settings import MEASURES, REPEAT, keys_with
 from dopa_ext.runs.migrations import comparable
 from dopa_ext.runs.run_folder import CONFIG, read_code_digests, read_config, read_rows
 
-_AGENT = "create_agent.agent_name"
 # Runs that differ only in these are repeats of one setting, or the same setting on another task.
 _TASK_NAME = r"create_(\w+)_environment\.(?:game|environment)_name"
 _INCIDENTAL = re.compile("|".join([*keys_with(REPEAT), r"StopAtReturn\..*", _TASK_NAME]))
@@ -27,8 +26,7 @@ _INCIDENTAL = re.compile("|".join([*keys_with(REPEAT), r"StopAtReturn\..*", _TAS
 _LIKE_ANOTHER_VALUE = re.compile(r"""None|True|False|-?inf|nan|-|-?[\d.][\d.e+-]*|[@%(\[{'"].*""")
 _SCHEDULE = "Runner.schedule_steps"
 _SIGNS_OF_A_RUN = {CONFIG, "metrics.jsonl", "run.json"}
-_ABSENT = "-"
-_LABEL = "--label"
+LABEL = "--label"
 
 
 class Trace(NamedTuple):
@@ -50,7 +48,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.settings = {
-            _shared_name(key): _as_text(value)
+            shared_name(key): _as_text(value)
             for key, value in comparable(self.values).items()
             if not _INCIDENTAL.fullmatch(key)
         }
@@ -86,13 +84,6 @@ class Run:
         iteration = math.ceil(self.values.get("Runner.training_steps", 0) / envs) * envs
         length = self.values["Runner.num_iterations"] * iteration
         return self.values.get(_SCHEDULE) in (None, length)
-
-
-@dataclasses.dataclass
-class Group:
-    label: str
-    settings: dict[str, str]  # These are the bindings in which any two groups differ.
-    runs: dict[str, list[Run]]  # The keys are the environments.
 
 
 def read_runs(
@@ -138,9 +129,9 @@ def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
     runs = [_read(path, str(path.relative_to(top))) for path in found]
     _tell_code_apart(runs)
     _tell_tasks_apart(runs)
-    keys, rows = _differing(runs), []
+    keys, rows = differing(runs), []
     for run in runs:
-        values = {_shared_name(key): value for key, value in run.values.items()}
+        values = {shared_name(key): value for key, value in run.values.items()}
         values |= {_code_key(file): digest for file, digest in run.code.items()}
         own = {"run": run.name, "environment": run.environment, "seed": values.get("Runner.seed")}
         own |= {key: map_leaves(_plain, values.get(key)) for key in keys}
@@ -148,7 +139,7 @@ def read_metrics(folder: str | os.PathLike[str]) -> list[dict[str, Any]]:
     return rows
 
 
-def _differing(runs: Sequence[Run]) -> list[str]:
+def differing(runs: Sequence[Run]) -> list[str]:
     keys = sorted({key for run in runs for key in run.settings})
     return [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
 
@@ -185,11 +176,6 @@ def _count_failures(runs: Sequence[Run]) -> None:
             row.setdefault(f"{phase}_{SUCCESS}", None if row[f"{phase}_return"] is None else 0)
 
 
-def _shared_name(key: str) -> str:
-    """Different agents' shared parameters get one name, so that they compare."""
-    return re.sub(r"^\w+Agent\.", "Agent.", key)
-
-
 def _tell_code_apart(runs: Sequence[Run]) -> list[str]:
     """Makes a setting of each of the user's files of which the runs have several versions."""
     notes = []
@@ -218,7 +204,7 @@ def _attach_labels(runs: dict[Path, Run], labels: Mapping[Path, str]) -> None:
             inside += [p for p in same if p.parent == folder.parent and p not in labels]
         given |= dict.fromkeys(inside, labels[folder])
     for path, label in given.items():
-        runs[path].settings[_LABEL] = label
+        runs[path].settings[LABEL] = label
 
 
 def _with_returns(runs: list[Run], notes: list[str]) -> list[Run]:
@@ -258,53 +244,6 @@ def _comparable_seeds(runs: list[Run], notes: list[str]) -> list[Run]:
             f"schedules. Bind one {_SCHEDULE} for them to be true repeats."
         )
     return _with_returns(runs, notes)
-
-
-def group_runs(runs: Sequence[Run]) -> list[Group]:
-    keys = sorted(_differing(runs), key=lambda key: key != _AGENT)
-    members: dict[tuple[str, ...], dict[str, list[Run]]] = {}
-    for run in runs:
-        values = tuple(run.settings.get(key, _ABSENT) for key in keys)
-        members.setdefault(values, {}).setdefault(run.environment, []).append(run)
-    settings = [dict(zip(keys, values, strict=True)) for values in members]
-    firsts = [next(iter(by_environment.values()))[0] for by_environment in members.values()]
-    labels = [""] * len(settings)
-    for given in {run.settings.get(_LABEL) for run in firsts}:
-        places = [i for i, run in enumerate(firsts) if run.settings.get(_LABEL) == given]
-        if given and len(places) == 1:
-            own = [given]
-        elif len(places) == 1:
-            own = [firsts[places[0]].settings.get(_AGENT, "others" if keys else "all runs")]
-        else:
-            own = [f"{given}: {x}" if given else x for x in _labels([settings[i] for i in places])]
-        for i, label in zip(places, own, strict=True):
-            labels[i] = label
-    if len(set(labels)) < len(labels):
-        twice = next(label for label in labels if labels.count(label) > 1)
-        raise ConfigError(f"Two groups of runs would be named {twice!r}. Give another --label.")
-    groups = map(Group, labels, settings, members.values())
-    return sorted(groups, key=lambda group: group.label)
-
-
-def _labels(settings: list[dict[str, str]]) -> list[str]:
-    """A label shows only the few keys that tell the groups apart. Two agents differ in dozens."""
-
-    def distinct(keys: list[str]) -> int:
-        return len({tuple(each[key] for key in keys) for each in settings})
-
-    chosen = [_AGENT] if _AGENT in settings[0] and distinct([_AGENT]) > 1 else []
-    always = {key: all(each[key] != _ABSENT for each in settings) for key in settings[0]}
-    while distinct(chosen) < len(settings):
-        chosen.append(max(always, key=lambda key: (distinct([*chosen, key]), always[key])))
-    short = [key if " " in key else key.rpartition(".")[2] for key in chosen]
-    prefixes = {
-        key: "" if key == _AGENT else f"{name if short.count(name) == 1 else key}="
-        for key, name in zip(chosen, short, strict=True)
-    }
-    return [
-        ", ".join(prefixes[key] + each[key] for key in chosen if each[key] != _ABSENT) or "others"
-        for each in settings
-    ]
 
 
 def _find(folder: Path) -> Iterator[Path]:

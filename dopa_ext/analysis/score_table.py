@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from dopa_ext.analysis.runs import group_runs, read_runs
+from dopa_ext.analysis.groups import group_runs
+from dopa_ext.analysis.runs import read_runs
 from dopa_ext.analysis.statistics import Score, score_groups
 
 COLUMNS = ("group", "environment", "score", "95% interval", "seeds", "unfinished", "steps", "of")

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dopa_ext.analysis.runs import Group, Trace
+from dopa_ext.analysis.groups import Group
+from dopa_ext.analysis.runs import Trace
 from dopa_ext.analysis.statistics import Curve, curve
 from dopa_ext.core.errors import ConfigError, suggest
 

@@ -8,7 +8,8 @@ import numpy as np
 import scipy  # Its parts load on first use, and a sweep's table seldom needs the slowest.
 
 from dopa_ext.analysis.atari_scores import reference_scores
-from dopa_ext.analysis.runs import Group, Run, Trace
+from dopa_ext.analysis.groups import Group
+from dopa_ext.analysis.runs import Run, Trace
 
 _RESAMPLES = 10_000
 

@@ -77,6 +77,7 @@ def translate(source: Source, dialect: Dialect) -> None:
         outgoing, scale = "init_method_outgoing", "incoming_scale"
         source.require(reader(outgoing), outgoing, "zero", "random outgoing weights")
         carry("weight_scaling", f"{recycler}.weight_scaling", False)
+        source.put(f"{recycler}.warm_up", False)
         source.require(reader(scale), scale, 1.0, "another norm than the kept units'")
     for binding in source.untaken():  # This drops the bindings of a recycler that is not running.
         name = binding.selector.rpartition(".")[2]

@@ -113,9 +113,9 @@ def _operation_types(graph: tf.Graph) -> set[str]:
 
 
 def _host_variables(concrete: Any) -> list[tf.Variable]:
-    """Gives what the function captured, in order, if all of it is variables on the CPU."""
+    """Gives the variables that the function captured, in order, if all of them are on the CPU."""
     by_handle = {id(v.handle): v for v in concrete.variables if "CPU" in v.device}
-    captured = [id(handle) for handle in concrete.captured_inputs]
+    captured = [id(x) for x in concrete.captured_inputs if x.dtype == tf.resource]
     return [by_handle[key] for key in captured] if by_handle.keys() >= set(captured) else []
 
 

@@ -133,15 +133,16 @@ _KERNELS: dict[str, Callable[[tf.Operation], Kernel]] = {
 
 
 class NumpyGraph:
-    """Takes the function's arguments, then the values of what it captured."""
+    """Takes the function's arguments, then the values of the variables that it captured."""
 
     def __init__(self, graph: Any, operations: Sequence[tf.Operation]) -> None:
-        places = {tensor.op: place for place, tensor in enumerate(graph.inputs)}
-        self._constants: list[Any] = []
+        constants = {x.op: value.numpy() for value, x in graph.captures if x.dtype != tf.resource}
         for op in operations:
             if op.type == "Const":
-                places[op] = len(places)
-                self._constants.append(np.asarray(tf.make_ndarray(op.get_attr("value"))))
+                constants[op] = tf.make_ndarray(op.get_attr("value"))
+        given = [tensor.op for tensor in graph.inputs if tensor.op not in constants]
+        places = {op: place for place, op in enumerate([*given, *constants])}
+        self._constants = list(map(np.asarray, constants.values()))
         first, self._steps = len(places), []
         for op in operations:
             sources = [places[tensor.op] for tensor in op.inputs]

@@ -2,11 +2,13 @@
 
 import collections.abc
 import dataclasses
+import filecmp
 import importlib
 import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from importlib.machinery import PathFinder
 from typing import Any, get_args, get_origin
 
 from dopa_ext.agents.bases.base import Agent
@@ -110,6 +112,20 @@ def import_module(statement: Import) -> None:
             "folder to PYTHONPATH."
         ) from None
     user_code.read_module(statement.module)  # The file may be edited before a Runner is made.
+    if os.path.isfile(statement.place.source):
+        _refuse_namesake(statement, beside)
+
+
+def _refuse_namesake(statement: Import, beside: str) -> None:
+    """Refuses a gin file whose neighbour is hidden by a different module of the same name."""
+    name = statement.module.partition(".")[0]
+    neighbour = getattr(PathFinder.find_spec(name, [beside]), "origin", None)
+    imported = getattr(sys.modules[name], "__file__", None)
+    if neighbour and imported and not filecmp.cmp(neighbour, imported, shallow=False):
+        raise statement.place.error(
+            f"`import {statement.module}` finds {imported}, but {neighbour} lies beside this "
+            "file. Rename the one that you do not mean."
+        )
 
 
 def resolve(selector: str, place: Place) -> Configurable:

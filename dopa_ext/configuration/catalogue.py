@@ -60,9 +60,9 @@ def explain(text: str) -> str:
     if not having:
         names = [name for each in known for name in (each.name, *agent_names(each))]
         names += [name for each in known for name in each.parameters()]
-        way_out = "Without a name, this command lists them. For your own, add --gin_files."
         wanted = words[-2:][0]
-        raise ConfigError(f"nothing is named '{wanted}'. {suggest(wanted, names, way_out)}")
+        hint = suggest(wanted, names, "Without a name, this command lists them.")
+        raise ConfigError(f"nothing is named '{wanted}'. {hint} For your own, add --gin_files.")
     return "\n\n".join(having)
 
 

@@ -41,8 +41,10 @@ def declaration(owner: Configurable) -> Declaration:
     names, shipped = agent_names(owner), _is_shipped(owner)
     # A shipped agent's module names its paper, and its class says what a subclass may override.
     summary = (inspect.getmodule(owner.target) if names and shipped else owner.target).__doc__ or ""
-    parameters = {}
-    for name, parameter in owner.parameters().items():
+    if summary.startswith(f"{owner.target.__name__}("):  # A dataclass without one makes this up.
+        summary = ""
+    own, parameters = () if shipped else inspect.get_annotations(owner.target), {}
+    for name, parameter in sorted(owner.parameters().items(), key=lambda x: x[0] not in own):
         # A shipped parameter without a comment is passed by the Runner, and is not for users.
         if (meaning := _meaning(owner.target, name)) or not shipped:
             default = gin_state.from_gin(parameter.default)

@@ -18,7 +18,7 @@ from dopa_ext.configuration.statements import (
     is_writable,
     map_leaves,
 )
-from dopa_ext.configuration.syntax import parse
+from dopa_ext.configuration.syntax import config_values
 
 
 @dataclasses.dataclass
@@ -67,14 +67,6 @@ class OperativeConfig:
                 values[key] = map_leaves(_plain, gin_state.from_gin(value))
         return OperativeConfig(list(configuration.imports), dict(sorted(values.items())))
 
-    @staticmethod
-    def from_text(text: str) -> "OperativeConfig":
-        statements = parse(text, "the saved configuration")
-        return OperativeConfig(
-            [s[0] for s in statements if not isinstance(s, Binding)],
-            {s.key: s.value for s in statements if isinstance(s, Binding)},
-        )
-
     def text(self) -> str:
         lines = [f"{SAVED_HEADING} alone repeats the run."]
         lines += user_code.digest_lines(user_code.digests(self.code))
@@ -95,13 +87,13 @@ class OperativeConfig:
 
         return {key: map_leaves(plain, value) for key, value in self.values.items()}
 
-    def changes_since(self, saved: "OperativeConfig") -> dict[str, str]:
+    def changes_since(self, saved: Mapping[str, Any]) -> dict[str, str]:
         """Gives each key whose value differs, with a line that says how."""
-        current, changes = self.from_text(self.text()).values, {}
-        saved = dataclasses.replace(saved, values=_in_todays_names(saved.values))
+        current, changes = config_values(self.text()), {}
+        saved = _in_todays_names(saved)
         # A scoped binding that is gone has changed too, where the unscoped one differs.
-        for key in [*current, *(key for key in saved.values if "/" in key and key not in current)]:
-            before, now = _in_force(saved.values, key), _in_force(current, key)
+        for key in [*current, *(key for key in saved if "/" in key and key not in current)]:
+            before, now = _in_force(saved, key), _in_force(current, key)
             if before and now and before != now:
                 changes[key] = f"{key}: {before[0]!r} -> {now[0]!r}"
             # A run from before a hyperparameter existed had its default.

@@ -1,6 +1,7 @@
 """These types are the statements of a gin file, and the references and macros in their values."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -107,6 +108,11 @@ def selectors_in(values: Mapping[str, Any]) -> list[str]:
     """Gives the selectors that keys such as 'Adam.beta_1' bind, or that their values refer to."""
     owners = [key.rpartition("/")[2].rpartition(".")[0] for key in values]
     return sorted({*owners, *referenced(list(values.values()))})
+
+
+def shared_name(key: str) -> str:
+    """Gives different agents' shared parameters one name, so that they compare."""
+    return re.sub(r"^\w+Agent\.", "Agent.", key)
 
 
 def is_writable(value: Any) -> bool:

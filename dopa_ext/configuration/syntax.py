@@ -94,3 +94,8 @@ def _advice(line: str) -> str:
 
 def _shown(text: str) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
+
+
+def config_values(text: str, source: str = "operative_config.gin") -> dict[str, Any]:
+    """Gives the values in the text of an operative configuration, by keys such as 'Runner.seed'."""
+    return {each.key: each.value for each in parse(text, source) if isinstance(each, Binding)}

@@ -6,7 +6,6 @@ leaves the draft, which the same command then removes.
 
 import contextlib
 import errno
-import fcntl
 import os
 import shutil
 import signal
@@ -14,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from dopa_ext.core.errors import ConfigError, RunError
+from dopa_ext.core.locks import IN_USE, holding
 from dopa_ext.core.signals import on_stop_signals
 
 SUFFIX = ".dopa_ext-draft"  # A folder whose name ends like this is ours.
@@ -88,7 +88,7 @@ def sync(path: Path) -> None:
 
 def _publish(draft: Path) -> None:
     """A manifest's name begins with a dot, so it moves before the files that it lists."""
-    for path in sorted(draft.iterdir()):
+    for path in _content(draft):
         target = draft.parent / path.name
         if target.is_dir():
             target.rename(draft / SUFFIX)
@@ -108,16 +108,14 @@ def _reserved(draft: Path) -> Iterator[None]:
         raise ConfigError(
             f"cannot write to {draft.parent}: {error.strerror}. Allow it, or choose another."
         ) from None
-    try:
-        with contextlib.suppress(OSError):  # Some network file systems have no locks.
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise ConfigError(
-                    f"Another process is writing to {draft.parent}. Wait for it, or stop it."
-                ) from None
-        for path in draft.iterdir():
+    busy = f"Another process is writing to {draft.parent}. Wait for it or stop it"
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor)
+        stack.enter_context(holding(descriptor, draft / IN_USE, busy))
+        for path in _content(draft):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         yield
-    finally:
-        os.close(descriptor)
+
+
+def _content(draft: Path) -> list[Path]:
+    return sorted(path for path in draft.iterdir() if path.name != IN_USE)

@@ -32,6 +32,7 @@ Natural = Annotated[int, Range("a whole number of 0 or more", lambda x: x >= 0)]
 Positive = Annotated[float, Range("a number above 0", lambda x: x > 0)]
 NonNegative = Annotated[float, Range("a number of 0 or more", lambda x: x >= 0)]
 Proportion = Annotated[float, Range("a number from 0 to 1", lambda x: 0 <= x <= 1)]
+AtLeastOne = Annotated[float, Range("a number of 1 or more", lambda x: x >= 1)]
 Decay = Annotated[float, Range("a number from 0 to below 1", lambda x: 0 <= x < 1)]
 
 MAY_BE_SCHEDULED = "or a schedule such as @Linear"  # This marks a type, and ends its description.

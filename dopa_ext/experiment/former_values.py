@@ -7,14 +7,14 @@ from typing import Any
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.binding import Configuration
 from dopa_ext.configuration.gin_state import Configurable
-from dopa_ext.configuration.operative import OperativeConfig
 from dopa_ext.configuration.statements import STORED, Binding, selectors_in
+from dopa_ext.configuration.syntax import config_values
 from dopa_ext.runs.migrations import FORMER_VALUES
 
 
 def former_values(config: str) -> dict[tuple[Configurable, str], Any]:
     """Gives the former defaults with which the run of this saved configuration was trained."""
-    values = OperativeConfig.from_text(config).values
+    values = config_values(config)
     found = {}
     for name in selectors_in(values):
         for owner in gin_state.matching(name)[:1]:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from dopa_ext.configuration import user_code
 from dopa_ext.configuration.operative import OperativeConfig
+from dopa_ext.configuration.syntax import config_values
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.envs.reading import Reading
 from dopa_ext.experiment.former_values import former_values
 from dopa_ext.experiment.hooks import Hook
 from dopa_ext.experiment.settings import FREE, KEPT, RunSettings, keys_with, names_with
-from dopa_ext.runs.migrations import upgrade_config
 from dopa_ext.runs.run_folder import RunFolder
 
 
@@ -18,7 +18,7 @@ def with_kept_values(settings: RunSettings, folder: RunFolder | None) -> RunSett
     """Fills what the bindings leave open with what the run's first start chose."""
     if not (saved := folder and folder.checkpoints.saved_config()):
         return settings
-    values = OperativeConfig.from_text(saved).values
+    values = config_values(saved)
     left_open = [name for name in names_with(KEPT) if getattr(settings, name) in (None, "auto")]
     return settings.replace(**{name: values[f"Runner.{name}"] for name in left_open})
 
@@ -42,9 +42,9 @@ def check_changes(
     """
     if not (text := folder.checkpoints.saved_config()):
         return False
-    saved = OperativeConfig.from_text(upgrade_config(text))
+    saved = config_values(text)
     for (owner, parameter), value in former_values(text).items():
-        saved.values.setdefault(f"{owner.name}.{parameter}", value)
+        saved.setdefault(f"{owner.name}.{parameter}", value)
     changes = config.changes_since(saved)
     free = keys_with(FREE)
     of_hooks = {type(hook).__name__ for hook in hooks}

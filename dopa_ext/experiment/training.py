@@ -228,7 +228,7 @@ class Training:
         self._hooks.on_iteration(self.rows)
 
     def _save_if_due(self) -> None:
-        if problem := self._agent.foresee_memory_problem(self._settings.last_step):
+        if problem := self._agent.memory_shortage(self._settings.last_step):
             self._save()
             raise RunError(
                 f"{problem} The run is saved at step {self._saved_steps:,}, and goes on with "

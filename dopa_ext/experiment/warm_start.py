@@ -5,6 +5,7 @@ from pathlib import Path
 from dopa_ext.agents.bases.protocol import Player
 from dopa_ext.compute.backend import keras
 from dopa_ext.configuration.operative import OperativeConfig
+from dopa_ext.configuration.syntax import config_values
 from dopa_ext.core.errors import ConfigError, ReportedError
 from dopa_ext.envs.environments import Environments
 from dopa_ext.envs.persistent import observation_statistics
@@ -73,7 +74,7 @@ def warm_start(agent: Player, env: Environments, source: Path) -> str:
 
 def check_same_meaning(config: OperativeConfig, source: str) -> None:
     """Refuses bindings under which the loaded weights fit, but would compute something else."""
-    for key, line in config.changes_since(OperativeConfig.from_text(source)).items():
+    for key, line in config.changes_since(config_values(source)).items():
         if key.rpartition(".")[2] in _SHAPE_PRESERVING:
             raise ConfigError(
                 f"The networks of Runner.init_from were trained otherwise, and would compute "

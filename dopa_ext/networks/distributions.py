@@ -22,10 +22,7 @@ class Distribution(Protocol):
     def entropy(self) -> tf.Tensor: ...
 
     def divergence(self, other: Any) -> tf.Tensor:
-        """Gives KL(self
-
-        other) as [batch], where `other` is of the same kind.
-        """
+        """Gives KL(self || other) as [batch], where `other` is of the same kind."""
 
 
 class Categorical:

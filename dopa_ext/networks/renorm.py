@@ -1,21 +1,17 @@
 """Batch renormalization (Ioffe, 2017), with the warm-up that CrossQ gives it."""
 
-from typing import Annotated
-
 import gin
 
 from dopa_ext.compute.backend import keras, tf
 from dopa_ext.core.hyperparameters import (
+    AtLeastOne,
     Hyperparameters,
     Natural,
     NonNegative,
     Positive,
     Proportion,
-    Range,
 )
 from dopa_ext.networks.layers import Named
-
-Ratio = Annotated[float, Range("a number of 1 or more", lambda x: x >= 1)]
 
 
 @gin.configurable
@@ -29,7 +25,7 @@ class BatchRenorm(Hyperparameters):
     epsilon: Positive = 1e-3  # The number that is added to each variance.
     # The number of a layer's first training passes, which get no correction.
     warm_up: Natural = 100_000
-    max_ratio: Ratio = 3.0  # Bounds r, the batch's deviation over the running one, both ways.
+    max_ratio: AtLeastOne = 3.0  # Bounds r, the batch's deviation over the running one, both ways.
     max_shift: NonNegative = 5.0  # Bounds d, the distance between the means, in deviations.
 
     def layer(self, name: str) -> keras.Layer:

@@ -48,8 +48,8 @@ class KerasLearner(Learner):
             and slot.shape == weight.shape
         ]
 
-    def never_shrink(self) -> None:
-        super().never_shrink()
+    def disable_regularization(self) -> None:
+        super().disable_regularization()
         self._keras.weight_decay = None
 
     def descend(self, gradients: list[tf.Tensor]) -> None:

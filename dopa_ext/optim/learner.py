@@ -47,7 +47,7 @@ class Learner:
         """Gives the learning rate of the last step."""
         return self.rate
 
-    def never_shrink(self) -> None:
+    def disable_regularization(self) -> None:
         """Turns weight decay and L2 Init off, for a number that is no network's weight."""
         self._weight_decay, self._first = 0.0, {}
 
@@ -106,6 +106,15 @@ class Learner:
             if own is variable:
                 for slot, value in self.optimizer.initial_slots().items():
                     self.slots[name][slot].assign(tf.where(where, value, self.slots[name][slot]))
+
+    def warm_up(self, variable: tf.Variable, where: tf.Tensor) -> None:
+        """Gives these entries the variable's largest mean square, so that their steps start small.
+
+        The steps grow again as the mean square decays.
+        """
+        for name, own in self.variables.items():
+            if own is variable and (square := self.slots[name].get("square")) is not None:
+                square.assign(tf.where(where, tf.reduce_max(square), square))
 
     def state_variables(self) -> dict[str, tf.Variable]:
         slots = {f"{name}/{k}": v for name, own in self.slots.items() for k, v in own.items()}

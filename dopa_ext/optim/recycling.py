@@ -81,6 +81,9 @@ class UnitRecycler(Recycler):
     # Scales new incoming weights to the kept units' mean norm. Trained weights are larger than new
     # ones, so without this many new units start out dormant.
     weight_scaling: bool = True
+    # Starts the steps of Adam or RMSProp small for new incoming weights. A full step moves them all
+    # one way, which silences the unit again.
+    warm_up: bool = True
 
     def _pick(self, link: Link, scores: np.ndarray, seed: int) -> np.ndarray:
         """Says which of one layer's units to recycle."""
@@ -108,6 +111,9 @@ class UnitRecycler(Recycler):
             _redraw(link, dormant, learners, seed)
             if self.weight_scaling and not dormant.all():
                 _match_norms(link.layer.kernel, dormant)
+            for learner in learners if self.warm_up else ():
+                for weight in link.layer.trainable_weights:
+                    learner.warm_up(weight.value, dormant)
         # Outgoing weights are zeroed last, since a weight between two dormant units must end at
         # zero.
         for link, dormant in found:

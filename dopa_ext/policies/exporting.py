@@ -13,6 +13,7 @@ from gymnasium import spaces
 
 from dopa_ext.compute.backend import native_log_hidden, tf
 from dopa_ext.configuration.statements import Reference, leaves
+from dopa_ext.configuration.syntax import config_values
 from dopa_ext.core.drafts import NO_ROOM, draft_in
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.ownership import FINDERS_CACHE, Manifest, claim, in_the_way
@@ -22,7 +23,6 @@ from dopa_ext.envs.reading import ACTION_MASK
 from dopa_ext.policies import onnx_format
 from dopa_ext.policies.policy import Policy, Which, read_policy, rebuild_policy
 from dopa_ext.policies.policy_graph import STATE, PolicyGraph
-from dopa_ext.runs.run_folder import config_values
 
 Loaded = Callable[[Arrays], Arrays]  # An export as another program calls it.
 _EPISODES, _STEPS = 8, 8  # An export is compared with the policy on so many made-up observations.

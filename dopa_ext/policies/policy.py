@@ -20,6 +20,7 @@ from dopa_ext.configuration.binding import Configuration, bind_all, import_modul
 from dopa_ext.configuration.statements import Binding, Import, Reference, leaves
 from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.hyperparameters import Hyperparameters, Natural, checked
+from dopa_ext.core.locks import is_locked
 from dopa_ext.core.ownership import user_path
 from dopa_ext.core.specs import LEGAL, Arrays
 from dopa_ext.core.state import State
@@ -34,7 +35,6 @@ from dopa_ext.experiment.settings import RunSettings
 from dopa_ext.policies import stored_code
 from dopa_ext.runs.checkpoints import Checkpoints
 from dopa_ext.runs.kept_policies import KeptPolicies
-from dopa_ext.runs.locks import is_locked
 from dopa_ext.runs.migrations import parse_config
 from dopa_ext.runs.run_folder import read_rows
 
@@ -162,7 +162,7 @@ def read_policy(base_dir: str | os.PathLike[str], checkpoint: Which) -> State:
     folder, which = user_path(base_dir), checked("checkpoint", checkpoint, Which)
     if isinstance(which, int):
         return KeptPolicies(folder).load(which)
-    saved, problems = Checkpoints(folder).load_policy_and_problems(which)
+    saved, problems = Checkpoints(folder).load_policy(which)
     # An iteration's metrics are written just before its checkpoint, so a running run may be ahead.
     reached = 0 if is_locked(folder) else last_metrics(folder).get("steps", 0)
     if not problems and which == "latest" and reached > saved["steps"]:
@@ -192,7 +192,7 @@ def saved_configuration(
     config = saved["config"]
     statements = parse_config(config, "the run's operative_config.gin")
     with gin_state.isolated(), stored_code.running(saved["code"]):
-        statements = [s for s in statements if _needed_or_available(s, with_environment)]
+        statements = [s for s in statements if _is_kept(s, saved, with_environment)]
         yield bind_former_values(bind_all([*statements, *more]), config)
 
 
@@ -241,12 +241,22 @@ def _has_hyperparameters(target: Any) -> bool:
     return isinstance(target, type) and issubclass(target, Hyperparameters)
 
 
-def _needed_or_available(statement: Any, with_environment: bool) -> bool:
+def _is_kept(statement: Binding | Import, saved: State, with_environment: bool) -> bool:
     """Gives False for what only training needs, such as a hook, if its module is absent here."""
+    if isinstance(statement, Binding):
+        return _needed_or_available(statement, with_environment)
     try:
-        if isinstance(statement, Import):
-            import_module(statement)
-            return True
+        import_module(statement)
+    except ConfigError:
+        # An import can change an environment, as by registering another under the same id.
+        if with_environment and saved["needs_every_import"]:
+            raise
+        return False
+    return True
+
+
+def _needed_or_available(statement: Binding, with_environment: bool) -> bool:
+    try:
         if statement.parameter in _MAKE_THE_AGENT:
             return True
         owner = resolve(statement.selector, statement.place).target
@@ -257,8 +267,6 @@ def _needed_or_available(statement: Any, with_environment: bool) -> bool:
         for leaf in leaves(statement.value):
             if isinstance(leaf, Reference):
                 resolve(leaf.name.rpartition("/")[2], statement.place)
-    except ConfigError as error:
-        if with_environment and isinstance(statement, Import):
-            logging.warning(f"Going on without a module: {error.message}")
+    except ConfigError:
         return False
     return True

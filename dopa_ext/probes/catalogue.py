@@ -44,6 +44,11 @@ class Expectation(NamedTuple):
     hint: str
     of: float = 0
 
+    @property
+    def quantity(self) -> str:
+        names = {"quantile": f"the {self.of} quantile", "share": "the action"}
+        return names.get(self.measure, f"the {self.measure}")
+
 
 class Probe(NamedTuple):
     states: Sequence[Sequence[Move]]  # Each state has one move for each action.

@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import sys
+import sysconfig
 import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
@@ -20,12 +21,11 @@ from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.binding import running_agent
 from dopa_ext.core.errors import ConfigError, Interrupted, RunError, suggest
 from dopa_ext.core.ownership import claim_folder, user_path
+from dopa_ext.gin_configs import Paths
 from dopa_ext.probes.catalogue import PROBES
 from dopa_ext.probes.measuring import Visits
 from dopa_ext.probes.subject import Subject
 from dopa_ext.sweeps.local import begin_process, processes
-
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 # A short run clears most agents. One that misses fails only if it misses in the long run too.
 _LENGTHS = {"short": 1, "long": 4}
@@ -42,6 +42,7 @@ class Verdict(NamedTuple):
     hint: str = ""
     miss: float = 0  # This is the error as a share of the tolerance. Above 1, the probe fails.
     length: str = "short"
+    allowed: str = ""  # This gives the tolerance, and says what the numbers measure.
 
     def as_json(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("outcome", "expected", "learnt", "hint")}
@@ -49,6 +50,8 @@ class Verdict(NamedTuple):
     def __str__(self) -> str:
         known = self.learnt is not None
         numbers = f"learnt {self.learnt:z.2f}, expected {self.expected:.2f}" if known else ""
+        if self.outcome == "passed":
+            return f"passed   {numbers} {self.allowed}"
         return f"{self.outcome:<9}{': '.join(filter(None, (numbers, self.hint)))}"
 
 
@@ -121,12 +124,22 @@ def _judge(subject: Subject, trial: _Trial) -> Verdict:
         except RunError as error:
             return Verdict("failed", hint=error.message, miss=math.inf)
         except Exception as error:  # An agent's own error is a finding, and the other probes go on.
-            logging.error(traceback.format_exc())
+            logging.error(_users_traceback(error))
             cause = traceback.format_exception_only(error)[0].splitlines()[0]
             return Verdict("failed", hint=f"the agent raised {cause}", miss=math.inf)
         if verdict.outcome != "failed":
             break
     return verdict
+
+
+def _users_traceback(error: Exception) -> str:
+    """Leaves out the frames of dopa_ext and of libraries, unless no other frame is left."""
+    trace = traceback.TracebackException.from_exception(error)
+    ours = os.path.dirname(dopa_ext.__file__) + os.sep
+    others = (ours, sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), "<")
+    if own := [frame for frame in trace.stack if not frame.filename.startswith(others)]:
+        trace.stack[:] = own
+    return "".join(trace.format()).rstrip()
 
 
 def _train_and_measure(subject: Subject, trial: _Trial, length: str) -> Verdict:
@@ -144,7 +157,8 @@ def _train_and_measure(subject: Subject, trial: _Trial, length: str) -> Verdict:
             if not math.isfinite(learnt):
                 raise RunError(f"the agent's {each.measure} is {learnt}")
             miss = abs(learnt - each.expected) / each.tolerance
-            verdicts.append(Verdict("failed", each.expected, learnt, each.hint, miss, length))
+            found = (each.expected, learnt, each.hint, miss, length)
+            verdicts.append(Verdict("failed", *found, f"+/- {each.tolerance} ({each.quantity})"))
     worst = max(verdicts, key=lambda each: each.miss)
     return worst if worst.miss > 1 else worst._replace(outcome="passed", hint="")
 

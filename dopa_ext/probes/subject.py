@@ -76,7 +76,7 @@ class Subject:
         if need and not is_configurable(agent):
             return "the agent keeps its settings and its inputs to itself"
         if need == "masks" and not (self._meets_masks or asked_for):
-            return "your environment shows no action mask. To run it all the same, name it"
+            return "your environment shows no action mask. `--probes mask` runs it anyway"
         if need == "memory" and not agent.memory_size():  # type: ignore[attr-defined]
             return "the agent is not recurrent"
         return None if self.expectations(name) else "the agent shows no values, only its behaviour"

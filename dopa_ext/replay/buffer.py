@@ -80,7 +80,7 @@ class ReplayBuffer(Hyperparameters):
         ages = self.storage.ages.astype(np.int64)
         return np.minimum(ages, self.horizon - 1) if self.hindsight is None else ages
 
-    def foresee_memory_problem(self, last_step: int) -> str | None:
+    def memory_shortage(self, last_step: int) -> str | None:
         """Gives a message if the replay will not fit, as frames may compress worse later on."""
         if self.dataset_steps or self.storage.end - self.storage.start < _STEPS_BEFORE_MEASURING:
             return None

@@ -65,7 +65,8 @@ class Checkpoints:
 
     def saved_config(self) -> str | None:
         """Gives the operative config of the newest checkpoint whose manifest can be read."""
-        return next((manifest["config"] for manifest in self._whole_manifests()), None)
+        texts = (manifest["config"] for manifest in self._whole_manifests())
+        return next(map(migrations.upgrade_config, texts), None)
 
     def saved_spaces(self) -> State | None:
         """Gives the spaces of the newest undamaged policy, and does not warn of damaged ones."""
@@ -121,10 +122,7 @@ class Checkpoints:
 
         return self._from_newest(read)
 
-    def load_policy(self, which: Literal["latest", "best"]) -> State:
-        return self.load_policy_and_problems(which)[0]
-
-    def load_policy_and_problems(self, which: Literal["latest", "best"]) -> tuple[State, list[str]]:
+    def load_policy(self, which: Literal["latest", "best"]) -> tuple[State, list[str]]:
         """Gives a policy, and what is wrong with each newer checkpoint.
 
         It needs no replay, and takes no lock.

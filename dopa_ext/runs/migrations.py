@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dopa_ext.configuration.statements import SAVED_HEADING, Import
+from dopa_ext.configuration.statements import SAVED_HEADING, Import, shared_name
 from dopa_ext.configuration.syntax import parse
 from dopa_ext.core.state import State
 from dopa_ext.envs.reading import Path, part_name
@@ -45,6 +45,7 @@ FORMER_VALUES = {
     "Agent.sample_in_evaluation": False,
     "Agent.target_fractions": "online",
     "BatchRenorm.unbiased_start": False,
+    "FQFAgent.fraction_learning_rate": 2.5e-9,
     "FQFAgent.kappa": 1.0,
     "FQFAgent.quantile_embedding_dim": 64,
     "FQFAgent.target_weighting": "uniform",
@@ -52,7 +53,9 @@ FORMER_VALUES = {
     "ImpalaCNN.layer_norm": False,
     "MLP.layer_norm": False,
     "NatureCNN.layer_norm": False,
+    "NeuronRecycler.warm_up": False,
     "NeuronRecycler.weight_scaling": False,
+    "NeuronRecyclerScheduled.warm_up": False,
     "NeuronRecyclerScheduled.weight_scaling": False,
     "PQNAgent.epsilon_start": 1.0,
     "Priorities.least_loss": 1e-10,
@@ -85,7 +88,7 @@ def comparable(values: dict[str, Any]) -> dict[str, Any]:
     """Leaves out each former default, so that an older run that lacks it compares equal."""
 
     def is_implied(key: str, value: Any) -> bool:
-        names = (key.rpartition("/")[2], re.sub(r"^\w+Agent\.", "Agent.", key))
+        names = (key.rpartition("/")[2], shared_name(key))
         return any((name, value) in FORMER_VALUES.items() for name in names)
 
     if values.get(_STICKY, False) is None:  # Older runs state what the game's name now implies.
@@ -115,6 +118,8 @@ def parse_config(config: str, source: str) -> list[Any]:
 def upgrade_policy(policy: State) -> State:
     """Upgrades the content of a checkpoint's policy file, or of a kept policy."""
     policy["config"] = upgrade_config(policy["config"])
+    # A run that kept no copy of the user's modules opens without those that are gone.
+    policy["needs_every_import"] = "code" in policy
     policy.setdefault("code", {})
     policy.setdefault("statistics", {})
     policy.setdefault("updates", 0)

@@ -15,16 +15,16 @@ from pathlib import Path
 from typing import Any
 
 from dopa_ext.configuration import user_code
-from dopa_ext.configuration.statements import SAVED_HEADING, Binding
-from dopa_ext.configuration.syntax import parse
+from dopa_ext.configuration.statements import SAVED_HEADING
+from dopa_ext.configuration.syntax import config_values
 from dopa_ext.core import machine
 from dopa_ext.core.errors import ConfigError
+from dopa_ext.core.locks import locked
 from dopa_ext.core.ownership import begins, claim, claim_folder, is_ours
 from dopa_ext.runs.checkpoints import FORMAT_VERSION, Checkpoints
 from dopa_ext.runs.events import has_events
 from dopa_ext.runs.history import History, Metrics
 from dopa_ext.runs.kept_policies import KeptPolicies
-from dopa_ext.runs.locks import locked
 from dopa_ext.runs.state_files import replace_durably, writing_to
 
 CONFIG = "operative_config.gin"
@@ -172,11 +172,6 @@ class RunFolder:
                     f"This run began with another {' and '.join(changed)}. It goes on, but its "
                     "results may differ from those of an unbroken run."
                 )
-
-
-def config_values(text: str, source: str = CONFIG) -> dict[str, Any]:
-    """Gives the values in the text of an operative configuration, by keys such as 'Runner.seed'."""
-    return {each.key: each.value for each in parse(text, source) if isinstance(each, Binding)}
 
 
 def read_config(folder: Path) -> dict[str, Any]:

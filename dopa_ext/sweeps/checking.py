@@ -17,13 +17,14 @@ from typing import Any, NamedTuple
 import dopa_ext
 from dopa_ext.configuration.files import command_line_source
 from dopa_ext.configuration.statements import map_leaves
+from dopa_ext.configuration.syntax import config_values
 from dopa_ext.configuration.user_code import Code
 from dopa_ext.core.errors import ConfigError, Interrupted, ReportedError, RunError
 from dopa_ext.core.log import log_to_stderr
 from dopa_ext.core.signals import on_stop_signals
 from dopa_ext.experiment.settings import LOCAL, keys_with
 from dopa_ext.runs.migrations import comparable
-from dopa_ext.runs.run_folder import CONFIG, config_values, read_config
+from dopa_ext.runs.run_folder import CONFIG, read_config
 from dopa_ext.sweeps.local import begin_process, processes
 from dopa_ext.sweeps.run import SEED, Run
 

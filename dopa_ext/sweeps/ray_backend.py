@@ -10,7 +10,7 @@ import time
 from typing import Any
 
 from dopa_ext.core.errors import ConfigError
-from dopa_ext.runs.locks import is_locked
+from dopa_ext.core.locks import is_locked
 from dopa_ext.sweeps.local import MACHINE_FAILED, Training, limit_threads
 from dopa_ext.sweeps.run import Run
 

@@ -16,8 +16,8 @@ from concurrent import futures
 from typing import Literal, Protocol, TypeVar
 
 from dopa_ext.core.errors import Interrupted
+from dopa_ext.core.locks import is_locked
 from dopa_ext.core.signals import UNSAVED, on_stop_signals
-from dopa_ext.runs.locks import is_locked
 from dopa_ext.sweeps.local import MACHINE_FAILED
 from dopa_ext.sweeps.run import Run
 

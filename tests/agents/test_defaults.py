@@ -51,6 +51,16 @@ def test_fqf_has_fewer_cosines_than_fractions(fractions, cosines):
     assert runner.agent.weights.get_state()["embedding/kernel"].shape[0] == cosines
 
 
+@without_xla
+@pytest.mark.parametrize("width", [16, 512])
+def test_fqfs_fractions_move_at_one_pace_on_any_torso(width):
+    """RMSProp's first step is the rate over the root of 1 - 0.95, for every weight."""
+    runner = build(*defaults("fqf", "LateLottery"), f"MLP.hidden_sizes = [{width}, 8]")
+    before = (kernel := runner.agent.model.proposal.kernel).numpy()
+    update(runner.agent, batch(4, width=2))
+    assert np.abs(kernel - before).max() * width == pytest.approx(2e-5 / 0.05**0.5, rel=0.1)
+
+
 @slow
 @pytest.mark.parametrize("seed", [0, 1])
 def test_fqf_with_few_fractions_stays_within_cartpoles_returns(seed, tmp_path):
@@ -96,13 +106,10 @@ def test_adam_counts_for_each_weight_only_where_units_are_recycled(recycler, own
 
 
 SMALL_STEPS = ["Adam.learning_rate = 2.5e-4", "Adam.epsilon = 3.125e-4"]  # As in the MinAtar files.
-TOO_LARGE = pytest.mark.xfail(
-    strict=True, reason="Adam's default steps silence the new units again"
-)
 
 
 @slow
-@pytest.mark.parametrize("steps", [SMALL_STEPS, pytest.param([], marks=TOO_LARGE)])
+@pytest.mark.parametrize("steps", [SMALL_STEPS, []])
 def test_most_of_redos_new_units_stay_awake_on_minatar(steps):
     pytest.importorskip("minatar")
     chosen, select = [], NeuronRecycler.select

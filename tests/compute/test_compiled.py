@@ -94,6 +94,13 @@ def test_an_overflow_is_silent():
 
 
 @pytest.mark.usefixtures("without_xla")
+def test_a_captured_constant_keeps_a_function_in_numpy(numpy_calls):
+    support, scale = tf.constant(np.arange(200), tf.float32), tf.Variable(2.0)
+    function = compiled(lambda x: (x + support) * scale)
+    assert function(np.float32([1]))[:3].tolist() == [2, 4, 6]
+    assert numpy_calls.call_count == 1
+
+
 def test_training_acts_in_numpy_with_the_weights_of_the_last_update(numpy_calls):
     box = spaces.Box(-1, 1, (2,), np.float32)
     exact = ["DDPGAgent.exploration_noise = 0", "DDPGAgent.update_period = 3"]

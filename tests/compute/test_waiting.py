@@ -210,7 +210,7 @@ def test_an_on_device_nan_is_reported_with_its_step_and_never_saved(agent, secon
         pytest.raises(RunError, match="loss is NaN at step 20"),
     ):
         train(tmp_path, *bindings, f"Runner.checkpoint_seconds = {seconds}")
-    saved = Checkpoints(tmp_path).load_policy("latest")
+    saved, _ = Checkpoints(tmp_path).load_policy("latest")
     assert saved["steps"] == (19 if seconds < 1 else 0)
     assert all(np.isfinite(weight).all() for weight in saved["weights"].values())
 

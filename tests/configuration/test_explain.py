@@ -70,7 +70,7 @@ def test_the_command_explains_a_users_own_agent(tmp_path):
         "    silent: bool = True\n"
     )
     text = run_here("explain", "--gin_files", tmp_path / "own.gin").stdout
-    assert "Explained.omega = 10.0\n    The softness of the maximum.\n    Allowed: a" in text
+    assert text.startswith("Explained\n\nExplained.omega = 10.0\n    The softness of the maximum.")
     assert "Explained.silent = True\n    Allowed: " in text
     assert "Explained.gamma = 0.99\n" in text
 

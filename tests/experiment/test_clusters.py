@@ -12,8 +12,7 @@ import psutil
 import pytest
 
 from dopa_ext import ConfigError
-from dopa_ext.core import machine
-from dopa_ext.runs import locks
+from dopa_ext.core import drafts, locks, machine
 from tests.support import command, environment, metrics, tiny, train, train_until_stopped
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -81,12 +80,17 @@ def test_an_environment_that_hangs_is_named_and_no_process_is_left(
 
 
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
-def test_a_file_system_without_locks_gets_a_warning(code, tmp_path, caplog):
+def test_a_file_system_without_locks_keeps_a_second_process_out(code, tmp_path):
     with mock.patch.object(locks.fcntl, "flock", side_effect=OSError(code, os.strerror(code))):
+        with locks.locked(tmp_path), pytest.raises(ConfigError, match=r"remove .*in-use"):
+            train(tmp_path, *tiny())
         train(tmp_path, *tiny(), "Runner.training_steps = 8")
-        assert not locks.is_locked(tmp_path)
-    assert "has no locks" in caplog.text
+        with drafts.draft_in(tmp_path / "out", "report") as draft:
+            (draft / "first").write_text("whole")
+            with pytest.raises(ConfigError, match="Another process is writing"):
+                drafts.write_files(tmp_path / "out", "report", {"second": b""})
     assert metrics(tmp_path)[0]["steps"] == 8
+    assert os.listdir(tmp_path / "out") == ["first"]
 
 
 @pytest.mark.parametrize(

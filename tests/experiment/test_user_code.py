@@ -11,7 +11,8 @@ import pytest
 
 import dopa_ext
 from dopa_ext.agents.registry import AGENTS
-from dopa_ext.analysis.runs import group_runs, read_runs
+from dopa_ext.analysis.groups import group_runs
+from dopa_ext.analysis.runs import read_runs
 from dopa_ext.configuration import gin_state, user_code
 from dopa_ext.policies.evaluation import evaluate
 from dopa_ext.runs import migrations
@@ -248,3 +249,26 @@ def test_a_stored_run_keeps_the_values_from_before_a_default_changed(project, mo
     edit(saved := project / "run/operative_config.gin", "DQNAgent.gamma = 0.25\n", "")
     assert build(files=[saved]).agent.gamma == 0.25
     assert build("Agent.gamma = 0.5", files=[saved]).agent.gamma == 0.5
+
+
+def test_a_module_that_hides_the_one_beside_the_gin_file_is_refused(project):
+    (project / "other").mkdir()
+    (project / "other/own.gin").write_text("\n".join(RUN))
+    (project / "other/lab_agent.py").write_text(AGENT)
+    assert type(build(files=["other/own.gin"]).agent).__name__ == "Mine"  # A copy is harmless.
+    edit(project / "other/lab_agent.py", "7", "70")
+    with pytest.raises(dopa_ext.ConfigError, match=r"other/lab_agent\.py lies beside"):
+        build(files=["other/own.gin"])
+
+
+def test_a_run_is_not_scored_without_a_library_that_it_imported(project):
+    (library := project / "site-packages").mkdir()
+    (library / "lab_patch.py").write_text("import lab_task\nlab_task.PRICE = 50\n")
+    sys.path.append(str(library))
+    train("run", *RUN, "import lab_patch")
+    assert score("run") == 100
+    shutil.rmtree(library)
+    forget()
+    assert value("run") == 7  # The policy alone needs no environment.
+    with pytest.raises(dopa_ext.ConfigError, match="cannot import lab_patch"):
+        score("run")

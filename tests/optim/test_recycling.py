@@ -86,7 +86,8 @@ def test_exactly_the_recycled_weights_and_their_moments_change():
     target = [weight.numpy() for weight in agent.target.weights]
     scores = {"conv_0": [1, 0.1, 1], "dense_0": [0, 1, 1, 1, 1, 1], "dense_1": [0.11] * 5}
     scores = {name: np.array(values) for name, values in scores.items()}
-    assert NeuronRecycler().recycle(agent.plasticity.wiring, scores, agent.learners, 0) == 2
+    recycler = NeuronRecycler(warm_up=False)
+    assert recycler.recycle(agent.plasticity.wiring, scores, agent.learners, 0) == 2
 
     weights, moments = agent.weights.get_state(), agent.learner.get_state()
     fresh, zero = ({name: np.zeros(w.shape, bool) for name, w in weights.items()} for _ in "12")
@@ -114,6 +115,17 @@ def test_weight_scaling_gives_new_units_the_kept_ones_mean_norm():
     units = kernel.numpy().reshape(18, 4)
     assert np.linalg.norm(units, axis=0) / 18**0.5 == pytest.approx([1, 3, 2, 6], 1e-5)
     assert len(set(units[:, 1])) == 18
+
+
+def test_a_new_units_mean_square_starts_at_the_largest_of_the_kept_ones():
+    agent = trained("dqn", PICTURE)
+    wiring, slots = agent.plasticity.wiring, agent.learner.slots["conv_0/kernel"]
+    slots["square"].assign(np.ones(slots["square"].shape) * [1, 9, 2, 6])
+    scores = {link.name: np.ones(link.layer.bias.shape) for link in wiring.links}
+    scores["conv_0"][1] = 0
+    NeuronRecycler().recycle(wiring, scores, agent.learners, 0)
+    assert slots["square"].numpy().reshape(18, 4).tolist() == [[1, 6, 2, 6]] * 18
+    assert not slots["mean"].numpy()[..., 1].any()
 
 
 def test_each_recycling_draws_new_values():

@@ -60,7 +60,7 @@ def test_a_failure_gives_both_numbers_and_the_cause_and_leaves_its_runs(tmp_path
     result = run_here("check", *flags, bindings=["create_agent.agent_name = 'own'"])
     assert result.returncode == 1
     first, *others = (" ".join(line.split()) for line in result.stdout.splitlines())
-    assert first.startswith("constant passed learnt ")
+    assert first == "constant passed learnt 1.00, expected 1.00 +/- 0.1 (the value)"
     assert others == [
         "termination failed learnt 2.00, expected 1.00: the target bootstraps after a termination",
         "memory skipped the agent is not recurrent",
@@ -203,6 +203,7 @@ def test_an_error_in_the_agent_fails_the_probe_and_shows_its_line(caplog):
     assert (verdict["outcome"], verdict["learnt"]) == ("failed", None)
     assert "AttributeError" in verdict["hint"]
     assert "return batch.rewards" in caplog.text
+    assert caplog.text.count('File "') == 1
 
 
 @gin.configurable

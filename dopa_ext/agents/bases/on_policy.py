@@ -126,7 +126,7 @@ class OnPolicyAgent(Agent):
     def first_update_due(self) -> tuple[str, int]:
         return "rollout_steps", self._length * self.setup.num_envs
 
-    def foresee_memory_problem(self, last_step: int) -> str | None:
+    def memory_shortage(self, last_step: int) -> str | None:
         rows = self._rollout.rows
         each = sum(part.nbytes for part in rows[0].values()) if rows else 0
         # An update copies the rollout, and so does a save.

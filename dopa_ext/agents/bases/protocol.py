@@ -76,7 +76,7 @@ class Player(Hyperparameters):
         """Says whether a falling learning rate is 0 over all of these steps."""
         return False
 
-    def foresee_memory_problem(self, last_step: int) -> str | None:
+    def memory_shortage(self, last_step: int) -> str | None:
         """Gives a message if the memory will run out.
 
         The Runner asks often during training. Given a message, it saves the run and ends it.

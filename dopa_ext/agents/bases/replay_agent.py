@@ -178,8 +178,8 @@ class ReplayAgent(Agent):
         name = "min_replay_history" if self.min_replay_history >= period else "update_period"
         return name, (self.min_replay_history // period + 1) * period
 
-    def foresee_memory_problem(self, last_step: int) -> str | None:
-        return self.replay.foresee_memory_problem(last_step)
+    def memory_shortage(self, last_step: int) -> str | None:
+        return self.replay.memory_shortage(last_step)
 
     def truncate(self, which: np.ndarray) -> None:
         self.replay.storage.truncate(which)

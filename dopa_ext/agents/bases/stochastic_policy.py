@@ -142,5 +142,5 @@ class StochasticPolicyAgent(ActorCriticAgent):
             )
         self.learnt_temperature = Temperature(self.temperature)
         learner = self.new_learner("temperature", self.learnt_temperature)
-        learner.never_shrink()
+        learner.disable_regularization()
         self.beside_the_actor.append(learner)
