@@ -10,10 +10,9 @@ from dopa_ext.configuration import loading
 from dopa_ext.configuration.binding import bind_all
 from dopa_ext.configuration.files import read_statements
 from dopa_ext.configuration.statements import SAVED_HEADING, Statement
+from dopa_ext.core.ownership import Paths
 from dopa_ext.experiment.former_values import bind_former_values
 from dopa_ext.runs.migrations import parse_config
-
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def load_gin_configs(

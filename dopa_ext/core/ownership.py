@@ -6,11 +6,12 @@ A command calls `claim` for each name that it may write, before it changes anyth
 import hashlib
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from dopa_ext.core.errors import ConfigError
 
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Proof = Callable[[Path], bool]
 FINDERS_CACHE = ".DS_Store"  # A Mac puts this into every folder that a user looks at.
 _HEAD_BYTES = 4096

@@ -20,8 +20,7 @@ import dopa_ext
 from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.binding import running_agent
 from dopa_ext.core.errors import ConfigError, Interrupted, RunError, suggest
-from dopa_ext.core.ownership import claim_folder, user_path
-from dopa_ext.gin_configs import Paths
+from dopa_ext.core.ownership import Paths, claim_folder, user_path
 from dopa_ext.probes.catalogue import PROBES
 from dopa_ext.probes.measuring import Visits
 from dopa_ext.probes.subject import Subject
