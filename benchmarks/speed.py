@@ -92,7 +92,6 @@ SUBJECTS: dict[str, Ours | Peer] = {
     "der": Ours("rainbow/der", 128, ("ReplayAgent.min_replay_history = 1008",), warm_up=8),
     # Ten updates are cold, and the next ten include one inversion.
     "acktr": Ours("acktr/atari", 3200, SIXTEEN),
-    "acktr with a worker": Ours("acktr/atari", 3200, (*SIXTEEN, "Runner.num_workers = 1")),
     "a2c on its torso": Ours("a2c/atari", 3200, ACKTR_TORSO),
     "Dopamine DQN, MinAtar": Peer("dopamine", "dqn_minatar"),
     "Dopamine DQN, MinAtar, dense": Peer("dopamine", "dqn_minatar_dense"),
@@ -141,7 +140,6 @@ CASES = {
     "der_pong": Case(1.5, ("der", "Dopamine DER")),
     "fqf_pong": Case(None, ("fqf", "iqn")),
     "a2c_pong": Case(1.5, ("acktr", "SB3 A2C")),
-    "a2c_pong_worker": Case(None, ("acktr with a worker", "SB3 A2C")),
     "acktr_cost": Case(None, ("acktr", "a2c on its torso")),
 }
 

@@ -38,7 +38,7 @@ from dopa_ext.experiment.resuming import with_saved_layout
 from dopa_ext.experiment.rollout import Rollout
 from dopa_ext.experiment.settings import RunSettings
 from dopa_ext.experiment.warm_start import check_same_meaning, warm_start
-from dopa_ext.experiment.worker_plan import plan_workers
+from dopa_ext.experiment.worker_plan import plan_workers, worker_count
 from dopa_ext.runs.run_folder import RunFolder
 
 
@@ -72,7 +72,8 @@ def build_parts(
     reading = Reading(settings.ignored_parts, settings.observation_layout, settings.image_scale)
     task = (settings.create_environment_fn, settings.wrappers, settings.max_steps_per_episode)
     recipe = EnvironmentRecipe(*task, with_saved_layout(reading, folder), settings.info_keys)
-    workers = plan_workers(settings.num_workers, recipe, configuration.imports)
+    num_workers = worker_count(settings, runtime.num_threads)
+    workers = plan_workers(num_workers, recipe, configuration.imports)
     seed = settings.seed
     assert seed is not None
     env = Environments(recipe, settings.num_envs, derive_seed(seed, "train"), workers)
@@ -94,7 +95,7 @@ def build_parts(
         schedule_steps,
         env.adapters,
         folder.path if folder else None,
-        runtime.num_threads > 1 + settings.num_workers,
+        runtime.num_threads > 1 + num_workers,
         functools.partial(Goals, env, settings.clip_rewards),
         dataset.steps if dataset else None,
     )

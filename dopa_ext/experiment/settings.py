@@ -81,7 +81,8 @@ class RunSettings(Hyperparameters):
     clip_rewards: bool = False
     num_envs: Environments = 1  # Training steps this many environments together.
     # This many worker processes share the stepping of the environments with the main process.
-    num_workers: Annotated[Workers, FREE, REPEAT] = 0
+    # 'auto' uses the spare cores for Atari, and has no workers elsewhere.
+    num_workers: Annotated[Workers | Literal["auto"], FREE, REPEAT] = "auto"
     # A schedule of length 'run' lasts this many steps. None means the run's length at its first
     # start, so that extending the run does not change the schedule.
     schedule_steps: Annotated[Count | None, KEPT, MEASURES] = None
@@ -120,7 +121,7 @@ class RunSettings(Hyperparameters):
                 f"Runner.info_keys has '{key}', and train_{key} is a metric of the Runner's. Give "
                 "it another name in the environment's info."
             )
-        if self.num_workers >= self.num_envs:
+        if self.num_workers != "auto" and self.num_workers >= self.num_envs:
             raise ConfigError(
                 f"Runner.num_workers = {self.num_workers} needs Runner.num_envs of "
                 f"{self.num_workers + 1} or more, since this process steps a share too."

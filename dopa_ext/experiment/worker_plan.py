@@ -5,7 +5,9 @@ A worker imports this module, so it needs no TensorFlow.
 
 import functools
 import importlib
+import inspect
 import pkgutil
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +16,28 @@ import gin
 import dopa_ext.envs
 from dopa_ext.configuration import gin_state
 from dopa_ext.configuration.statements import Reference, is_writable, referenced, selectors_in
+from dopa_ext.envs.atari import create_atari_environment
 from dopa_ext.envs.recipe import EnvironmentRecipe
 from dopa_ext.envs.workers import WorkerPlan
 from dopa_ext.experiment.settings import RunSettings
+
+_CREATE_ATARI = inspect.unwrap(create_atari_environment)  # Gin wraps it anew in each scope.
+_LEAST_ENVS_OF_A_PROCESS = 4
+
+
+def worker_count(settings: RunSettings, threads: int) -> int:
+    """Resolves 'auto'. Of our environments, only Atari's steps cost more than a worker's messages.
+
+    A worker imports the main module again, which would start a user's script anew. A user's
+    wrapper may not expect a second process.
+    """
+    if settings.num_workers != "auto":
+        return settings.num_workers
+    main = getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", "")
+    is_atari = inspect.unwrap(settings.create_environment_fn) is _CREATE_ATARI
+    if not (is_atari and main.startswith("dopa_ext.")) or settings.wrappers:
+        return 0
+    return max(0, min(threads, settings.num_envs // _LEAST_ENVS_OF_A_PROCESS) - 1)
 
 
 def plan_workers(

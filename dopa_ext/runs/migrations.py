@@ -18,6 +18,7 @@ from dopa_ext.envs.reading import Path, part_name
 
 _NUMBERED_WEIGHT = re.compile(r"^(own_\d+/variable)_\d+\b")
 _GAME, _STICKY = "create_atari_environment.game_name", "create_atari_environment.sticky_actions"
+_WORKERS = "Runner.num_workers"
 _NOTED_FOLDER = re.compile(r"^import (\S+)  # The run found it in (.*?)\r?$", re.MULTILINE)
 # Each of these hyperparameters is new, or has a new default. Earlier runs had the value given here,
 # unless their configuration states another.
@@ -93,6 +94,8 @@ def comparable(values: dict[str, Any]) -> dict[str, Any]:
 
     if values.get(_STICKY, False) is None:  # Older runs state what the game's name now implies.
         values = {**values, _STICKY: not values[_GAME].endswith("NoFrameskip-v4")}
+    if values.get(_WORKERS) == "auto":  # The default was 0, and workers change no result.
+        values = {**values, _WORKERS: 0}
     return {key: value for key, value in values.items() if not is_implied(key, value)}
 
 
