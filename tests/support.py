@@ -247,6 +247,13 @@ def fix_outputs(layer, values):
     layer.bias.assign(np.ravel(values).astype(np.float32))
 
 
+def kill(layer, unit):
+    """Silences the unit, also where layer norm follows."""
+    bias = getattr(layer.activation, "offset", layer.bias)
+    bias.assign(tf.where(tf.range(bias.shape[-1]) == unit, -1e3, bias.value))
+    return bias
+
+
 def run_python_blocks(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     # A registered name would hide the tutorial's own from the tests that import it.

@@ -15,7 +15,7 @@ from dopa_ext.optim.keras_learner import KerasLearner
 from dopa_ext.optim.measures import overlap, srank
 from dopa_ext.optim.recycling import NeuronRecycler
 from tests import support
-from tests.support import SHIPPED, build, metrics, play, quick, refusal, train, without
+from tests.support import SHIPPED, build, kill, metrics, play, quick, refusal, train, without
 from tests.tasks import Spaces
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -133,13 +133,6 @@ def test_an_agent_with_a_step_of_its_own_refuses_a_recycler():
 
 
 # Recycling.
-
-
-def kill(layer, unit):
-    """Silences the unit, also where layer norm follows."""
-    bias = getattr(layer.activation, "offset", layer.bias)
-    bias.assign(tf.where(tf.range(bias.shape[-1]) == unit, -1e3, bias.value))
-    return bias
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from dopa_ext.optim.measures import dormancy_score
 from dopa_ext.optim.recycling import LayerReset, NeuronRecycler
 from dopa_ext.optim.scheduled_recycling import NeuronRecyclerScheduled
 from tests import support
-from tests.support import build, metrics, play, tiny, train
+from tests.support import build, kill, metrics, play, tiny, train
 from tests.tasks import Spaces
 
 pytestmark = pytest.mark.usefixtures("without_xla")
@@ -40,10 +40,6 @@ def outputs(agent, sample):
     """Those of all the recycled networks, with the same noise at every call."""
     with eagerly(True):
         return tf.nest.flatten(agent.compile(agent.probe, EXPLORING)(*sample, counter=0))
-
-
-def kill(layer, unit):
-    layer.bias.assign(tf.where(tf.range(layer.bias.shape[0]) == unit, -1e3, layer.bias))
 
 
 def test_scores_by_hand():

@@ -4,27 +4,20 @@ Ray asks cloud addresses about its machine when it starts, so this refuses to ru
 in a network namespace that has loopback alone: `unshare -n python -m tests.sweeps.private_ray`.
 """
 
-import fcntl
 import os
 import signal
-import socket
-import struct
 import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 
+from tests.loopback import require_loopback_alone
 from tests.sweeps.test_sweep import finished, midway, trainings, wait_until
-
-SET_INTERFACE_FLAGS, UP = 0x8914, 1
 
 
 def main(home, base_dir, *line):
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        sys.exit("This network namespace has more than loopback.")
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
+    require_loopback_alone()
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.update(HOME=home, RAY_USAGE_STATS_ENABLED="0", RAY_AUTH_MODE="token")
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"

@@ -19,6 +19,7 @@ from dopa_ext import ConfigError
 from dopa_ext.sweeps import checking, local
 from dopa_ext.sweeps.plan import make_plan
 from tests import support
+from tests.loopback import without_a_network
 from tests.support import (
     ROOT,
     assert_same_run,
@@ -99,11 +100,7 @@ def test_a_sweep_stopped_and_killed_halfway_equals_an_undisturbed_one(tmp_path):
 def test_on_ray_with_workers_killed(tmp_path):
     if importlib.util.find_spec("ray") is None:
         pytest.skip("Ray is not installed")
-    for private in (["unshare", "-n"], ["unshare", "-rn"]):
-        if shutil.which("unshare") and subprocess.run([*private, "true"]).returncode == 0:
-            break
-    else:
-        pytest.skip("no network namespace can be made here, and Ray must not start outside one")
+    private = without_a_network()
     folder = tmp_path / "sweep"
     script = [sys.executable, "-m", "tests.sweeps.private_ray", tmp_path, folder]
     subprocess.run([*private, *script, *sweep_line(folder, SEEDS)], env=environment(), check=True)

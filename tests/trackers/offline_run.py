@@ -4,15 +4,14 @@ Trackers send telemetry, so this refuses to run anywhere but in a network namesp
 loopback alone: `unshare -n python -m tests.trackers.offline_run mlflow FOLDER`.
 """
 
-import fcntl
 import json
 import os
-import socket
 import struct
 import sys
 from pathlib import Path
 
-SET_INTERFACE_FLAGS, UP = 0x8914, 1
+from tests.loopback import require_loopback_alone
+
 STORE = "sqlite:///mlflow.db"
 
 
@@ -65,10 +64,7 @@ def records(path):
 
 
 def main(tracker, folder):
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        sys.exit("This network namespace has more than loopback.")
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
+    require_loopback_alone()
     os.chdir(folder)
     os.environ.update(HOME=folder, WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
     os.environ.update(MLFLOW_TRACKING_URI=STORE, MLFLOW_DISABLE_TELEMETRY="true")

@@ -2,20 +2,13 @@
 
 import importlib.util
 import json
-import shutil
 import subprocess
 import sys
 
 import pytest
 
+from tests.loopback import without_a_network
 from tests.support import environment, metrics
-
-
-def without_a_network():
-    for prefix in (["unshare", "-n"], ["unshare", "-rn"]):
-        if shutil.which("unshare") and subprocess.run([*prefix, "true"]).returncode == 0:
-            return prefix
-    pytest.skip("no network namespace can be made here, and a tracker must not start outside one")
 
 
 @pytest.mark.slow
