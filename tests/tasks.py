@@ -229,6 +229,9 @@ class Hangs(Task):
         return 0.0
 
 
+# The stored runs in tests/released_runs name the next three.
+
+
 @gin.configurable
 class ColourStack(Spaces):
     """Two frames, with their channels first."""

@@ -242,11 +242,3 @@ def test_a_policy_kept_under_a_longer_name_stays(tmp_path, without_xla):
     kept = Path(shutil.copy(newest, newest.with_suffix("").with_suffix(".policy-for-paper.npz")))
     train(tmp_path, *RUN, "Runner.num_iterations = 4")
     assert kept.exists()
-
-
-def test_a_finished_run_is_not_relabelled_with_values_that_it_never_had(tmp_path, without_xla):
-    train(tmp_path, *RUN)
-    before = snapshot(tmp_path)
-    with pytest.raises(ConfigError, match="would train no step"):
-        train(tmp_path, *RUN, "Agent.gamma = 0.1", allow_changed_config=True)
-    assert snapshot(tmp_path) == before

@@ -58,13 +58,3 @@ def test_every_name_that_a_release_could_save_is_still_known():
     names = [key.split(".") for key in keys]
     assert [n for n in names if n[1] not in resolve(n[0], FROM_PYTHON).parameters()] == []
     assert len(keys) > 700
-
-
-def test_a_saved_run_keeps_its_reading_of_a_stack(tmp_path):
-    saved = shutil.copytree(ROOT / "tests/released_runs/format_1/colour_stack", tmp_path / "run")
-    files = [saved / "operative_config.gin"]
-    shapes = [
-        build(files=files, base_dir=folder).agent.setup.spec.observation["picture_0"].shape
-        for folder in (saved, None)
-    ]
-    assert shapes == [(3, 5, 8), (5, 4, 6)]

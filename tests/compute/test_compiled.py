@@ -7,7 +7,7 @@ from gymnasium import spaces
 from dopa_ext.compute import numpy_graph
 from dopa_ext.compute.backend import tf
 from dopa_ext.compute.compiled import Compiled
-from dopa_ext.compute.dispatch import Workload
+from dopa_ext.compute.dispatch import Workload, eagerly
 from tests.support import build, fix_outputs, play, tiny
 from tests.tasks import Spaces
 
@@ -113,6 +113,20 @@ def test_training_acts_in_numpy_with_the_weights_of_the_last_update(numpy_calls)
         actions.add(expected.tobytes())
     assert numpy_calls.call_count == 20
     assert len(actions) > 2
+
+
+@pytest.mark.parametrize("actions", [spaces.MultiDiscrete([2, 3]), spaces.Box(-1, 1, (2,))])
+def test_a_small_stochastic_policy_acts_in_numpy_as_in_tensorflow(actions, numpy_calls):
+    task = {"create_environment_fn": lambda: Spaces(spaces.Box(-9, 9, (3,)), actions)}
+    bindings = ["PPOAgent.normalize_observations = True", "PPOAgent.policy_gain = 1"]
+    agent = build(*tiny("ppo", None), *bindings, **task).agent
+    inputs = {"vector": np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)}
+    fast = agent.choose(inputs, np.random.default_rng(1), True)
+    with eagerly(True):
+        plain = agent.choose(inputs, np.random.default_rng(1), True)
+    assert numpy_calls.call_count == 1
+    for name, part in plain.items():
+        np.testing.assert_allclose(fast[name], part, atol=1e-5)
 
 
 @pytest.mark.parametrize("how", ["keras", "slice", "tf.function"])

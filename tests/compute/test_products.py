@@ -5,6 +5,7 @@ import pytest
 
 from dopa_ext.compute import shortcuts
 from dopa_ext.compute.backend import tf
+from dopa_ext.networks.layers import Conv
 
 
 @pytest.mark.parametrize(("rows", "width"), [(32, 3136), (128, 3136), (32, 64)])
@@ -46,3 +47,12 @@ def test_a_product_of_patches_has_the_convolutions_results_and_gradients(window,
     expected = results(tf.nn.conv2d)
     with shortcuts.for_compiler("xla"), mock.patch.object(tf.nn, "conv2d", None):
         np.testing.assert_equal(results(shortcuts.convolution), expected)
+
+
+def test_a_strided_convolution_of_single_pixels_has_the_right_gradient():
+    """oneDNN's own kernel for it ends the process."""
+    images, layer = tf.random.stateless_uniform((32, 84, 84, 4), (0, 0)), Conv(4, 1, 2)
+    with tf.GradientTape() as tape:
+        total = tf.reduce_sum(layer(images))
+    expected = images.numpy()[:, ::2, ::2].sum(axis=(0, 1, 2), dtype=float)
+    np.testing.assert_allclose(tape.gradient(total, layer.kernel)[0, 0, :, 0], expected, 1e-4)

@@ -13,15 +13,14 @@ from tensorflow.python.framework.ops import EagerTensor
 
 import dopa_ext
 from dopa_ext import RunError
-from dopa_ext.compute import calls, numpy_graph
+from dopa_ext.compute import calls
 from dopa_ext.compute.backend import tf
 from dopa_ext.compute.on_device import OnDevice
-from dopa_ext.networks.layers import Conv
 from dopa_ext.replay.prefetch import Stacker
 from dopa_ext.runs.checkpoints import Checkpoints
 from tests.compute.test_gpu import card
 from tests.support import build, metrics, tiny, train
-from tests.tasks import Spaces, Task
+from tests.tasks import Task
 
 
 class Noise(Task):
@@ -219,28 +218,3 @@ def test_an_on_device_result_acts_as_its_array():
     on_device = OnDevice(tf.constant([1.0, 3.0]))
     assert (on_device.mean(), np.mean(on_device), on_device[1], len(on_device)) == (2, 2, 3, 2)
     assert (1 + on_device * 2).tolist() == np.maximum(on_device, [3, 7]).tolist() == [3, 7]
-
-
-@pytest.mark.parametrize("actions", [spaces.MultiDiscrete([2, 3]), spaces.Box(-1, 1, (2,))])
-def test_a_small_stochastic_policy_acts_in_numpy_as_in_tensorflow(actions):
-    task = {"create_environment_fn": lambda: Spaces(spaces.Box(-9, 9, (3,)), actions)}
-    bindings = ["PPOAgent.normalize_observations = True", "PPOAgent.policy_gain = 1"]
-    agent = build(*tiny("ppo", None), *bindings, **task).agent
-    inputs = {"vector": np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)}
-    graph = numpy_graph.NumpyGraph
-    with mock.patch.object(graph, "__call__", autospec=True, side_effect=graph.__call__) as call:
-        fast = agent.choose(inputs, np.random.default_rng(1), True)
-    with dopa_ext.compute.dispatch.eagerly(True):
-        plain = agent.choose(inputs, np.random.default_rng(1), True)
-    assert call.call_count == 1
-    for name, part in plain.items():
-        np.testing.assert_allclose(fast[name], part, atol=1e-5)
-
-
-def test_a_strided_convolution_of_single_pixels_has_the_right_gradient():
-    """oneDNN's own kernel for it ends the process."""
-    images, layer = tf.random.stateless_uniform((32, 84, 84, 4), (0, 0)), Conv(4, 1, 2)
-    with tf.GradientTape() as tape:
-        total = tf.reduce_sum(layer(images))
-    expected = images.numpy()[:, ::2, ::2].sum(axis=(0, 1, 2), dtype=float)
-    np.testing.assert_allclose(tape.gradient(total, layer.kernel)[0, 0, :, 0], expected, 1e-4)

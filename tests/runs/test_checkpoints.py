@@ -162,6 +162,13 @@ def test_a_finished_run_stays_as_it_is(copy):
     assert snapshot(copy) == before
 
 
+def test_a_finished_run_is_not_relabelled_with_values_that_it_never_had(copy):
+    before = snapshot(copy)
+    with pytest.raises(ConfigError, match="would train no step"):
+        train(copy, *RUN, "Agent.gamma = 0.1", allow_changed_config=True)
+    assert snapshot(copy) == before
+
+
 def test_changed_hyperparameters_need_consent(copy):
     before, changed = (
         snapshot(copy),

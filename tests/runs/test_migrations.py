@@ -40,6 +40,16 @@ def test_stored_environments_go_on_as_they_did_in_their_release(name, tmp_path, 
         assert moments == pytest.approx([4.2818146, 7.1115])
 
 
+def test_a_saved_run_keeps_its_reading_of_a_stack(tmp_path):
+    saved = shutil.copytree(RELEASED / "format_1/colour_stack", tmp_path / "run")
+    files = [saved / "operative_config.gin"]
+    shapes = [
+        build(files=files, base_dir=folder).agent.setup.spec.observation["picture_0"].shape
+        for folder in (saved, None)
+    ]
+    assert shapes == [(3, 5, 8), (5, 4, 6)]
+
+
 @pytest.mark.parametrize("saved", ["format_1/colour_stack", "format_2/env_stack_from_format_1"])
 def test_a_stack_keeps_its_first_reading_through_later_checkpoints(saved, tmp_path):
     folder = shutil.copytree(RELEASED / saved, tmp_path / "run")
