@@ -98,6 +98,17 @@ def test_a_recording_loads_in_minari_with_what_the_environment_showed(kind, tmp_
     assert_holds(loaded("lab/mine-v2", agent=agent, task="Logged"), [first, second])
 
 
+@pytest.mark.parametrize("name", ["b-v0", "ns/b-v0", "ns/inner/b-v0"])
+def test_minari_lists_a_recording_under_its_path(name, tmp_path, monkeypatch):
+    train(tmp_path / "run", *tiny("dqn", "Counter"), "Runner.training_steps = 4")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "sets"))
+    record(tmp_path / "run", "latest", tmp_path / "sets" / name, steps=3)
+    assert list(minari.list_local_datasets()) == [name]
+    (played,) = minari.load_dataset(name).iterate_episodes()
+    assert played.observations[:, 0].tolist() == [0, 1, 2, 3]
+    assert everything(loaded(name).agent).observation["vector"][:, 0].tolist() == [0, 1, 2]
+
+
 def test_steps_bootstrap_unless_they_terminate_and_no_return_crosses_episodes(tmp_path):
     unflagged = episode(1, truncations=np.array([False]))
     data = written(tmp_path, Counter(), [episode(2), episode(2, terminates=True), unflagged])
