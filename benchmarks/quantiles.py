@@ -18,7 +18,7 @@ TASK = [
     *(f"Runner.{b}" for b in ("num_iterations=1", "evaluation_steps=0")),
     "Runner.training_steps = 12_000",
     "Runner.num_envs = 4",
-    "DQNAgent.min_replay_history = 100",
+    "ValueAgent.min_replay_history = 100",
     "MLP.hidden_sizes = [32, 32]",
     "Adam.learning_rate = 0.03",
     "Adam.decay_steps = 'run'",
