@@ -24,16 +24,11 @@ from dopa_ext.replay.rollouts import RolloutBatch
 
 ROOT = Path(__file__).parent.parent
 NOTICE = "<!-- `python -m scripts.write_reference` writes this page from the source. -->"
-HANDED_OUT = (
-    Policy,
-    Transition,
-    Batch,
-    RolloutBatch,
-    HiddenLayer,
-)  # Users get these, and make none.
+# Users are given objects of these classes, but never make one, so the package exports none.
+HANDED_OUT = (Policy, Transition, Batch, RolloutBatch, HiddenLayer)
 # The Runner and the base classes call these methods on each other. They may change.
 INTERNAL = {"add_curvature", "advance", "compile_update", "first_update_due", "load", "probe"}
-INTERNAL |= {"foresee_memory_problem", "has_annealed_to_zero", "learn_with_actor", "measure_kl"}
+INTERNAL |= {"memory_shortage", "has_annealed_to_zero", "learn_with_actor", "measure_kl"}
 INTERNAL |= {"probe_sample", "standalone", "truncate", "watch", "unroll"}
 INTERNAL |= {"can_probe", "prepare", "probe_batch", "probe_update", "recycle"}
 
