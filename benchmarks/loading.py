@@ -1,8 +1,9 @@
-"""The time and memory that a data set of Pong frames takes to load. It needs 9 GB of disk.
+"""Measures the time and memory of loading a data set of Pong frames. It needs 9 GB of disk.
 
     python -m benchmarks.loading
 
-Each size is one real `train --dry_run`, less the time of one with a single episode.
+Each size is one real `train --dry_run`. The time of one with a single episode is subtracted, so
+that starting Python does not count.
 """
 
 import os
@@ -19,7 +20,7 @@ SIZES = (1, 250_000, 1_000_000)
 
 
 def load(data: Path) -> tuple[float, float]:
-    """Seconds, and the process's peak in MB."""
+    """Gives the seconds, and the process's peak memory in MB."""
     flags = ["--gin_files=configs/dqn/atari.gin", f"--gin_bindings=Runner.dataset='{data}'"]
     start, quiet = time.perf_counter(), dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
     process = subprocess.Popen(

@@ -1,8 +1,8 @@
-"""What hindsight and image augmentation add to an update, from drawing its batch on.
+"""Measures what hindsight and image augmentation add to an update, with the draw of its batch.
 
     python -m benchmarks.option_costs
 
-Two agents, with and without the option, take turns in one process.
+Two agents, with and without the option, take turns in one process, so both meet the same load.
 """
 
 import statistics
@@ -11,7 +11,7 @@ import time
 import dopa_ext
 
 NO_AUGMENTATION = "ReplayBuffer.augmentation = None"
-# The files and bindings with the option, those without it, and the updates in a turn.
+# A case has the files and bindings with the option, those without it, and the updates in a turn.
 CASES = {
     "Hindsight, `dqn/bit_flipping`": (("dqn/bit_flipping hindsight",), ("dqn/bit_flipping",), 300),
     "Hindsight, `sac/maze`": (("sac/maze hindsight",), ("sac/maze",), 100),

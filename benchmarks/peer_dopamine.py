@@ -4,7 +4,7 @@ import sys
 import time
 from unittest import mock
 
-# The settings of Dopamine's JAX Atari files, where they differ from the classes' defaults.
+# These settings of Dopamine's JAX Atari files differ from the classes' defaults.
 CASES = {
     "dqn_pong": ("jax_dqn", "JaxDQNAgent", [], 6.25e-5, 1.5e-4),
     "rainbow_pong": ("jax_rainbow", "JaxRainbowAgent", ["update_horizon = 3"], 6.25e-5, 1.5e-4),
@@ -23,7 +23,7 @@ ON_MINATAR = ["observation_shape = (10, 10, 4)", "stack_size = 1", "target_updat
 
 
 def minatar_network(case: str, output_type):
-    """Dopamine's own MinAtar networks, or DQN's with Young and Tian's dense layer."""
+    """Gives Dopamine's own MinAtar network, or DQN's with Young and Tian's dense layer."""
     from dopamine.labs.environments.minatar import minatar_env
     from flax import linen
 
@@ -44,7 +44,7 @@ def minatar_network(case: str, output_type):
 
 
 def few_pixels(output_type):
-    """A network on every 21st pixel of each frame, as our convolution of that stride sees them."""
+    """Gives a network that reads every 21st pixel, as our convolution of that stride does."""
     from flax import linen
 
     class FewPixels(linen.Module):
@@ -76,7 +76,7 @@ def der(env):
 
 
 def playing_as_the_lab(agent, env):
-    """The Atari 100k agent has a protocol of its own, with a batch of one."""
+    """The agent of labs/atari_100k has other methods than the rest, and takes a batch of one."""
     while True:
         agent.reset_all(env.reset()[None])
         env.game_over = False

@@ -27,7 +27,7 @@ def pong(count: int) -> VecFrameStack:
 
 
 class FewPixels(BaseFeaturesExtractor):
-    """Every 21st pixel of each frame, as our convolution of that stride sees them."""
+    """Reads every 21st pixel of each frame, as our convolution of that stride does."""
 
     def __init__(self, space):
         super().__init__(space, 4 * 4 * 4)

@@ -1,4 +1,4 @@
-"""A random player's episodes as a Minari data set, for the benchmarks that need one."""
+"""Writes a random player's episodes as a Minari data set, for the benchmarks that need one."""
 
 import itertools
 from pathlib import Path
@@ -10,7 +10,7 @@ from dopa_ext.datasets.episodes import RecordedEpisode
 
 
 def write_random_play(folder: Path, env, steps: int, distinct: int) -> Path:
-    """Whole episodes, of `steps` or a few more. After `distinct` steps they repeat."""
+    """Writes whole episodes, `steps` or a few more in all. After `distinct` steps they repeat."""
     env.action_space.seed(0)
     episodes = []
     while sum(len(each.rewards) for each in episodes) < distinct:

@@ -1,8 +1,8 @@
-"""What the measures of plasticity, and ReDo, add to DQN's time at their default periods.
+"""Times what the measures of plasticity, and ReDo, add to DQN at their default periods.
 
     python -m benchmarks.recycling_cost [minatar] [pong]
 
-Two whole runs differ by more than this from noise alone, so it times the measurement itself.
+Noise between two whole runs would hide so small a cost, so this times the recycler's own call.
 """
 
 import statistics
@@ -11,7 +11,7 @@ import time
 
 import dopa_ext
 
-# Each case's gin file, its recycler, and the steps over which training is timed.
+# A case has a gin file, a recycler, and the steps over which training is timed.
 CASES = {
     "minatar": ("configs/dqn/minatar.gin", "DormancyMonitor", 1000),
     "pong": ("configs/dqn/atari.gin", "NeuronRecycler", 400),
@@ -38,7 +38,7 @@ def share_added(file: str, recycler: str, steps: int) -> float:
         start = time.perf_counter()
         agent.plasticity.after_update()
         shares.append((time.perf_counter() - start) / training)
-    return statistics.median(shares[1:])  # The first one traces.
+    return statistics.median(shares[1:])  # The first call includes the tracing.
 
 
 if __name__ == "__main__":

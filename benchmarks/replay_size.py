@@ -1,4 +1,4 @@
-"""What a Pong transition costs in memory and on disk, and how long a checkpoint takes.
+"""Measures what a Pong transition costs in memory and on disk, and how long a checkpoint takes.
 
     python -m benchmarks.replay_size
 
@@ -43,7 +43,7 @@ def main() -> None:
             checkpoints.save(policy, agent.get_state(), is_best=False)
             return time.perf_counter() - start
 
-        for _ in range(3):  # So that the saves' own buffers are in the baseline.
+        for _ in range(3):  # These saves put their own buffers into the baseline.
             play_and_save(0)
         empty = resident_bytes()
         print("| Transitions | Bytes in memory | Bytes on disk | Of raw frames | Checkpoint |")

@@ -2,8 +2,8 @@
 
     python -m benchmarks.watch --base_dir runs/quick --gin_files configs/pqn/atari_quick.gin
 
-The time is the wall clock's since the command began. The memory is what the process and its
-workers hold, at most, in that iteration.
+The time is the wall clock's since the command began. The memory is the most that the process
+and its workers hold in that iteration.
 """
 
 import argparse

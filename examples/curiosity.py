@@ -12,7 +12,7 @@ def embedding():
 
 @dopa_ext.register_agent("curious_dqn")
 class CuriousDQNAgent(dopa_ext.DQNAgent):
-    bonus_weight: float = 1.0  # Of the predictor's error, in the reward.
+    bonus_weight: float = 1.0  # This weighs the predictor's error, which is added to the reward.
 
     def build_training(self, example):
         super().build_training(example)

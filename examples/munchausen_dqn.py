@@ -8,8 +8,8 @@ from dopa_ext import losses
 
 @dopa_ext.register_agent("munchausen_dqn")
 class MunchausenDQNAgent(dopa_ext.ValueAgent):
-    temperature: float = 0.03  # Of the softmax policy.
-    alpha: float = 0.9  # Weighs the log-policy that is added to the reward.
+    temperature: float = 0.03  # This is the temperature of the softmax policy.
+    alpha: float = 0.9  # This weighs the log-policy that is added to the reward.
 
     def loss(self, batch):
         now, later = (
@@ -23,4 +23,5 @@ class MunchausenDQNAgent(dopa_ext.ValueAgent):
         return losses.td_loss(values, targets, "huber")
 
     def unused(self):
+        """The soft target chooses no action, so a binding of `double_dqn` is refused."""
         return {**super().unused(), "double_dqn": None}

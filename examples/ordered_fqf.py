@@ -7,8 +7,8 @@ import dopa_ext
 
 @dopa_ext.register_agent("ordered_fqf")
 class OrderedFQFAgent(dopa_ext.FQFAgent):
-    crossing_weight: float = 1.0  # Of the penalty, once it has grown.
-    growth_steps: int = 10_000  # Steps until then.
+    crossing_weight: float = 1.0  # This weighs the penalty, once it has grown.
+    growth_steps: int = 10_000  # The penalty grows from 0 over this many steps.
 
     def loss(self, batch):
         quantiles = dopa_ext.losses.take(self.model(batch.observation), batch.action)  # [batch, N]

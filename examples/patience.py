@@ -7,7 +7,7 @@ import dopa_ext
 
 @gin.configurable
 class Patience(dopa_ext.Hook):
-    iterations: int = 3  # How many may pass without a new best.
+    iterations: int = 3  # The run ends after this many iterations without a new best.
 
     def on_iteration(self, metrics):
         print(f"step {metrics['steps']}: {metrics['eval_return']}")

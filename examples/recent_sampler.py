@@ -8,7 +8,7 @@ import dopa_ext
 
 @gin.configurable
 class RecentSampler(dopa_ext.Sampler):
-    candidates: int = 2  # Uniform draws for each transition of a batch. 1 is uniform replay.
+    candidates: int = 2  # Each sample is the newest of this many draws, so 1 is uniform replay.
 
     def draw(self, rng, count, step):
         positions, _ = super().draw(rng, self.candidates * count, step)

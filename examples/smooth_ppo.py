@@ -7,8 +7,8 @@ import dopa_ext
 
 @dopa_ext.register_agent("smooth_ppo")
 class SmoothPPOAgent(dopa_ext.PPOAgent):
-    smoothness_weight: float = 1.0  # Of the auxiliary loss.
-    input_noise: float = 0.05  # The deviation of the noise on each feature.
+    smoothness_weight: float = 1.0  # This weighs the auxiliary loss.
+    input_noise: float = 0.05  # This is the standard deviation of the noise on each feature.
 
     def policy_loss(self, batch, policy):
         vector = batch.observation["vector"]

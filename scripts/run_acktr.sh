@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# ACKTR on MuJoCo tasks; GAMES holds Gymnasium ids. Usage: scripts/sweep_settings.sh.
+# Trains ACKTR on MuJoCo tasks, whose Gymnasium ids are in GAMES.
+# scripts/sweep_settings.sh describes the arguments.
 set -euo pipefail
 # shellcheck source=scripts/sweep_settings.sh
 source "$(dirname "$0")/sweep_settings.sh"

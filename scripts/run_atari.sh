@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Every Atari agent, or those in AGENTS, one after the other. Usage: scripts/sweep_settings.sh.
+# Trains every Atari agent, or those in AGENTS, one after the other.
+# scripts/sweep_settings.sh describes the arguments.
 set -euo pipefail
 # shellcheck source=scripts/sweep_settings.sh
 source "$(dirname "$0")/sweep_settings.sh"

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# FQF's fraction rate, entropy coefficient and loss. Usage: scripts/sweep_settings.sh.
+# Sweeps FQF's fraction learning rate, entropy coefficient and fraction loss.
+# scripts/sweep_settings.sh describes the arguments.
 set -euo pipefail
 # shellcheck source=scripts/sweep_settings.sh
 source "$(dirname "$0")/sweep_settings.sh"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# DQN and PPO on the drifting task, without a remedy for the loss of plasticity and with each of
-# five. It ends with a figure in BASE_DIR/report. Usage: scripts/sweep_settings.sh.
+# Trains DQN and PPO on the drifting task, without a remedy for the loss of plasticity and with each
+# of five. It ends with a figure in BASE_DIR/report.
+# scripts/sweep_settings.sh describes the arguments.
 set -euo pipefail
 # shellcheck source=scripts/sweep_settings.sh
 source "$(dirname "$0")/sweep_settings.sh"

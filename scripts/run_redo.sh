@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# DQN with and without ReDo, at replay ratios 0.25, 0.5 and 1. Usage: scripts/sweep_settings.sh.
+# Trains DQN with and without ReDo, at replay ratios 0.25, 0.5 and 1.
+# scripts/sweep_settings.sh describes the arguments.
 set -euo pipefail
 # shellcheck source=scripts/sweep_settings.sh
 source "$(dirname "$0")/sweep_settings.sh"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the run_*.sh scripts, whose arguments are BASE_DIR [SWEEP_ARGUMENT ...].
+# The run_*.sh scripts source this file. Their arguments are BASE_DIR [SWEEP_ARGUMENT ...].
 # GAMES and SEEDS (separated by spaces) and PYTHON come from the environment. A further
 # --gin_bindings changes a setting, and a further --grid replaces the axis of that name.
 
@@ -17,7 +17,7 @@ if [ -z "${PYTHON:-}" ]; then
   [ -x "$PYTHON" ] && [ -z "${VIRTUAL_ENV:-}" ] || PYTHON=python3
 fi
 
-# games DEFAULT: the games as a gin list.
+# `games DEFAULT` prints GAMES, or else DEFAULT, as a gin list.
 games() {
   # Bash 3.2, which macOS has, reads a literal quote or backslash in a substitution differently.
   local names name list="" quote="'" slash=\\
@@ -30,7 +30,7 @@ games() {
   echo "[$list]"
 }
 
-# sweep FOLDER ARGUMENT ...: becomes the sweep, so that signals reach it.
+# `sweep FOLDER ARGUMENT ...` replaces the shell with the sweep, so that signals reach the sweep.
 sweep() {
   exec "$PYTHON" -m dopa_ext.sweep --seeds "${SEEDS:-0 1 2}" --base_dir "$@" \
     ${arguments[@]+"${arguments[@]}"}

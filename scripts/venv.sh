@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the other scripts: `install_project [EXTRA]` leaves the project installed in .venv.
+# Other scripts source this file for `install_project [EXTRA]`, which installs the project in .venv.
 
 ROOT="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
 VENV="$ROOT/.venv"

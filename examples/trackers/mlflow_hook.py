@@ -9,7 +9,7 @@ import dopa_ext
 
 @gin.configurable
 class MLflowHook(dopa_ext.Hook):
-    experiment: str = "dopa_ext"  # The MLflow experiment that holds the run.
+    experiment: str = "dopa_ext"  # This MLflow experiment holds the run.
     tracking_uri: str | None = None  # None leaves it to MLflow, which reads MLFLOW_TRACKING_URI.
 
     client = None

@@ -7,7 +7,7 @@ import dopa_ext
 
 @gin.configurable
 class WandbHook(dopa_ext.Hook):
-    project: str = "dopa_ext"  # The W&B project that holds the run.
+    project: str = "dopa_ext"  # This W&B project holds the run.
 
     tracked = None
 
