@@ -13,5 +13,5 @@ class Patience(dopa_ext.Hook):
         print(f"step {metrics['steps']}: {metrics['eval_return']}")
 
     def should_stop(self, history):
-        returns = [row["eval_return"] for row in history]
+        returns = [row["eval_return"] for row in history if row["eval_return"] is not None]
         return bool(returns) and len(returns) - 1 - returns.index(max(returns)) >= self.iterations

@@ -48,7 +48,7 @@ class ACKTRAgent(PolicyGradientAgent):
     # How many randomly chosen steps of a rollout estimate K-FAC's factors. None takes all.
     fisher_samples: Count | None = None
     # The policy's learning rate adapts so that an update has this KL divergence.
-    target_kl: Positive | None = None
+    target_kl: Scheduled[Positive | None] = None
     # The factor by which the KL divergence may miss `target_kl` before the rate changes.
     kl_tolerance: Annotated[AtLeastOne, needs("target_kl")] = 2.0
     # The factor by which the rate changes when the KL divergence misses `target_kl`.

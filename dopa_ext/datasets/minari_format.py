@@ -78,7 +78,7 @@ def write(
         file = storage._file_path = _ShieldedFile(storage._file_path, "r+")
     with file or contextlib.nullcontext():
         storage.update_episodes(buffers())
-    description = {"dataset_id": _id_of(out.resolve()), "minari_version": minari.__version__}
+    description = {"dataset_id": dataset_id(out), "minari_version": minari.__version__}
     storage.update_metadata(description)
     return storage.total_episodes
 
@@ -123,11 +123,18 @@ def _format_for(observed: gym.Space) -> str:
     return "arrow"
 
 
-def _id_of(folder: Path) -> str:
-    """Minari lists a data set only where its id is its path below Minari's own folder."""
-    root = _root().resolve()
-    parts = folder.relative_to(root).parts if root in folder.parents else [folder.name]
-    name = "/".join(re.sub(r"[^-\w]", "_", part) for part in parts)
+def dataset_id(out: Path) -> str:
+    """Below Minari's own folder, the id must be the path. A malformed one breaks its listing."""
+    folder, root = out.resolve(), _root().resolve()
+    if root in folder.parents:
+        name = folder.relative_to(root).as_posix()
+        if not re.fullmatch(r"([-\w][-\w/]*[-\w]/)?[-\w]+-v\d+", name):
+            raise ConfigError(
+                f"Minari could not list '{name}'. Give --out a name such as {root}/lab/noisy-v0, "
+                "of letters, digits, '_' and '-', with a version at its end."
+            )
+        return name
+    name = re.sub(r"[^-\w]", "_", folder.name)
     return name if re.search(r"[^/]-v\d+$", name) else f"{name}-v0"
 
 

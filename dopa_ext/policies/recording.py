@@ -40,6 +40,7 @@ def record(
     claim_folder(out, "--out")
     _refuse_filled(out)
     minari_format.import_minari()
+    minari_format.dataset_id(out)  # A name that Minari cannot list is refused before any step.
     saved, returns = read_policy(base_dir, checkpoint), list[float]()
     with playing(saved, gin_bindings, seed) as (agent, env):
         (track,) = env.batch.tracks

@@ -122,7 +122,7 @@ def upgrade_policy(policy: State) -> State:
     """Upgrades the content of a checkpoint's policy file, or of a kept policy."""
     policy["config"] = upgrade_config(policy["config"])
     # A run that kept no copy of the user's modules opens without those that are gone.
-    policy["needs_every_import"] = "code" in policy
+    policy.setdefault("needs_every_import", "code" in policy)
     policy.setdefault("code", {})
     policy.setdefault("statistics", {})
     policy.setdefault("updates", 0)

@@ -98,6 +98,14 @@ def test_a_recording_loads_in_minari_with_what_the_environment_showed(kind, tmp_
     assert_holds(loaded("lab/mine-v2", agent=agent, task="Logged"), [first, second])
 
 
+@pytest.mark.parametrize("name", ["ns/b", "n/b-v0", "ns/b.1-v0"])
+def test_a_name_that_would_break_minaris_listing_is_refused(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    with pytest.raises(ConfigError, match="could not list"):
+        record(tmp_path / "run", "latest", tmp_path / name, steps=3)
+    assert list(tmp_path.iterdir()) == []
+
+
 @pytest.mark.parametrize("name", ["b-v0", "ns/b-v0", "ns/inner/b-v0"])
 def test_minari_lists_a_recording_under_its_path(name, tmp_path, monkeypatch):
     train(tmp_path / "run", *tiny("dqn", "Counter"), "Runner.training_steps = 4")
