@@ -14,6 +14,7 @@ import pytest
 from gymnasium import spaces
 
 import dopa_ext
+from dopa_ext import ConfigError
 from dopa_ext.compute.backend import tf
 from dopa_ext.policies.recording import record
 from tests import support
