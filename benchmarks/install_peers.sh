@@ -13,7 +13,7 @@ python3 -m venv .peers/dopamine
 
 python3 -m venv .peers/sb3
 .peers/sb3/bin/pip install --quiet torch==2.13.0
-.peers/sb3/bin/pip install --quiet stable-baselines3 sbx-rl==0.28.0 ale-py opencv-python-headless mujoco imageio
+.peers/sb3/bin/pip install --quiet stable-baselines3 sbx-rl==0.28.0 ale-py opencv-python-headless mujoco imageio minatar
 # d3rlpy pins an old Gymnasium, which it does not need here.
 .peers/sb3/bin/pip install --quiet --no-deps d3rlpy==2.8.1
 .peers/sb3/bin/pip install --quiet gym structlog h5py dataclasses-json colorama scikit-learn click tqdm

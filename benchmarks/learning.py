@@ -63,7 +63,7 @@ DATA = {
     "cheetah": ("cheetah/sac", 0),
 }
 ON_CARTPOLE = ("dqn", "rainbow", "quantile", "iqn", "fqf", "redo", "a2c", "acktr", "ppo", "pqn")
-ON_PENDULUM = ("ddpg", "td3", "sac", "tqc", "crossq", "a2c", "acktr", "ppo")
+OWN_UNITS = "StochasticPolicyAgent.entropy_units = 'environment'"
 GAMES = ("Breakout", "Freeway", "SpaceInvaders", "Asterix", "Seaquest")
 FIVE = (*FRESH, 13, 14)
 # The value agents share these, so that a difference is the method's. IQN and FQF embed their taus
@@ -116,7 +116,6 @@ STUDIES = {
         "acktr/atari", FRESH[:1], (*BREAKOUT, *BASELINES_PROTOCOL, *length(20, 100_000))
     ),
     "exact_kfac/breakout": Study("acktr/minatar", FRESH, BASELINES_KFAC),
-    "stability/acktr": Study("acktr/pendulum", tuple(range(20, 30))),
     **{
         f"dormancy_search/{name}": Study("redo/minatar", (0,), (*RATIO_1, *own, PLAIN))
         for name, own in STRESSES.items()
@@ -129,7 +128,12 @@ STUDIES = {
     **{f"cartpole/{agent}": Study(f"{agent}/cartpole until_balanced") for agent in ON_CARTPOLE},
     "fourier/cartpole": Study(""),
     "acrobot/dqn": Study("dqn/acrobot"),
-    **{f"pendulum/{agent}": Study(f"{agent}/pendulum") for agent in ON_PENDULUM},
+    **{f"pendulum/{a}": Study(f"{a}/pendulum") for a in ("ddpg", "td3", "a2c", "ppo")},
+    **{f"pendulum/{a}": Study(f"{a}/pendulum", FRESH, (OWN_UNITS,)) for a in ("sac", "tqc")},
+    "pendulum/crossq": Study(
+        "crossq/pendulum", FRESH, (OWN_UNITS, "BatchRenorm.unbiased_start = False")
+    ),
+    "pendulum/acktr": Study("acktr/pendulum", tuple(range(20, 30))),
     "goals/bits_hindsight": Study("dqn/bit_flipping hindsight"),
     "goals/bits_plain": Study("dqn/bit_flipping"),
     "goals/maze_hindsight": Study("sac/maze hindsight"),
@@ -161,7 +165,7 @@ STUDIES = {
         "tqc/mujoco", FRESH, (CHEETAH, *length(5, 10_000), "TQCAgent.dropped_atoms = 2")
     ),
     **{f"minatar/{a}": Study(f"{a}/minatar", (0, 1)) for a in ("dqn", "rainbow", "iqn", "pqn")},
-    "minatar/redo": Study("redo/minatar", FRESH[:2]),
+    "minatar/redo": Study("redo/minatar", FRESH[:2], ("NeuronRecycler.warm_up = False",)),
     "minatar/quantile": Study("quantile/minatar", FRESH[:1], length(3, 100_000)),
     "minatar/fqf": Study("fqf/minatar", (0, 1, 10)),
     "redo/redo": Study("redo/minatar", OLDER, (*RATIO_1, *PAPERS_REDO)),

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from scipy import stats
 
-from benchmarks.learning import KEPT, ON_CARTPOLE, STUDIES, is_whole, kept_rows
+from benchmarks.learning import KEPT, ON_CARTPOLE, kept_rows
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -119,15 +119,8 @@ HEADLINES = [
         ("acktr_loss", "acktr_gaussian_loss", "kfac", "kfac_factored"),
     ),
 ]
-PLANNED = {
-    "young_tian/": "DQN with Young and Tian's settings, beside their curves on three games",
-    "games/": "The six agents on all five MinAtar games",
-    "breakout/": "Rainbow, QR-DQN, IQN and ACKTR on Atari's Breakout, beside published curves",
-    "exact_kfac/": "ACKTR without the Atari file's three short cuts, beside `games/breakout_acktr`",
-    "stability/": "Whether ACKTR falls back on Pendulum in any of ten seeds",
-    "dormancy_search/": "Which of three settings makes plain DQN's dormancy grow on MinAtar",
-    "dormancy/": "Those settings with and without ReDo. Run the one that the search finds.",
-}
+# These are Young and Tian's training returns at 500,000 and at 1,000,000 steps.
+YOUNG_TIAN = {"Breakout": "8.3 | 9.2", "Freeway": "35 | 48", "SpaceInvaders": "27 | 33"}
 
 
 @functools.cache
@@ -238,17 +231,13 @@ def headline() -> str:
     return table(["Agent", "Measure", "Seeds", "Ours", "Published", "Parity"], lines)
 
 
-def progress() -> str:
-    lines = []
-    for group, purpose in PLANNED.items():
-        studies = {name: study for name, study in STUDIES.items() if name.startswith(group)}
-        whole = [
-            is_whole(KEPT / f"{name},seed={seed}", study)
-            for name, study in studies.items()
-            for seed in study.seeds
-        ]
-        lines.append([f"`{group}`", purpose, f"{sum(whole)} of {len(whole)}"])
-    return table(["Study", "What it would show", "Finished runs"], lines)
+def young_tian() -> str:
+    games = [game for game in YOUNG_TIAN if runs(f"young_tian/{game.lower()}")]
+    rows = ((game, f"young_tian/{game.lower()}") for game in games)
+    head, rule, *lines = by_step([500_000, 1_000_000], "train_return", TENTHS, *rows).splitlines()
+    for game, line in zip(games, lines, strict=True):
+        rule += f"\n{line}\n| {game}, published | thirty | {YOUNG_TIAN[game]} |"
+    return f"{head}\n{rule}\n"
 
 
 def tables() -> dict[str, str]:
@@ -258,14 +247,12 @@ def tables() -> dict[str, str]:
     return {
         "headline": headline(),
         "parity": parity(),
-        "progress": progress(),
-        "young_tian": by_step(
-            [100_000, 200_000, 500_000, 1_000_000],
-            "train_return",
-            TENTHS,
-            ("DQN", "young_tian/breakout"),
-        )
-        + "| Published | thirty |  |  | 8.3 | 9.2 |\n",
+        "young_tian": young_tian(),
+        "kfac": final(
+            None,
+            ("The Atari file's settings", "games/breakout_acktr", "train_return", TENTHS),
+            ("Baselines' settings", "exact_kfac/breakout", "train_return", TENTHS),
+        ),
         "cartpole": until(
             *((NAMES.get(a, a.upper()), f"cartpole/{a}", "eval_return", 475) for a in ON_CARTPOLE),
             ("Dopamine's `dqn_fourier_cartpole.gin`", "fourier/cartpole", "train_return", 195),

@@ -1,13 +1,16 @@
-"""Training speed at ten times the usual replay size, and number of environments.
+"""Measures speed and memory at ten times the usual replay size, and number of environments.
 
     python -m benchmarks.scale
 
 Both sizes live in this process and take turns. Copies of 16,384 steps of a random player fill
-each replay. It needs 6 GB of memory.
+each replay. It needs 6 GB of memory. A size's memory is what its run adds to the process.
 """
 
+import functools
 import statistics
 import time
+
+import psutil
 
 import dopa_ext
 from dopa_ext.replay.storage import SEGMENT_SIZE
@@ -42,21 +45,27 @@ def speed(runner, steps):
     return (agent.steps - first) / (time.perf_counter() - start)
 
 
-def compare(title, runners, steps):
-    rounds = [[speed(runner, steps) for runner in runners] for _ in range(4)][1:]
-    usual, tenfold = map(statistics.median, zip(*rounds, strict=True))
-    print(f"| {title} | {usual:,.0f} | {tenfold:,.0f} | {tenfold / usual:.2f} |", flush=True)
+def compare(title, make, size, steps):
+    runners, megabytes = [], []
+    for each in (size, 10 * size):
+        before = psutil.Process().memory_info().rss
+        runners.append(make(each))
+        speed(runners[-1], steps)
+        megabytes.append((psutil.Process().memory_info().rss - before) / 1e6)
+    rounds = [[speed(runner, steps) for runner in runners] for _ in range(3)]
+    speeds = map(statistics.median, zip(*rounds, strict=True))
+    print(f"| {title} | {' | '.join(f'{x:,.0f}' for x in (*speeds, *megabytes))} |", flush=True)
     for runner in runners:
-        runner.dry_run()  # Closes the environments.
+        runner.dry_run()  # This closes the environments.
 
 
 def main():
-    print("| Case | Usual | Tenfold | Ratio |\n|---|---|---|---|")
-    compare("Fast DQN, replay", [with_full_replay(size) for size in (10**6, 10**7)], 320)
-    fast = [runner_of("dqn/atari fast", *GREEDY, f"Runner.num_envs = {n}") for n in (4, 40)]
-    compare("Fast DQN, environments", fast, 320)
-    quick = [runner_of("pqn/atari_quick", f"Runner.num_envs = {n}") for n in (32, 320)]
-    compare("Quick PQN, environments", quick, 2560)
+    print("| Case | Steps a second | Tenfold | MB | Tenfold |\n" + "|---" * 5 + "|")
+    fast = functools.partial(runner_of, "dqn/atari fast", *GREEDY)
+    quick = functools.partial(runner_of, "pqn/atari_quick")
+    compare("Fast DQN, environments", lambda n: fast(f"Runner.num_envs = {n}"), 4, 320)
+    compare("Quick PQN, environments", lambda n: quick(f"Runner.num_envs = {n}"), 32, 2560)
+    compare("Fast DQN, replay", with_full_replay, 10**6, 320)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ STEPS = {"dqn": 128, "fast dqn": 256, "rainbow": 128, "iqn": 16, "fqf": 16, "ack
 # Their arithmetic is too little to matter, and is not counted.
 SMALL = {"host": 3000, "fast host": 4000, "ppo": 40_960, "vectorized ppo": 81_920}
 SMALL["dqn cartpole"] = 8000
+STEPS |= {"dqn minatar": 8000, "dqn minatar, dense": 6000, "rainbow minatar": 3000}
 STEPS |= {"td3": 400, "sac": 300, **SMALL}
 PARTS = ("Update", "Acting", "Environment", "Checks", "Replay or inverses", "Rest")
 

@@ -65,7 +65,6 @@ def replaying(files: str, steps: int, *bindings: str) -> Ours:
 
 
 SIXTEEN = ("Runner.num_envs = 16", "ACKTRAgent.rollout_steps = 320")
-ACKTR_TORSO = ("NatureCNN.convolutions = [(32, 8, 4), (64, 4, 2), (32, 3, 1)]",)
 CARTPOLE = ["update_horizon = 1", "double_dqn = False", "target_update_period = 100"]
 CARTPOLE = [f"DQNAgent.{binding}" for binding in [*CARTPOLE, "epsilon_train = 0.01"]]
 NO_DENSE_LAYER = "SmallCNN.hidden_sizes = []"
@@ -92,7 +91,6 @@ SUBJECTS: dict[str, Ours | Peer] = {
     "der": Ours("rainbow/der", 128, ("ReplayAgent.min_replay_history = 1008",), warm_up=8),
     # Ten updates are cold, and the next ten include one inversion.
     "acktr": Ours("acktr/atari", 3200, SIXTEEN),
-    "a2c on its torso": Ours("a2c/atari", 3200, ACKTR_TORSO),
     "Dopamine DQN, MinAtar": Peer("dopamine", "dqn_minatar"),
     "Dopamine DQN, MinAtar, dense": Peer("dopamine", "dqn_minatar_dense"),
     "Dopamine Rainbow, MinAtar": Peer("dopamine", "rainbow_minatar"),
@@ -138,9 +136,8 @@ CASES = {
     "rainbow_pong": Case(1.5, ("rainbow", "Dopamine Rainbow")),
     "iqn_pong": Case(2, ("iqn", "Dopamine IQN")),
     "der_pong": Case(1.5, ("der", "Dopamine DER")),
-    "fqf_pong": Case(None, ("fqf", "iqn")),
+    "fqf_pong": Case(None, ("fqf", "Dopamine IQN")),
     "a2c_pong": Case(1.5, ("acktr", "SB3 A2C")),
-    "acktr_cost": Case(None, ("acktr", "a2c on its torso")),
 }
 
 
@@ -160,15 +157,13 @@ def main() -> None:
             own.append(SUBJECTS[name].measure(arguments.seconds))
             print(f"{name}: {own[-1]:.1f}", file=sys.stderr)
     speeds = {name: statistics.median(own) for name, own in samples.items()}
-    print(
-        "| Case | Steps a second | Beside | Steps a second | Ratio | Target |\n" + "|---" * 6 + "|"
-    )
+    print("| Case | Steps a second | Beside | Steps a second | Ratio |\n" + "|---" * 5 + "|")
     for name, (target, (ours, *others)) in cases.items():
         other = max(others, key=speeds.get)
         mine, theirs = speeds[ours], speeds[other]
-        verdict = "" if target is None else f"{target}{', missed' * (mine < target * theirs)}"
-        figures = f"{mine:,.0f} | {other} | {theirs:,.0f} | {mine / theirs:.2f}"
-        print(f"| `{name}` | {figures} | {verdict} |")
+        print(f"| `{name}` | {mine:,.0f} | {other} | {theirs:,.0f} | {mine / theirs:.2f} |")
+        if target is not None and mine < target * theirs:
+            print(f"{name} is below its target of {target}.", file=sys.stderr)
 
 
 def _output(command: list) -> str:

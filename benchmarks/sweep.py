@@ -8,6 +8,7 @@ is what a sweep costs beside the training itself. `--runs 200` shows whether tha
 """
 
 import argparse
+import contextlib
 import os
 import statistics
 import subprocess
@@ -15,6 +16,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parent.parent
 BINDINGS = (
@@ -34,11 +37,24 @@ def seconds_of_sweep(checkout: Path, runs: int) -> float:
         # Without stored bytecode, each process would compile the package again.
         variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
         start = time.perf_counter()
-        result = subprocess.run(line, cwd=checkout, env=variables, capture_output=True, text=True)
+        with psutil.Popen(line, cwd=checkout, env=variables, stdout=subprocess.DEVNULL) as sweep:
+            megabytes = peak_memory(sweep) / 1e6
         seconds = time.perf_counter() - start
-        if result.returncode or len(list(Path(folder).glob("*/metrics.jsonl"))) != runs:
-            sys.exit(f"The sweep of {checkout} failed:\n{result.stderr}")
+        if sweep.returncode or len(list(Path(folder).glob("*/metrics.jsonl"))) != runs:
+            sys.exit(f"The sweep of {checkout} failed.")
+    print(f"{checkout}: {seconds:.1f} s, and at most {megabytes:,.0f} MB")
     return seconds
+
+
+def peak_memory(process: psutil.Popen) -> int:
+    """Waits for the process, and gives the most that it and its descendants held at once."""
+    peak = 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(each.memory_info().rss for each in family))
+        time.sleep(0.2)
+    return peak
 
 
 def main() -> None:
@@ -51,7 +67,6 @@ def main() -> None:
     turns = []
     for _ in range(arguments.repeats):
         turns.append([seconds_of_sweep(checkout, arguments.runs) for checkout in checkouts])
-        print(" and ".join(f"{seconds:.1f} s" for seconds in turns[-1]), file=sys.stderr)
     ours, *earlier = map(statistics.median, zip(*turns, strict=True))
     beside = "".join(f", {ours / each:.2f} of the earlier {each:.1f} s" for each in earlier)
     print(f"sweep of {arguments.runs} runs: {ours:.1f} s{beside}")

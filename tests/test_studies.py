@@ -3,10 +3,10 @@
 import pytest
 
 from benchmarks.learning import SIX, STUDIES
-from benchmarks.results_page import PLANNED
 from tests.support import build
 
 pytestmark = pytest.mark.slow
+LONG = ("young_tian/", "games/", "breakout/", "exact_kfac/", "dormancy")
 
 
 def built(name):
@@ -14,7 +14,7 @@ def built(name):
     return build(*study.bindings, files=[f"configs/{file}.gin" for file in study.files.split()])
 
 
-@pytest.mark.parametrize("name", [name for name in STUDIES if name.startswith(tuple(PLANNED))])
+@pytest.mark.parametrize("name", [name for name in STUDIES if name.startswith(LONG)])
 def test_a_study_builds_with_every_binding_in_force(name, caplog):
     assert built(name).dry_run()["agent"] == STUDIES[name].files.split("/")[0]
     # The arm without ReDo uses ReDo's file, whose recycler is then idle.
