@@ -248,10 +248,12 @@ def tables() -> dict[str, str]:
         "headline": headline(),
         "parity": parity(),
         "young_tian": young_tian(),
-        "kfac": final(
-            None,
-            ("The Atari file's settings", "games/breakout_acktr", "train_return", TENTHS),
-            ("Baselines' settings", "exact_kfac/breakout", "train_return", TENTHS),
+        "kfac": by_step(
+            [100_000, 200_000, 1_000_000],
+            "train_return",
+            TENTHS,
+            ("The Atari file's settings", "games/breakout_acktr"),
+            ("Baselines' settings", "exact_kfac/breakout"),
         ),
         "cartpole": until(
             *((NAMES.get(a, a.upper()), f"cartpole/{a}", "eval_return", 475) for a in ON_CARTPOLE),

@@ -11,6 +11,7 @@ from absl import flags
 from dopa_ext import cli
 from dopa_ext.core.errors import RunError
 from dopa_ext.core.log import log_to_stderr
+from dopa_ext.core.machine import usable_cores
 from dopa_ext.probes.catalogue import PROBES
 from dopa_ext.sweeps.local import limit_threads
 from dopa_ext.sweeps.plan import parse_seeds
@@ -20,7 +21,7 @@ flags.DEFINE_multi_string("gin_files", [], "A gin file.", flag_values=_FLAGS)
 cli.define_gin_bindings(_FLAGS)
 flags.DEFINE_string("seeds", None, "Such as 0,1,2. Without it, Runner.seed or 0.", _FLAGS)
 flags.DEFINE_list("probes", [], f"Runs only these, of: {', '.join(PROBES)}.", _FLAGS)
-flags.DEFINE_integer("jobs", 1, "How many runs train at once.", lower_bound=1, flag_values=_FLAGS)
+flags.DEFINE_integer("jobs", None, "Runs at a time. Without it, up to 4 cores.", 1, None, _FLAGS)
 flags.DEFINE_string("out", None, "A new folder that keeps each run, for TensorBoard.", _FLAGS)
 flags.DEFINE_bool("json", False, "Print one JSON object, in place of the lines.", _FLAGS)
 
@@ -36,7 +37,8 @@ def _main() -> None:
     from dopa_ext.probes.checking import run_probes
 
     agent, verdicts = (_FLAGS.gin_files, _FLAGS.gin_bindings), {}
-    for name, verdict in run_probes(*agent, seeds, _FLAGS.probes, _FLAGS.jobs, _FLAGS.out):
+    jobs = _FLAGS.jobs or min(usable_cores(), 4)  # Each job holds a TensorFlow of its own.
+    for name, verdict in run_probes(*agent, seeds, _FLAGS.probes, jobs, _FLAGS.out):
         verdicts[name] = verdict.as_json()
         if not _FLAGS.json:
             cli.show(f"{name:<24}{verdict}")

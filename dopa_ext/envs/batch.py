@@ -54,13 +54,15 @@ class Batch:
         """Steps every environment, and resets those whose episode has ended."""
         size, observations = self.size, self._observations
         reward = np.empty(size, np.float32)
-        terminated, truncated = np.empty(size, bool), np.empty(size, bool)
+        terminated, truncated = np.zeros(size, bool), np.zeros(size, bool)
         episodes: list[Episode] = []
         finals = []
         for track in self.tracks:
             rows = track.source.rows
             reward[rows], terminal, finished = track.advance(actions[rows])
-            if finished is not False and np.count_nonzero(finished):
+            if terminal is False and finished is False:  # Most steps of a plain environment are so.
+                continue
+            if finished is True or np.count_nonzero(finished):
                 finals.append(observations.copy(rows))
                 episodes += track.episodes(finished)
                 track.begin_next_episodes(finished)

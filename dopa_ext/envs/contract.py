@@ -199,7 +199,7 @@ class _Values:
             )
             return array
         if not self._any_of_its_type_fits:
-            self._check_range(value.ravel())
+            self._check_range(value if value.ndim == 1 else value.ravel())
         return value
 
     def _check_range(self, flat: np.ndarray) -> None:

@@ -20,6 +20,7 @@ import dopa_ext
 from dopa_ext.configuration import gin_state, loading
 from dopa_ext.configuration.binding import running_agent
 from dopa_ext.core.errors import ConfigError, Interrupted, RunError, suggest
+from dopa_ext.core.log import log_to_stderr
 from dopa_ext.core.ownership import Paths, claim_folder, user_path
 from dopa_ext.probes.catalogue import PROBES
 from dopa_ext.probes.measuring import Visits
@@ -97,7 +98,7 @@ def run_probes(
         skipped = {name: subject.why_skipped(name, name in probes) for name in names}
         trials = [_Trial(n, seed, folder) for n in names if not skipped[n] for seed in seeds]
         verdicts: Iterator[Verdict] = (_judge(subject, trial) for trial in trials)
-        if jobs > 1:
+        if min(jobs, len(trials)) > 1:
             pool = ProcessPoolExecutor(jobs, processes(), _start_worker, (gin_files, gin_bindings))
             stack.callback(pool.shutdown, cancel_futures=True)
             verdicts = pool.map(_judge_in_worker, trials)
@@ -165,6 +166,7 @@ def _train_and_measure(subject: Subject, trial: _Trial, length: str) -> Verdict:
 def _start_worker(gin_files: Paths, gin_bindings: Sequence[str]) -> None:
     global _worker_subject
     begin_process()
+    log_to_stderr(each_message_once=True)
     with _quietly():
         dopa_ext.load_gin_configs(gin_files, gin_bindings)
         _worker_subject = Subject()

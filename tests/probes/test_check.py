@@ -56,7 +56,7 @@ def in_a_probe(file, *bindings):
 
 def test_a_failure_gives_both_numbers_and_the_cause_and_leaves_its_runs(tmp_path):
     dopa_ext.register_agent("own")(faults.NeverEnds)
-    flags = [*CARTPOLE, "--probes", "memory,termination,constant", "--out", tmp_path]
+    flags = [*CARTPOLE, "--probes", "memory,termination,constant", "--jobs=1", "--out", tmp_path]
     result = run_here("check", *flags, bindings=["create_agent.agent_name = 'own'"])
     assert result.returncode == 1
     first, *others = (" ".join(line.split()) for line in result.stdout.splitlines())
