@@ -191,7 +191,7 @@ def test_the_proposal_starts_small_and_has_an_optimizer_of_its_own():
     main = ["FQFAgent.optimizer = @RMSProp", "RMSProp.epsilon = 0.5", "RMSProp.centered = True"]
     agent = build(*tiny("fqf"), *main).agent
     rule = agent.fraction_learner.optimizer
-    assert (rule.learning_rate, rule.epsilon, rule.centered) == (2.5e-9, 1e-10, False)
+    assert (rule.learning_rate, rule.epsilon, rule.centered) == (2e-5 / 16, 1e-10, False)
     glorot = math.sqrt(6 / (16 + 8))
     assert np.abs(agent.model.proposal.kernel).max() == pytest.approx(0.01 * glorot, rel=0.05)
 

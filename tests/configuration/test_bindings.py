@@ -7,6 +7,7 @@ import pytest
 
 import dopa_ext
 from dopa_ext.configuration.files import read_statements
+from dopa_ext.configuration.syntax import config_values
 from tests.recorded import random_play, written
 from tests.support import OFFLINE, ROOT, build, refusal, tiny
 from tests.tasks import Counter
@@ -157,4 +158,4 @@ def test_a_saved_name_with_more_of_its_module_is_no_change():
     longer = (
         config.text().replace("SACAgent.", "sac.SACAgent.").replace("@MLP", "@architectures.MLP")
     )
-    assert config.changes_since(config.from_text(longer)) == {}
+    assert config.changes_since(config_values(longer)) == {}

@@ -133,4 +133,4 @@ def test_fqfs_fraction_optimizer_binds_by_scope(caplog):
     assert "fraction_learning_rate is idle, because of fractions/RMSProp" in caplog.text
     own = ["FQFAgent.fraction_optimizer = @Adam", "Adam.beta1 = 0.5", "fractions/Adam.beta2 = 0.5"]
     rule = build(*quick("fqf"), *own).agent.fraction_learner.optimizer
-    assert (rule.learning_rate, rule.beta1, rule.beta2) == (2.5e-9, 0.5, 0.5)
+    assert (rule.learning_rate, rule.beta1, rule.beta2) == (2e-5 / 16, 0.5, 0.5)
