@@ -29,5 +29,7 @@ def write_random_play(folder: Path, env, steps: int, distinct: int) -> Path:
                 return
 
     folder.mkdir()
-    minari_format.write(folder, env.observation_space, env.action_space, repeated())
+    minari_format.write(
+        folder / "data", folder, env.observation_space, env.action_space, repeated()
+    )
     return folder
