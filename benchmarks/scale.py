@@ -62,9 +62,8 @@ def compare(title, make, size, steps):
 def main():
     print("| Case | Steps a second | Tenfold | MB | Tenfold |\n" + "|---" * 5 + "|")
     fast = functools.partial(runner_of, "dqn/atari fast", *GREEDY)
-    quick = functools.partial(runner_of, "pqn/atari_quick")
+    speed(fast(), 64)  # TensorFlow's own first allocations would count as the first run's.
     compare("Fast DQN, environments", lambda n: fast(f"Runner.num_envs = {n}"), 4, 320)
-    compare("Quick PQN, environments", lambda n: quick(f"Runner.num_envs = {n}"), 32, 2560)
     compare("Fast DQN, replay", with_full_replay, 10**6, 320)
 
 

@@ -145,7 +145,7 @@ class FQFAgent(ValueAgent):
             self.quantile_embedding_dim = max(1, self.num_fractions // 2)
         super().build()
         if vars(self)["fraction_learning_rate"] is None:
-            self.fraction_learning_rate = 2e-5 / self.model.torso.width
+            self.fraction_learning_rate = 2e-5 / self.model.proposal.kernel.shape[0]
 
     def create_network(self, builder: Builder) -> keras.Layer:
         if self.max_fraction < self.num_fractions * LEAST_PROBABILITY:

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import fcntl
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,8 +10,8 @@ from dopa_ext.core.errors import ConfigError
 
 _LOCK = ".lock"  # We never write to this file or delete it, so a user's own would be unharmed.
 IN_USE = ".dopa_ext-in-use"  # This empty folder is the lock where the file system has none.
-# The last two are one number on Linux, and two on macOS.
-_NO_LOCKS_HERE = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
+# NFS gives EBADF for a folder. The last two are one number on Linux, and two on macOS.
+_NO_LOCKS_HERE = (errno.EBADF, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 
 
 @contextlib.contextmanager
@@ -53,8 +52,13 @@ def holding(descriptor: int, marker: Path, busy: str) -> Iterator[None]:
                 marker.mkdir()
             except FileExistsError:
                 raise ConfigError(f"{busy}. If it was killed, remove {marker}.") from None
-            stack.callback(shutil.rmtree, marker, ignore_errors=True)
+            stack.callback(_remove, marker)
         yield
+
+
+def _remove(marker: Path) -> None:
+    with contextlib.suppress(OSError):  # A draft's marker has gone with the draft.
+        marker.rmdir()
 
 
 def is_locked(folder: Path) -> bool:

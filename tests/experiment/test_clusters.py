@@ -79,7 +79,7 @@ def test_an_environment_that_hangs_is_named_and_no_process_is_left(
     assert list(filter(is_running, family)) == []
 
 
-@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+@pytest.mark.parametrize("code", [errno.EBADF, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
 def test_a_file_system_without_locks_keeps_a_second_process_out(code, tmp_path):
     with mock.patch.object(locks.fcntl, "flock", side_effect=OSError(code, os.strerror(code))):
         with locks.locked(tmp_path), pytest.raises(ConfigError, match=r"remove .*in-use"):
