@@ -1,7 +1,6 @@
 """Computes performance profiles and the probability of improvement (Agarwal et al., 2021).
 
-A group's scores are one array of seeds for each task. Intervals are 95% percentile intervals of a
-bootstrap that resamples the seeds within each task.
+Intervals are 95% percentile intervals of a bootstrap that resamples the seeds within each task.
 """
 
 import itertools
@@ -10,11 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dopa_ext.analysis.atari_scores import reference_scores
 from dopa_ext.analysis.groups import Group
-from dopa_ext.analysis.statistics import Pool, shared_tasks
+from dopa_ext.analysis.statistics import Pool, Scale, Scores, shared_tasks
 
-Scores = Sequence[np.ndarray]
 _RESAMPLES = 2000
 _MOST_GROUPS_FOR_ALL_PAIRS = 6
 _THRESHOLDS = 201
@@ -67,16 +64,8 @@ def compare(groups: Sequence[Group]) -> Comparison | None:
     if not groups:
         return None
     scores = {group.label: [Pool(group, [task]).returns[0] for task in tasks] for group in groups}
-    if all(map(reference_scores, tasks)):
-        scale, ends = "0 is random, 1 is human", np.array(list(map(reference_scores, tasks)))
-    else:
-        pooled = [np.concatenate(each) for each in zip(*scores.values(), strict=True)]
-        scale = "0 is the task's worst run here, 1 its best"
-        ends = np.array([(task.min(), task.max()) for task in pooled])
-    normalised = {
-        label: [(x - zero) / (one - zero or 1) for x, (zero, one) in zip(own, ends, strict=True)]
-        for label, own in scores.items()
-    }
+    scale = Scale.of(tasks, scores.values())
+    normalised = {label: scale.normalise(own) for label, own in scores.items()}
     every = np.concatenate([task for own in normalised.values() for task in own])
     thresholds = np.linspace(min(0, every.min()), max(1, every.max()), _THRESHOLDS)
     profiles = [Profile(n, thresholds, *share_above(s, thresholds)) for n, s in normalised.items()]
@@ -90,7 +79,7 @@ def compare(groups: Sequence[Group]) -> Comparison | None:
         )
         for a, b in pairs
     ]
-    return Comparison(scale, profiles, improvements)
+    return Comparison(scale.meaning, profiles, improvements)
 
 
 def _weights(count: int, rng: np.random.Generator) -> np.ndarray:

@@ -34,9 +34,9 @@ _FINALS = (
     "where none is finished."
 )
 _AGGREGATES = (
-    "The interquartile mean of human-normalised scores (0 is random, 1 is human), with a 95% "
-    "stratified bootstrap interval. It takes the games that all these groups played, and equally "
-    "many seeds of each."
+    "The interquartile mean of normalised scores, with a 95% stratified bootstrap interval. On "
+    "Atari, 0 is random and 1 is human. Elsewhere, they are the task's worst and best run here. It "
+    "takes the tasks that all these groups played, and equally many seeds of each."
 )
 
 
@@ -61,7 +61,7 @@ def make_page(
         ]:
             parts += [_table(["group", "beats", "with probability", "95% interval"], lines)]
     for title, text, scores in [
-        ("Across games", _AGGREGATES, aggregates),
+        ("Aggregate scores", _AGGREGATES, aggregates),
         ("Final scores", _FINALS, finals),
     ]:
         if scores:

@@ -1,7 +1,7 @@
-"""Computes means over seeds and aggregates over games, each with a 95% interval."""
+"""Computes means over seeds and aggregates over tasks, each with a 95% interval."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from dopa_ext.analysis.atari_scores import reference_scores
 from dopa_ext.analysis.groups import Group
 from dopa_ext.analysis.runs import Run, Trace
 
+Scores = Sequence[np.ndarray]  # A group has one array of seeds for each task.
 _RESAMPLES = 10_000
 
 
@@ -34,6 +35,28 @@ class Score(NamedTuple):
     unfinished: int  # They count only where no run is finished.
     steps: int  # The shortest of the runs that count ends here.
     measure: str
+
+
+class Scale(NamedTuple):
+    """Puts the returns of several tasks on one scale."""
+
+    name: str
+    meaning: str
+    ends: np.ndarray  # These are the returns [tasks, 2] that become 0 and 1.
+
+    @staticmethod
+    def of(tasks: Sequence[str], returns: Iterable[Scores]) -> "Scale":
+        """`returns` has those of each group."""
+        if all(map(reference_scores, tasks)):
+            ends = list(map(reference_scores, tasks))
+            return Scale("human_normalised", "0 is random, 1 is human", np.array(ends))
+        pooled = [np.concatenate(each) for each in zip(*returns, strict=True)]
+        meaning = "0 is the task's worst run here, 1 its best"
+        return Scale("range_normalised", meaning, np.array([(x.min(), x.max()) for x in pooled]))
+
+    def normalise(self, returns: Scores) -> list[np.ndarray]:
+        pairs = zip(returns, self.ends, strict=True)
+        return [(x - zero) / (one - zero or 1) for x, (zero, one) in pairs]
 
 
 def mean_and_margin(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -71,11 +94,12 @@ def stratified_interval(scores: np.ndarray) -> np.ndarray:
 
 
 class Pool:
-    """The runs behind one score are a group's runs on one task, or on each of several games."""
+    """The runs behind one score are a group's runs on one task, or on each of several."""
 
     def __init__(self, group: Group, tasks: Sequence[str]) -> None:
         self._group, self._tasks = group, tasks
-        self._name = tasks[0] if len(tasks) == 1 else f"{len(tasks)} Atari games"
+        kind = "Atari games" if all(map(reference_scores, tasks)) else "tasks"
+        self._name = tasks[0] if len(tasks) == 1 else f"{len(tasks)} {kind}"
         by_task = [group.runs[task] for task in tasks]
         self._unfinished = sum(not run.finished for runs in by_task for run in runs)
         counted = [[run for run in runs if run.finished] or runs for runs in by_task]
@@ -95,15 +119,13 @@ class Pool:
         figures = (mean, mean - margin, mean + margin)
         return self._score(figures, len(returns), self._runs[0].measure)
 
-    def human_normalised_iqm(self) -> Score | None:
-        """It takes equally many seeds of each game."""
-        if not (seeds := min(map(len, self.returns))):
-            return None
-        random, human = np.array([reference_scores(game) for game in self._tasks]).T[..., None]
-        normalised = (np.array([each[:seeds] for each in self.returns]) - random) / (human - random)
+    def iqm(self, scale: Scale) -> Score:
+        """It takes equally many seeds of each task."""
+        seeds = min(map(len, self.returns))
+        normalised = np.array([each[:seeds] for each in scale.normalise(self.returns)])
         interval = stratified_interval(normalised) if seeds > 1 else [np.nan] * 2
         figures = (interquartile_mean(normalised.ravel()), *interval)
-        return self._score(figures, seeds, "human_normalised_iqm")
+        return self._score(figures, seeds, f"{scale.name}_iqm")
 
     def notes(self) -> Iterator[str]:
         """Says where the score leaves steps or runs out."""
@@ -125,15 +147,25 @@ class Pool:
 
 
 def score_groups(groups: Sequence[Group]) -> tuple[list[Score], list[Score], list[str]]:
-    """Gives the score on each task, the aggregates over Atari games, and notes on both."""
+    """Gives the score on each task, the aggregates over tasks, and notes on both."""
     tasks = sorted({task for group in groups for task in group.runs})
     pools = [Pool(group, [task]) for task in tasks for group in groups if task in group.runs]
-    players, games = shared_tasks(groups, set(filter(reference_scores, tasks)))
-    suites = [Pool(group, games) for group in players]
+    players, suite = _suite(groups, set(tasks))
+    suites = [Pool(group, suite) for group in players]
+    scored = [pool for pool in suites if all(map(len, pool.returns))]
     finals = [pool.mean() for pool in pools]
-    aggregates = [score for suite in suites if (score := suite.human_normalised_iqm())]
+    aggregates = [pool.iqm(Scale.of(suite, [each.returns for each in scored])) for pool in scored]
     notes = [note for pool in [*pools, *suites] for note in pool.notes()]
     return finals, aggregates, [*notes, *_unlike([*finals, *aggregates])]
+
+
+def _suite(groups: Sequence[Group], tasks: set[str]) -> tuple[list[Group], list[str]]:
+    """Gives the groups and tasks of the aggregate. Outside Atari, one group alone has no scale."""
+    players, games = shared_tasks(groups, set(filter(reference_scores, tasks)))
+    if players:
+        return players, games
+    players, shared = shared_tasks(groups, tasks)
+    return (players, shared) if len(players) > 1 else ([], [])
 
 
 def shared_tasks(groups: Sequence[Group], among: set[str]) -> tuple[list[Group], list[str]]:

@@ -205,6 +205,22 @@ def test_human_normalised_iqm_over_games(tmp_path):
     assert [float(row[key]) for key in ("score", "low", "high")] == pytest.approx([0.75, 0.25, 5.5])
 
 
+def test_outside_atari_the_iqm_runs_from_each_tasks_worst_run_to_its_best(tmp_path):
+    # Normalised, the first group has 0, 0.1 and 0.25, 0.5, and the second 0.6, 1 and 0, 1.
+    returns = {0.1: {"A": [10, 11], "B": [-3, -2]}, 0.2: {"A": [16, 20], "B": [-4, 0]}}
+    for rate, by_task in returns.items():
+        for task, values in by_task.items():
+            for seed, value in enumerate(values):
+                binding = f"Adam.learning_rate = {rate}"
+                fake_run(tmp_path / f"{rate}/{task}{seed}", [0, value], binding, name=task)
+    rows = scores(tmp_path)
+    first, second = (rows[f"learning_rate={rate}", "2 tasks"] for rate in returns)
+    figures = [float(first[key]) for key in ("score", "low", "high")]
+    assert [*figures, float(second["score"])] == pytest.approx([0.175, 0.125, 0.3, 0.8])
+    assert first["measure"] == "range_normalised_iqm"
+    assert set(scores(tmp_path / "0.1")) == {("all runs", "A"), ("all runs", "B")}
+
+
 @pytest.mark.parametrize("count", [1, 3, 4, 7, 30])
 def test_the_iqm_is_the_trimmed_mean(count):
     values = np.random.default_rng(0).normal(size=count)
