@@ -5,7 +5,6 @@ python -m benchmarks.overheads iterations  # One iteration's, after 100 and afte
 python -m benchmarks.overheads sweep [N]   # Memory while N configurations are checked.
 """
 
-import contextlib
 import statistics
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import numpy as np
 import psutil
 
 import dopa_ext
+from benchmarks.memory import samples_until_exit
 from benchmarks.scale import GREEDY, runner_of, speed
 from dopa_ext.envs import sources
 
@@ -77,13 +77,9 @@ def sweep(count="10000"):
     line = [sys.executable, "-m", "dopa_ext.sweep", "--dry_run", "--gin_files", CARTPOLE]
     line += ["--grid", f"Adam.learning_rate = {rates[0]}"]
     line += ["--grid", f"DQNAgent.target_update_period = {rates[1]}"]
-    samples, start = [], time.monotonic()
+    start = time.monotonic()
     with psutil.Popen(line, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                family = [process, *process.children(recursive=True)]
-                samples.append(sum(each.memory_info().rss for each in family))
-            time.sleep(0.2)
+        samples = samples_until_exit(process)
     if process.returncode:
         sys.exit("The sweep failed.")
     peaks = ", ".join(f"{part.max() / 1e6:,.0f}" for part in np.array_split(samples, 5))

@@ -6,24 +6,17 @@ A random player's 20,000 steps, over and over, fill a DQN agent's replay. Each t
 follows 16,384 new steps.
 """
 
-import ctypes
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
-import psutil
-
 import dopa_ext
+from benchmarks.memory import own_bytes
 from dopa_ext.replay.storage import SEGMENT_SIZE
 from dopa_ext.runs.checkpoints import Checkpoints
 
 RAW_BYTES = 84 * 84
-
-
-def resident_bytes() -> int:
-    ctypes.CDLL(None).malloc_trim(0)  # Else the buffers that a save has freed would count.
-    return psutil.Process().memory_info().rss
 
 
 def main() -> None:
@@ -45,12 +38,12 @@ def main() -> None:
 
         for _ in range(3):  # These saves put their own buffers into the baseline.
             play_and_save(0)
-        empty = resident_bytes()
+        empty = own_bytes()
         print("| Transitions | Bytes in memory | Bytes on disk | Of raw frames | Checkpoint |")
         print("|---|---|---|---|---|")
         for size in (100_000, 1_000_000):
             seconds = [play_and_save(size - i * SEGMENT_SIZE) for i in (3, 2, 1, 0)][1:]
-            memory = (resident_bytes() - empty) / size
+            memory = (own_bytes() - empty) / size
             files = list(checkpoints.folder.glob("*.replay-*"))
             disk = sum(path.stat().st_size for path in files) / (len(files) * SEGMENT_SIZE)
             print(

@@ -10,9 +10,8 @@ import functools
 import statistics
 import time
 
-import psutil
-
 import dopa_ext
+from benchmarks.memory import own_bytes
 from dopa_ext.replay.storage import SEGMENT_SIZE
 
 GREEDY = ["ValueAgent.epsilon_decay_period = 1", "ValueAgent.min_replay_history = 0"]
@@ -48,10 +47,10 @@ def speed(runner, steps):
 def compare(title, make, size, steps):
     runners, megabytes = [], []
     for each in (size, 10 * size):
-        before = psutil.Process().memory_info().rss
+        before = own_bytes()
         runners.append(make(each))
         speed(runners[-1], steps)
-        megabytes.append((psutil.Process().memory_info().rss - before) / 1e6)
+        megabytes.append((own_bytes() - before) / 1e6)
     rounds = [[speed(runner, steps) for runner in runners] for _ in range(3)]
     speeds = map(statistics.median, zip(*rounds, strict=True))
     print(f"| {title} | {' | '.join(f'{x:,.0f}' for x in (*speeds, *megabytes))} |", flush=True)

@@ -8,7 +8,6 @@ is what a sweep costs beside the training itself. `--runs 200` shows whether tha
 """
 
 import argparse
-import contextlib
 import os
 import statistics
 import subprocess
@@ -18,6 +17,8 @@ import time
 from pathlib import Path
 
 import psutil
+
+from benchmarks.memory import samples_until_exit
 
 ROOT = Path(__file__).parent.parent
 BINDINGS = (
@@ -38,23 +39,12 @@ def seconds_of_sweep(checkout: Path, runs: int) -> float:
         variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
         start = time.perf_counter()
         with psutil.Popen(line, cwd=checkout, env=variables, stdout=subprocess.DEVNULL) as sweep:
-            megabytes = peak_memory(sweep) / 1e6
+            megabytes = max(samples_until_exit(sweep)) / 1e6
         seconds = time.perf_counter() - start
         if sweep.returncode or len(list(Path(folder).glob("*/metrics.jsonl"))) != runs:
             sys.exit(f"The sweep of {checkout} failed.")
     print(f"{checkout}: {seconds:.1f} s, and at most {megabytes:,.0f} MB")
     return seconds
-
-
-def peak_memory(process: psutil.Popen) -> int:
-    """Waits for the process, and gives the most that it and its descendants held at once."""
-    peak = 0
-    while process.poll() is None:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(each.memory_info().rss for each in family))
-        time.sleep(0.2)
-    return peak
 
 
 def main() -> None:

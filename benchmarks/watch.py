@@ -7,7 +7,6 @@ and its workers hold in that iteration.
 """
 
 import argparse
-import contextlib
 import json
 import sys
 import time
@@ -15,11 +14,7 @@ from pathlib import Path
 
 import psutil
 
-
-def resident_bytes(process):
-    with contextlib.suppress(psutil.Error):  # It may have just ended.
-        return sum(each.memory_info().rss for each in (process, *process.children(True)))
-    return 0
+from benchmarks.memory import family_bytes
 
 
 def main():
@@ -33,7 +28,7 @@ def main():
     print("| Minutes | Steps | Training return | Evaluation return | MB |")
     while running:
         time.sleep(2)
-        running, peak = process.poll() is None, max(peak, resident_bytes(process))
+        running, peak = process.poll() is None, max(peak, family_bytes(process))
         for line in metrics.read_text().splitlines()[shown:] if metrics.exists() else ():
             row, minutes = json.loads(line), (time.monotonic() - start) / 60
             returns = [row[key] for key in ("train_return", "eval_return")]
