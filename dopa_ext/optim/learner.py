@@ -102,19 +102,17 @@ class Learner:
 
     def forget(self, variable: tf.Variable, where: tf.Tensor) -> None:
         """Resets the optimizer's slots for these entries. The step count is shared, and stays."""
-        for name, own in self.variables.items():
-            if own is variable:
-                for slot, value in self.optimizer.initial_slots().items():
-                    self.slots[name][slot].assign(tf.where(where, value, self.slots[name][slot]))
+        initial = self.optimizer.initial_slots()
+        for name, slot in self._slots_of(variable).items():
+            slot.assign(tf.where(where, initial[name], slot))
 
     def warm_up(self, variable: tf.Variable, where: tf.Tensor) -> None:
         """Gives these entries the variable's largest mean square, so that their steps start small.
 
         The steps grow again as the mean square decays.
         """
-        for name, own in self.variables.items():
-            if own is variable and (square := self.slots[name].get("square")) is not None:
-                square.assign(tf.where(where, tf.reduce_max(square), square))
+        if (square := self._slots_of(variable).get("square")) is not None:
+            square.assign(tf.where(where, tf.reduce_max(square), square))
 
     def state_variables(self) -> dict[str, tf.Variable]:
         slots = {f"{name}/{k}": v for name, own in self.slots.items() for k, v in own.items()}
@@ -126,6 +124,10 @@ class Learner:
 
     def set_state(self, state: State) -> None:
         Variables(self.state_variables()).set_state(state)
+
+    def _slots_of(self, variable: tf.Variable) -> dict[str, tf.Variable]:
+        """Gives none for a variable that another learner trains."""
+        return next((self.slots[n] for n, own in self.variables.items() if own is variable), {})
 
     def _pulled(self, name: str, gradient: tf.Tensor) -> tf.Tensor:
         """Adds the gradient of L2 Init's penalty (Kumar et al., 2023)."""
