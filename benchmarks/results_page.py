@@ -120,13 +120,25 @@ HEADLINES = [
     ),
 ]
 # These are Young and Tian's training returns at 500,000 and at 1,000,000 steps.
-YOUNG_TIAN = {"Breakout": "8.3 | 9.2", "Freeway": "35 | 48", "SpaceInvaders": "27 | 33"}
+YOUNG_TIAN = {"Breakout": ("8.3", "9.2"), "Freeway": ("35", "48"), "SpaceInvaders": ("27", "33")}
+# These are the lowest and highest of Dopamine's five runs on Breakout, in its first two iterations.
+DOPAMINE = {"rainbow": ("1.7 to 1.8", "4.1 to 5.1"), "quantile": ("4.4 to 4.6", "17.7 to 19.1")}
 
 
 @functools.cache
 def runs(study: str) -> dict[int, list[dict]]:
     folders = {int(path.name.rpartition("=")[2]): path for path in KEPT.glob(f"{study},seed=*")}
     return {seed: kept_rows(folders[seed]) for seed in sorted(folders)}
+
+
+def seeds_of(study: str) -> str:
+    return ", ".join(map(str, runs(study))) or NOT_RUN
+
+
+def mean_return(rows: list[dict]) -> float:
+    """Gives the mean over all the training episodes that ended in these iterations."""
+    returns, counts = ([row[key] for row in rows] for key in ("train_return", "train_episodes"))
+    return statistics.fmean(returns, counts)
 
 
 def table(head: list[str], rows: list[list[str]]) -> str:
@@ -148,8 +160,11 @@ def final(beside: str | None, *rows: tuple) -> str:
     return table(["", "Steps", "Seeds", "Last values", "Mean", *filter(None, [beside])], lines)
 
 
-def by_step(steps: list[int], metric: str, form: str, *rows: tuple[str, str]) -> str:
-    """Each row is a label and a study. A cell has each seed's first iteration from that step on."""
+def by_step(steps: list[int], metric: str, form: str, *rows: tuple[str, ...]) -> str:
+    """A row is a label and a study, or else the cells of published figures.
+
+    A study's cell has each seed's first iteration from that step on.
+    """
 
     def cell(study: str, step: int) -> str:
         found = (
@@ -157,10 +172,10 @@ def by_step(steps: list[int], metric: str, form: str, *rows: tuple[str, str]) ->
         )
         return "; ".join(form.format(values[0]) for values in found if values)
 
-    lines = [
-        [label, ", ".join(map(str, runs(study))) or NOT_RUN, *(cell(study, step) for step in steps)]
-        for label, study in rows
-    ]
+    def line(label: str, study: str) -> list[str]:
+        return [label, seeds_of(study), *(cell(study, step) for step in steps)]
+
+    lines = [line(*row) if len(row) == 2 else list(row) for row in rows]
     return table(["Thousands of steps", "Seeds", *(f"{step // 1000:,}" for step in steps)], lines)
 
 
@@ -232,12 +247,24 @@ def headline() -> str:
 
 
 def young_tian() -> str:
-    games = [game for game in YOUNG_TIAN if runs(f"young_tian/{game.lower()}")]
-    rows = ((game, f"young_tian/{game.lower()}") for game in games)
-    head, rule, *lines = by_step([500_000, 1_000_000], "train_return", TENTHS, *rows).splitlines()
-    for game, line in zip(games, lines, strict=True):
-        rule += f"\n{line}\n| {game}, published | thirty | {YOUNG_TIAN[game]} |"
-    return f"{head}\n{rule}\n"
+    rows = []
+    for game, published in YOUNG_TIAN.items():
+        rows += [(game, f"young_tian/{game.lower()}"), (f"{game}, published", "thirty", *published)]
+    return by_step([500_000, 1_000_000], "train_return", TENTHS, *rows)
+
+
+def breakout() -> str:
+    """One of Dopamine's iterations is five of these runs'."""
+    lines = []
+    for agent, published in DOPAMINE.items():
+        for seed, own in runs(f"breakout/{agent}").items():
+            cells = [
+                HUNDREDTHS.format(mean_return(own[i : i + 5])) if own[i + 4 :] else ""
+                for i in (0, 5)
+            ]
+            lines.append([NAMES[agent], str(seed), *cells])
+        lines.append([f"{NAMES[agent]}, published", "five", *published])
+    return table(["Steps", "Seeds", "Up to 250,000", "250,000 to 500,000"], lines)
 
 
 def tables() -> dict[str, str]:
@@ -262,9 +289,13 @@ def tables() -> dict[str, str]:
         "acrobot": final(None, ("DQN", "acrobot/dqn", *score)),
         "pong_quick": winning_at_pong(),
         "pong_dqn": by_step(
-            [250_000, 500_000, 750_000], "train_return", TENTHS, ("DQN", "pong/dqn")
-        )
-        + "| Published | five | -20.3 to -20.1 | -19.5 to -17.3 | -17.4 to -14.8 |\n",
+            [250_000, 500_000, 750_000],
+            "train_return",
+            TENTHS,
+            ("DQN", "pong/dqn"),
+            ("Published", "five", "-20.3 to -20.1", "-19.5 to -17.3", "-17.4 to -14.8"),
+        ),
+        "breakout": breakout(),
         "roadrunner": final(
             "Published", ("`rainbow/der_small`", "roadrunner/der_small", *score, "9,600")
         ),
