@@ -39,12 +39,6 @@ CHEETAH = "create_gym_environment.environment_name = 'HalfCheetah-v5'"
 TENTH = (*length(10, 100_000), NO_EVALUATION, "Runner.schedule_steps = 10_000_000")
 UNTIL_15 = ("Runner.hooks = [@StopAtReturn]", "StopAtReturn.target_return = 15")
 DEMON = (*length(11, 5000), NO_EVALUATION)
-RATIO_1 = ("ValueAgent.update_period = 1", "Runner.training_steps = 25_000")
-PAPERS_REDO = (
-    "Adam.count_per_weight = False",
-    "NeuronRecycler.weight_scaling = False",
-    "NeuronRecycler.warm_up = False",
-)
 # The settings of configs/drqn/memory.gin, with a dense layer in the LSTM's place.
 MEMORYLESS_DQN = (
     *("create_agent.agent_name = 'dqn'", "Runner.training_steps = 5000"),
@@ -66,9 +60,10 @@ ON_CARTPOLE = ("dqn", "rainbow", "quantile", "iqn", "fqf", "redo", "a2c", "acktr
 OWN_UNITS = "StochasticPolicyAgent.entropy_units = 'environment'"
 GAMES = ("Breakout", "Freeway", "SpaceInvaders", "Asterix", "Seaquest")
 FIVE = (*FRESH, 13, 14)
+UNPADDED = "SmallCNN.padding = 'valid'"
 # The value agents share these, so that a difference is the method's. IQN and FQF embed their taus
 # between the two dense layers.
-ALIKE = ("ValueAgent.update_horizon = 3", "SmallCNN.hidden_sizes = [128, 128]")
+ALIKE = ("ValueAgent.update_horizon = 3", UNPADDED, "SmallCNN.hidden_sizes = [128, 128]")
 SIX = {**dict.fromkeys(("dqn", "rainbow", "iqn", "fqf", "redo"), ALIKE), "acktr": ()}
 BREAKOUT = ("create_atari_environment.game_name = 'Breakout'", NO_EVALUATION)
 # The published curve of ACKTR has Baselines' protocol, and a schedule of 10,000,000 steps.
@@ -84,12 +79,13 @@ BASELINES_KFAC = (
     "KFAC.factored_damping = False",
     "KFAC.eigen_period = 1",
 )
-# In these settings plain DQN's dormancy might grow. Each follows RATIO_1.
-STRESSES = {
-    "ratio": ("ValueAgent.updates_per_period = 4",),
-    "depth": ("SmallCNN.convolutions = [(16, 3, 1), (16, 3, 1), (16, 3, 1)]", ALIKE[1]),
-    "rate": ("Adam.learning_rate = 2.5e-3",),
-}
+# At ten times the usual rate, and four times the replay ratio, plain DQN's dormancy grows.
+STRESSED = (
+    "create_minatar_environment.game_name = 'SpaceInvaders'",
+    *("Adam.learning_rate = 2.5e-3", "ValueAgent.update_period = 1", UNPADDED),
+    *(*length(10, 10_000), "ValueAgent.epsilon_decay_period = 25_000", NO_EVALUATION),
+    "DormancyMonitor.threshold = 0.1",
+)
 
 
 def on_minatar(game: str) -> str:
@@ -109,22 +105,21 @@ STUDIES = {
         for agent, own in SIX.items()
     },
     **{
-        f"breakout/{agent}": Study(f"{agent}/atari", FRESH[:1], (*BREAKOUT, *length(n, 250_000)))
-        for agent, n in (("rainbow", 2), ("quantile", 1), ("iqn", 1))
+        f"breakout/{agent}": Study(f"{agent}/atari", FRESH[:1], (*BREAKOUT, *length(n, 50_000)))
+        for agent, n in (("rainbow", 10), ("quantile", 5))
     },
+    # Dopamine's importance weights never reach QR-DQN's gradient.
+    "breakout/unweighted_quantile": Study(
+        "quantile/atari",
+        FRESH[:1],
+        (*BREAKOUT, *length(5, 50_000), "Priorities.importance_exponent = 0"),
+    ),
     "breakout/acktr": Study(
         "acktr/atari", FRESH[:1], (*BREAKOUT, *BASELINES_PROTOCOL, *length(20, 100_000))
     ),
     "exact_kfac/breakout": Study("acktr/minatar", FRESH, BASELINES_KFAC),
-    **{
-        f"dormancy_search/{name}": Study("redo/minatar", (0,), (*RATIO_1, *own, PLAIN))
-        for name, own in STRESSES.items()
-    },
-    **{
-        f"dormancy/{name}_{arm}": Study("redo/minatar", FIVE, (*RATIO_1, *own, *mode))
-        for name, own in STRESSES.items()
-        for arm, mode in (("redo", ()), ("plain", (PLAIN,)))
-    },
+    "dormancy/redo": Study("redo/minatar", FIVE, STRESSED),
+    "dormancy/no_recycling": Study("redo/minatar", FIVE, (*STRESSED, PLAIN)),
     **{f"cartpole/{agent}": Study(f"{agent}/cartpole until_balanced") for agent in ON_CARTPOLE},
     "fourier/cartpole": Study(""),
     "acrobot/dqn": Study("dqn/acrobot"),
@@ -168,8 +163,6 @@ STUDIES = {
     "minatar/redo": Study("redo/minatar", FRESH[:2], ("NeuronRecycler.warm_up = False",)),
     "minatar/quantile": Study("quantile/minatar", FRESH[:1], length(3, 100_000)),
     "minatar/fqf": Study("fqf/minatar", (0, 1, 10)),
-    "redo/redo": Study("redo/minatar", OLDER, (*RATIO_1, *PAPERS_REDO)),
-    "redo/no_recycling": Study("redo/minatar", OLDER, (*RATIO_1, *PAPERS_REDO, PLAIN)),
     "demon/redo": Study("redo/atari_ratio_1", (0,), DEMON),
     "demon/no_recycling": Study("redo/atari_ratio_1", (0,), (*DEMON, PLAIN)),
     "roadrunner/der_small": Study(

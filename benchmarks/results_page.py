@@ -25,7 +25,7 @@ NOT_RUN = "not run"
 # By the folder of its runs, with the flags of `report`.
 FIGURES = {name: [] for name in ("pong", "minatar", "pendulum", "mujoco", "cheetah", "offline")}
 FIGURES |= {"memory": [], "demon": ["--metric=dormant_fraction"]}
-FIGURES["redo"] = ["--metric=return", "--metric=dormant_fraction"]
+FIGURES["dormancy"] = ["--metric=return", "--metric=dormant_fraction"]
 NAMES = {"dqn": "DQN", "rainbow": "Rainbow", "quantile": "QR-DQN", "redo": "ReDo"}
 ERRORS = json.loads((KEPT.parent / "parity/recorded/errors.json").read_text())
 REFERENCES = {
@@ -228,6 +228,22 @@ def drifting() -> str:
     return table(["", "Return", "Greedy accuracy", "Dormant"], lines)
 
 
+def dormancy() -> str:
+    """Returns are over the second half of a run."""
+    lines, arms = [], []
+    for label, study in (("With recycling", "redo"), ("Without", "no_recycling")):
+        found = runs(f"dormancy/{study}").values()
+        arms.append([mean_return(own[5:]) for own in found])
+        shares = (
+            "; ".join(SHARE.format(own[i]["dormant_fraction"]) for own in found) for i in (0, -1)
+        )
+        returns = "; ".join(map(TENTHS.format, arms[-1]))
+        lines.append([label, *shares, returns, TENTHS.format(statistics.fmean(arms[-1]))])
+    low, high = stats.ttest_ind(*arms, equal_var=False).confidence_interval()
+    lines.append(["The gain", "", "", "", f"{(low + high) / 2:.1f} ± {(high - low) / 2:.1f}"])
+    return table(["", "Dormant at first", "Dormant at the end", "Returns", "Mean"], lines)
+
+
 def parity() -> str:
     lines = [
         [f"`{name}`", reference, f"{ERRORS[name]:.0e}" if ERRORS[name] else "Identical"]
@@ -270,7 +286,6 @@ def breakout() -> str:
 def tables() -> dict[str, str]:
     score, training = ("eval_return", WHOLE), ("train_return", WHOLE)
     tenths, success = ("eval_return", TENTHS), ("eval_is_success", HUNDREDTHS)
-    recycled = ("With recycling", "redo/redo"), ("Without", "redo/no_recycling")
     return {
         "headline": headline(),
         "parity": parity(),
@@ -300,8 +315,7 @@ def tables() -> dict[str, str]:
             "Published", ("`rainbow/der_small`", "roadrunner/der_small", *score, "9,600")
         ),
         "drifting": drifting(),
-        "redo": final(None, *((*row, *tenths) for row in recycled)),
-        "redo_dormant": by_step([25_000, 125_000, 250_000], "dormant_fraction", SHARE, *recycled),
+        "dormancy": dormancy(),
         "pong": by_step(
             [200_000 * i for i in range(1, 6)],
             "train_return",
