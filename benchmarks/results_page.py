@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,11 +56,15 @@ class Headline(NamedTuple):
     agent: str
     measure: str
     study: str
-    metric: str
+    score: Callable[[list[dict]], float]  # It reads one run's rows.
     form: str
     published: str
     cases: tuple[str, ...]  # These are its cases of parity.
     least_seed: int = 0  # A file with values of our own choice is quoted on fresh seeds alone.
+
+
+def last(metric: str) -> Callable[[list[dict]], float]:
+    return lambda rows: rows[-1][metric]
 
 
 HEADLINES = [
@@ -67,7 +72,7 @@ HEADLINES = [
         "DQN",
         "[Pong](#pong), training return at 750,000 steps",
         "pong/dqn",
-        "train_return",
+        last("train_return"),
         TENTHS,
         "-17.4 to -14.8",
         ("dqn_mse", "dqn_huber"),
@@ -76,7 +81,7 @@ HEADLINES = [
         "Rainbow",
         "[RoadRunner](#atari-100k) at 100,000 steps, data-efficient",
         "roadrunner/der_small",
-        "eval_return",
+        last("eval_return"),
         WHOLE,
         "9,600",
         ("rainbow", "full_rainbow"),
@@ -85,7 +90,7 @@ HEADLINES = [
         "IQN",
         "[CartPole](#cartpole-and-acrobot), steps until a return of 475",
         "cartpole/iqn",
-        "steps",
+        last("steps"),
         WHOLE,
         "None known",
         ("iqn",),
@@ -94,7 +99,7 @@ HEADLINES = [
         "FQF",
         "[MinAtar's Breakout](#minatar) at 1,000,000 steps",
         "minatar/fqf",
-        "eval_return",
+        last("eval_return"),
         TENTHS,
         "None known",
         ("fqf_quantiles", "fqf_fractions"),
@@ -104,7 +109,7 @@ HEADLINES = [
         "ReDo",
         "[DemonAttack](#demonattack), dormant units at 55,000 steps",
         "demon/redo",
-        "dormant_fraction",
+        last("dormant_fraction"),
         SHARE,
         "2% at 100,000",
         ("redo",),
@@ -113,7 +118,7 @@ HEADLINES = [
         "ACKTR",
         "[Hopper](#mujoco), training return at 1,000,000 steps",
         "mujoco/hopper_acktr",
-        "train_return",
+        last("train_return"),
         WHOLE,
         "2,428",
         ("acktr_loss", "acktr_gaussian_loss", "kfac", "kfac_factored"),
@@ -121,8 +126,6 @@ HEADLINES = [
 ]
 # These are Young and Tian's training returns at 500,000 and at 1,000,000 steps.
 YOUNG_TIAN = {"Breakout": ("8.3", "9.2"), "Freeway": ("35", "48"), "SpaceInvaders": ("27", "33")}
-# These are the lowest and highest of Dopamine's five runs on Breakout, in its first two iterations.
-DOPAMINE = {"rainbow": ("1.7 to 1.8", "4.1 to 5.1"), "quantile": ("4.4 to 4.6", "17.7 to 19.1")}
 
 
 @functools.cache
@@ -256,7 +259,7 @@ def headline() -> str:
     lines = []
     for row in HEADLINES:
         found = {seed: own for seed, own in runs(row.study).items() if seed >= row.least_seed}
-        mean = row.form.format(statistics.fmean(own[-1][row.metric] for own in found.values()))
+        mean = row.form.format(statistics.fmean(map(row.score, found.values())))
         seeds, error = ", ".join(map(str, found)), max(ERRORS[case] for case in row.cases)
         lines.append([row.agent, row.measure, seeds, mean, row.published, f"{error:.0e}"])
     return table(["Agent", "Measure", "Seeds", "Ours", "Published", "Parity"], lines)
@@ -271,15 +274,20 @@ def young_tian() -> str:
 
 def breakout() -> str:
     """One of Dopamine's iterations is five of these runs'."""
-    lines = []
-    for agent, published in DOPAMINE.items():
-        for seed, own in runs(f"breakout/{agent}").items():
-            cells = [
-                HUNDREDTHS.format(mean_return(own[i : i + 5])) if own[i + 4 :] else ""
-                for i in (0, 5)
-            ]
-            lines.append([NAMES[agent], str(seed), *cells])
-        lines.append([f"{NAMES[agent]}, published", "five", *published])
+
+    def line(label: str, study: str) -> list[str]:
+        found = runs(f"breakout/{study}").values()
+        means = ([mean_return(own[i - 5 : i]) for own in found if len(own) >= i] for i in (5, 10))
+        cells = ("; ".join(map(HUNDREDTHS.format, each)) for each in means)
+        return [label, seeds_of(f"breakout/{study}"), *cells]
+
+    lines = [
+        line("Rainbow", "rainbow"),
+        ["Rainbow, published", "five", "1.7 to 1.8", "4.1 to 5.1"],
+        line("QR-DQN", "quantile"),
+        line("QR-DQN without importance weights", "unweighted_quantile"),
+        ["QR-DQN, published", "five", "4.4 to 4.6", "17.7 to 19.1"],
+    ]
     return table(["Steps", "Seeds", "Up to 250,000", "250,000 to 500,000"], lines)
 
 
