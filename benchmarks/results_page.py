@@ -79,12 +79,21 @@ HEADLINES = [
     ),
     Headline(
         "Rainbow",
+        "[Breakout](#breakout), training return over the first 250,000 steps",
+        "breakout/rainbow",
+        lambda rows: mean_return(rows[:5]),
+        HUNDREDTHS,
+        "1.7 to 1.8",
+        ("rainbow",),
+    ),
+    Headline(
+        "Rainbow",
         "[RoadRunner](#atari-100k) at 100,000 steps, data-efficient",
         "roadrunner/der_small",
         last("eval_return"),
         WHOLE,
         "9,600",
-        ("rainbow", "full_rainbow"),
+        ("full_rainbow",),
     ),
     Headline(
         "IQN",
