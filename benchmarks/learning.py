@@ -34,6 +34,10 @@ def length(iterations: int, steps: int) -> tuple[str, ...]:
     return f"Runner.num_iterations = {iterations}", f"Runner.training_steps = {steps}"
 
 
+def on_minatar(game: str) -> str:
+    return f"create_minatar_environment.game_name = '{game}'"
+
+
 NO_EVALUATION, PLAIN = "Runner.evaluation_steps = 0", "RecycledDQNAgent.reset_mode = None"
 CHEETAH = "create_gym_environment.environment_name = 'HalfCheetah-v5'"
 TENTH = (*length(10, 100_000), NO_EVALUATION, "Runner.schedule_steps = 10_000_000")
@@ -64,7 +68,15 @@ UNPADDED = "SmallCNN.padding = 'valid'"
 # The value agents share these, so that a difference is the method's. IQN and FQF embed their taus
 # between the two dense layers.
 ALIKE = ("ValueAgent.update_horizon = 3", UNPADDED, "SmallCNN.hidden_sizes = [128, 128]")
-SIX = {**dict.fromkeys(("dqn", "rainbow", "iqn", "fqf", "redo"), ALIKE), "acktr": ()}
+# Four of the files' updates in one keep their replay ratio, and take far less time on a CPU.
+LARGE_BATCHES = (
+    *("Runner.num_envs = 16", "ValueAgent.update_period = 16"),
+    *("ReplayBuffer.batch_size = 128", "Adam.learning_rate = 5e-4"),
+)
+SIX = dict.fromkeys(("dqn", "rainbow", "iqn", "fqf", "redo"), (*ALIKE, *LARGE_BATCHES))
+# IQN's file has as many taus. FQF's cosines stay half as many as its fractions.
+SIX["fqf"] += ("FQFAgent.num_fractions = 8", "FQFAgent.quantile_embedding_dim = 4")
+SIX["acktr"] = (UNPADDED,)
 BREAKOUT = ("create_atari_environment.game_name = 'Breakout'", NO_EVALUATION)
 # The published curve of ACKTR has Baselines' protocol, and a schedule of 10,000,000 steps.
 BASELINES_PROTOCOL = (
@@ -81,17 +93,11 @@ BASELINES_KFAC = (
 )
 # At ten times the usual rate, and four times the replay ratio, plain DQN's dormancy grows.
 STRESSED = (
-    "create_minatar_environment.game_name = 'SpaceInvaders'",
+    on_minatar("SpaceInvaders"),
     *("Adam.learning_rate = 2.5e-3", "ValueAgent.update_period = 1", UNPADDED),
     *(*length(10, 10_000), "ValueAgent.epsilon_decay_period = 25_000", NO_EVALUATION),
     "DormancyMonitor.threshold = 0.1",
 )
-
-
-def on_minatar(game: str) -> str:
-    return f"create_minatar_environment.game_name = '{game}'"
-
-
 STUDIES = {
     **{
         f"young_tian/{game.lower()}": Study(
@@ -117,7 +123,7 @@ STUDIES = {
     "breakout/acktr": Study(
         "acktr/atari", FRESH[:1], (*BREAKOUT, *BASELINES_PROTOCOL, *length(20, 100_000))
     ),
-    "exact_kfac/breakout": Study("acktr/minatar", FRESH, BASELINES_KFAC),
+    "exact_kfac/breakout": Study("acktr/minatar", FRESH, (*BASELINES_KFAC, UNPADDED)),
     "dormancy/redo": Study("redo/minatar", FIVE, STRESSED),
     "dormancy/no_recycling": Study("redo/minatar", FIVE, (*STRESSED, PLAIN)),
     **{f"cartpole/{agent}": Study(f"{agent}/cartpole until_balanced") for agent in ON_CARTPOLE},

@@ -28,4 +28,4 @@ def test_the_value_agents_share_one_network_and_horizon(name):
     hidden = [weights[f"{layer}/kernel"].shape for layer in ("conv_0", "dense_0")]
     last = weights["head/kernel" if name in ("iqn", "fqf") else "dense_1/kernel"].shape
     assert [*hidden, last] == [(3, 3, 4, 16), (1024, 128), (128, 128)]
-    assert (agent.update_horizon, agent.update_period, agent.gamma) == (3, 4, 0.99)
+    assert (agent.update_horizon, agent.update_period, agent.gamma) == (3, 16, 0.99)
