@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from scipy import stats
 
-from benchmarks.learning import KEPT, ON_CARTPOLE, kept_rows
+from benchmarks.learning import GAMES, KEPT, ON_CARTPOLE, SIX, kept_rows
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -60,7 +60,6 @@ class Headline(NamedTuple):
     form: str
     published: str
     cases: tuple[str, ...]  # These are its cases of parity.
-    least_seed: int = 0  # A file with values of our own choice is quoted on fresh seeds alone.
 
 
 def last(metric: str) -> Callable[[list[dict]], float]:
@@ -97,22 +96,21 @@ HEADLINES = [
     ),
     Headline(
         "IQN",
-        "[CartPole](#cartpole-and-acrobot), steps until a return of 475",
-        "cartpole/iqn",
-        last("steps"),
-        WHOLE,
+        "[MinAtar's Breakout](#minatar) at 1,000,000 steps",
+        "games/breakout_iqn",
+        last("eval_return"),
+        TENTHS,
         "None known",
         ("iqn",),
     ),
     Headline(
         "FQF",
         "[MinAtar's Breakout](#minatar) at 1,000,000 steps",
-        "minatar/fqf",
+        "games/breakout_fqf",
         last("eval_return"),
         TENTHS,
         "None known",
         ("fqf_quantiles", "fqf_fractions"),
-        least_seed=10,
     ),
     Headline(
         "ReDo",
@@ -131,6 +129,15 @@ HEADLINES = [
         WHOLE,
         "2,428",
         ("acktr_loss", "acktr_gaussian_loss", "kfac", "kfac_factored"),
+    ),
+    Headline(
+        "ACKTR",
+        "[Breakout](#breakout), training return at 2,000,000 steps",
+        "breakout/acktr",
+        last("train_return"),
+        TENTHS,
+        "53",
+        ("acktr_loss", "kfac_factored"),
     ),
 ]
 # These are Young and Tian's training returns at 500,000 and at 1,000,000 steps.
@@ -166,7 +173,7 @@ def final(beside: str | None, *rows: tuple) -> str:
             lines.append([label, "", "", NOT_RUN, "", *published])
             continue
         values = [own[-1][metric] for own in found.values()]
-        cells = [", ".join(map(str, found)), "; ".join(map(form.format, values))]
+        cells = [seeds_of(study), "; ".join(map(form.format, values))]
         steps = WHOLE.format(min(own[-1]["steps"] for own in found.values()))
         lines.append([label, steps, *cells, form.format(statistics.fmean(values)), *published])
     return table(["", "Steps", "Seeds", "Last values", "Mean", *filter(None, [beside])], lines)
@@ -204,9 +211,8 @@ def until(*rows: tuple[str, str, str, float]) -> str:
 
     lines = []
     for label, study, *goal in rows:
-        found = runs(study)
-        cells = "; ".join(cell(own, *goal) for own in found.values())
-        lines.append([label, ", ".join(map(str, found)), cells or NOT_RUN])
+        cells = "; ".join(cell(own, *goal) for own in runs(study).values())
+        lines.append([label, seeds_of(study), cells])
     return table(["", "Seeds", "Thousands of steps"], lines)
 
 
@@ -267,11 +273,22 @@ def parity() -> str:
 def headline() -> str:
     lines = []
     for row in HEADLINES:
-        found = {seed: own for seed, own in runs(row.study).items() if seed >= row.least_seed}
-        mean = row.form.format(statistics.fmean(map(row.score, found.values())))
-        seeds, error = ", ".join(map(str, found)), max(ERRORS[case] for case in row.cases)
+        mean = row.form.format(statistics.fmean(map(row.score, runs(row.study).values())))
+        seeds, error = seeds_of(row.study), max(ERRORS[case] for case in row.cases)
         lines.append([row.agent, row.measure, seeds, mean, row.published, f"{error:.0e}"])
     return table(["Agent", "Measure", "Seeds", "Ours", "Published", "Parity"], lines)
+
+
+def games() -> str:
+    def cell(study: str) -> str:
+        returns = (own[-1]["eval_return"] for own in runs(study).values())
+        return "; ".join(map(TENTHS.format, returns)) or NOT_RUN
+
+    lines = [
+        [NAMES.get(a, a.upper()), *(cell(f"games/{game.lower()}_{a}") for game in GAMES)]
+        for a in SIX
+    ]
+    return table(["", *GAMES], lines)
 
 
 def young_tian() -> str:
@@ -306,9 +323,10 @@ def tables() -> dict[str, str]:
     return {
         "headline": headline(),
         "parity": parity(),
+        "games": games(),
         "young_tian": young_tian(),
         "kfac": by_step(
-            [100_000, 200_000, 1_000_000],
+            [100_000, 200_000, 500_000, 1_000_000],
             "train_return",
             TENTHS,
             ("The Atari file's settings", "games/breakout_acktr"),
@@ -328,6 +346,13 @@ def tables() -> dict[str, str]:
             ("Published", "five", "-20.3 to -20.1", "-19.5 to -17.3", "-17.4 to -14.8"),
         ),
         "breakout": breakout(),
+        "breakout_acktr": by_step(
+            [1_000_000, 2_000_000],
+            "train_return",
+            TENTHS,
+            ("ACKTR", "breakout/acktr"),
+            ("Published", "one curve", "16", "53"),
+        ),
         "roadrunner": final(
             "Published", ("`rainbow/der_small`", "roadrunner/der_small", *score, "9,600")
         ),
