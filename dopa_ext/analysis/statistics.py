@@ -154,7 +154,8 @@ def score_groups(groups: Sequence[Group]) -> tuple[list[Score], list[Score], lis
     suites = [Pool(group, suite) for group in players]
     scored = [pool for pool in suites if all(map(len, pool.returns))]
     finals = [pool.mean() for pool in pools]
-    aggregates = [pool.iqm(Scale.of(suite, [each.returns for each in scored])) for pool in scored]
+    scale = Scale.of(suite, [pool.returns for pool in scored])
+    aggregates = [pool.iqm(scale) for pool in scored]
     notes = [note for pool in [*pools, *suites] for note in pool.notes()]
     return finals, aggregates, [*notes, *_unlike([*finals, *aggregates])]
 

@@ -18,7 +18,7 @@ from dopa_ext.compute.backend import keras, tf
 from dopa_ext.compute.context import EVALUATING, Mode
 from dopa_ext.compute.dispatch import Workload
 from dopa_ext.compute.noise import seeded_building
-from dopa_ext.core.errors import ConfigError, RunError
+from dopa_ext.core.errors import ConfigError
 from dopa_ext.core.frames import push_frames, stacked_parts
 from dopa_ext.core.hyperparameters import (
     Idle,
@@ -205,23 +205,7 @@ class Agent(Player):
         """Checkpoints the learner, and gives it the schedule of its learning rate."""
         self.parts[name] = learner
         self.learners.append(learner)
-        rule, key = learner.optimizer, f"{name}_rate"
-        if (schedule := rule.rate_by_step()) is not None:
-            self._schedules.add(
-                key, f"{rule.gin_name or type(rule).__name__}.learning_rate", schedule
-            )
-            learner.rate.assign(self._schedules.value(key, 0))
-            learner.schedule = lambda: self._scheduled_rate(key)
-        elif rule.decay_steps is not None:
-            learner.schedule = lambda: rule.rate_after(learner.count)
-
-    def _scheduled_rate(self, key: str) -> Any:
-        if tf.inside_function() and context.current() is None:
-            raise RunError(
-                "A tf.function of your own would keep the scheduled learning rate of its first "
-                "call. Compile the update with self.compile instead."
-            )
-        return self._schedules.now(key, self)
+        self._schedules.add_rate(name, learner, self)
 
     def has_annealed_to_zero(self, first_step: int, last_step: int) -> bool:
         """Says whether the learning rate is 0 over all of these steps.
@@ -237,11 +221,7 @@ class Agent(Player):
         if not any(shares.values()):
             return False
         name = max(shares, key=shares.__getitem__)
-        if (key := f"{name}_rate") in self._schedules.entries:
-            steps = (first_step, (first_step + last_step) // 2, last_step)
-            return not any(self._schedules.value(key, step) for step in steps)
-        updates = self.parts[name].optimizer.decay_steps
-        return updates is not None and int(self.parts[name].count) >= updates
+        return self._schedules.rate_is_zero(name, self.parts[name], first_step, last_step)
 
     def parameter_count(self) -> int:
         return sum(math.prod(weight.shape) for weight in self.model.trainable_weights)

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
 from dopa_ext.compute import context
+from dopa_ext.compute.backend import tf
 from dopa_ext.core.errors import ConfigError, RunError
 from dopa_ext.core.hyperparameters import MAY_BE_SCHEDULED, NonNegative, Positive, checked
 from dopa_ext.core.schedules import Curve
+from dopa_ext.optim.learner import Learner
 
 _FAR_STEP = 2**62
 
@@ -36,6 +38,16 @@ class Schedules:
                 )
                 binding = f"{type(agent).__name__}.{field.name}"
                 self.add(field.name, binding, vars(agent)[field.name], allowed)
+
+    def add_rate(self, name: str, learner: Learner, agent: Any) -> None:
+        """Gives the learner the schedule of its learning rate, if that has one."""
+        rule, key = learner.optimizer, f"{name}_rate"
+        if (schedule := rule.rate_by_step()) is not None:
+            self.add(key, f"{rule.gin_name or type(rule).__name__}.learning_rate", schedule)
+            learner.rate.assign(self.value(key, 0))
+            learner.schedule = lambda: self._rate_now(key, agent)
+        elif rule.decay_steps is not None:
+            learner.schedule = lambda: rule.rate_after(learner.count)
 
     def add(self, name: str, binding: str, given: Any, allowed: Any = NonNegative) -> None:
         function: Any = given() if inspect.isclass(given) else given
@@ -69,6 +81,21 @@ class Schedules:
         if inside := context.current():
             return inside.counts.scheduled[name]
         return self.value(name, agent.steps)
+
+    def rate_is_zero(self, name: str, learner: Learner, first_step: int, last_step: int) -> bool:
+        if (key := f"{name}_rate") in self.entries:
+            steps = (first_step, (first_step + last_step) // 2, last_step)
+            return not any(self.value(key, step) for step in steps)
+        updates = learner.optimizer.decay_steps
+        return updates is not None and int(learner.count) >= updates
+
+    def _rate_now(self, key: str, agent: Any) -> Any:
+        if tf.inside_function() and context.current() is None:
+            raise RunError(
+                "A tf.function of your own would keep the scheduled learning rate of its first "
+                "call. Compile the update with self.compile instead."
+            )
+        return self.now(key, agent)
 
 
 class ScheduledAttribute:
