@@ -19,7 +19,7 @@ from typing import IO, NamedTuple
 
 KEPT = Path(__file__).parent / "results"
 WORK = Path(__file__).parent.parent / "runs/learning"
-FRESH, OLDER = (10, 11, 12), (0, 1, 2)  # Only the quick Pong file was tuned on seed 10.
+FRESH, OLDER = (10, 11, 12), (0, 1, 2)  # Seed 10 tuned pqn/atari_quick and acktr/atari.
 
 
 class Study(NamedTuple):
@@ -63,6 +63,7 @@ DATA = {
 ON_CARTPOLE = ("dqn", "rainbow", "quantile", "iqn", "fqf", "redo", "a2c", "acktr", "ppo", "pqn")
 OWN_UNITS = "StochasticPolicyAgent.entropy_units = 'environment'"
 GAMES = ("Breakout", "Freeway", "SpaceInvaders", "Asterix", "Seaquest")
+KFAC_GAMES = ("Breakout", "SpaceInvaders")
 FIVE = (*FRESH, 13, 14)
 UNPADDED = "SmallCNN.padding = 'valid'"
 # The value agents share these, so that a difference is the method's. IQN and FQF embed their taus
@@ -79,18 +80,17 @@ SIX["fqf"] += ("FQFAgent.num_fractions = 8", "FQFAgent.quantile_embedding_dim = 
 SIX["acktr"] = (UNPADDED,)
 BREAKOUT = ("create_atari_environment.game_name = 'Breakout'", NO_EVALUATION)
 # The published curve of ACKTR has Baselines' protocol, and a schedule of 10,000,000 steps.
-BASELINES_PROTOCOL = (
+AS_PUBLISHED = (
+    *BREAKOUT,
+    *length(20, 100_000),
     "create_atari_environment.sticky_actions = False",
     "AtariPreprocessing.max_noop_starts = 30",
     "AtariPreprocessing.fire_on_reset = True",
     "AtariPreprocessing.terminal_on_life_loss = True",
     "Runner.schedule_steps = 10_000_000",
 )
-BASELINES_KFAC = (
-    "ACKTRAgent.fisher_samples = None",
-    "KFAC.factored_damping = False",
-    "KFAC.eigen_period = 1",
-)
+BASELINES_KFAC = ("ACKTRAgent.fisher_samples = None", "KFAC.eigen_period = 1")
+FACTORED = "KFAC.factored_damping = True"
 # At ten times the usual rate, and four times the replay ratio, plain DQN's dormancy grows.
 STRESSED = (
     on_minatar("SpaceInvaders"),
@@ -120,10 +120,16 @@ STUDIES = {
         FRESH[:1],
         (*BREAKOUT, *length(5, 50_000), "Priorities.importance_exponent = 0"),
     ),
-    "breakout/acktr": Study(
-        "acktr/atari", FRESH[:1], (*BREAKOUT, *BASELINES_PROTOCOL, *length(20, 100_000))
-    ),
-    "exact_kfac/breakout": Study("acktr/minatar", FRESH, (*BASELINES_KFAC, UNPADDED)),
+    "breakout/acktr": Study("acktr/atari", (11,), AS_PUBLISHED),
+    "damping/exact": Study("acktr/atari", (10,), AS_PUBLISHED),
+    "damping/factored": Study("acktr/atari", (10,), (*AS_PUBLISHED, FACTORED)),
+    **{
+        f"kfac/{game.lower()}_{name}": Study(
+            "acktr/minatar", FRESH, (on_minatar(game), UNPADDED, *own)
+        )
+        for game in KFAC_GAMES
+        for name, own in (("baselines", BASELINES_KFAC), ("factored", (FACTORED,)))
+    },
     "dormancy/redo": Study("redo/minatar", FIVE, STRESSED),
     "dormancy/no_recycling": Study("redo/minatar", FIVE, (*STRESSED, PLAIN)),
     **{f"cartpole/{agent}": Study(f"{agent}/cartpole until_balanced") for agent in ON_CARTPOLE},
@@ -177,7 +183,7 @@ STUDIES = {
         ("create_atari_environment.game_name = 'RoadRunner'", "Runner.evaluation_episodes = 20"),
     ),
     "pong/dqn": Study("dqn/atari", (0,), (*length(3, 250_000), NO_EVALUATION)),
-    "pong/acktr": Study("acktr/atari", (0,), TENTH),
+    "pong/acktr": Study("acktr/atari", (0,), (*TENTH, FACTORED)),
     "pong/a2c": Study("a2c/atari", (0,), TENTH),
     "pong/pqn_quick": Study(
         "pqn/atari_quick", (11, 12, 13), (*UNTIL_15, "Runner.num_threads = 2"), final_episodes=20

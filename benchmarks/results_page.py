@@ -17,7 +17,10 @@ from typing import NamedTuple
 
 from scipy import stats
 
-from benchmarks.learning import GAMES, KEPT, ON_CARTPOLE, SIX, kept_rows
+from benchmarks.learning import GAMES, KEPT, KFAC_GAMES, ON_CARTPOLE, SIX, kept_rows
+from dopa_ext.analysis.groups import group_runs
+from dopa_ext.analysis.runs import read_runs
+from dopa_ext.analysis.statistics import score_groups
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -128,7 +131,7 @@ HEADLINES = [
         last("train_return"),
         WHOLE,
         "2,428",
-        ("acktr_loss", "acktr_gaussian_loss", "kfac", "kfac_factored"),
+        ("acktr_gaussian_loss", "kfac"),
     ),
     Headline(
         "ACKTR",
@@ -137,7 +140,7 @@ HEADLINES = [
         last("train_return"),
         TENTHS,
         "53",
-        ("acktr_loss", "kfac_factored"),
+        ("acktr_loss", "kfac"),
     ),
 ]
 # These are Young and Tian's training returns at 500,000 and at 1,000,000 steps.
@@ -279,16 +282,30 @@ def headline() -> str:
     return table(["Agent", "Measure", "Seeds", "Ours", "Published", "Parity"], lines)
 
 
-def games() -> str:
-    def cell(study: str) -> str:
-        returns = (own[-1]["eval_return"] for own in runs(study).values())
-        return "; ".join(map(TENTHS.format, returns)) or NOT_RUN
+def by_game(study: str, names: tuple[str, ...], metric: str) -> list[str]:
+    """Gives each seed's last value in each game. `study` has braces in the game's place."""
+    found = (runs(study.format(name.lower())).values() for name in names)
+    return ["; ".join(TENTHS.format(own[-1][metric]) for own in each) or NOT_RUN for each in found]
 
+
+def games() -> str:
+    _, aggregates, _ = score_groups(group_runs(read_runs([KEPT / "games"])[0]))
+    iqm = {each.group: HUNDREDTHS.format(each.score) for each in aggregates}
     lines = [
-        [NAMES.get(a, a.upper()), *(cell(f"games/{game.lower()}_{a}") for game in GAMES)]
+        [NAMES.get(a, a.upper()), *by_game("games/{}_" + a, GAMES, "eval_return"), iqm[a]]
         for a in SIX
     ]
-    return table(["", *GAMES], lines)
+    return table(["", *GAMES, "Interquartile mean"], lines)
+
+
+def kfac() -> str:
+    arms = {
+        "Baselines' settings": "kfac/{}_baselines",
+        "Our files' settings": "games/{}_acktr",
+        "With factored damping too": "kfac/{}_factored",
+    }
+    lines = [[label, *by_game(study, KFAC_GAMES, "train_return")] for label, study in arms.items()]
+    return table(["", *KFAC_GAMES], lines)
 
 
 def young_tian() -> str:
@@ -325,13 +342,7 @@ def tables() -> dict[str, str]:
         "parity": parity(),
         "games": games(),
         "young_tian": young_tian(),
-        "kfac": by_step(
-            [100_000, 200_000, 500_000, 1_000_000],
-            "train_return",
-            TENTHS,
-            ("The Atari file's settings", "games/breakout_acktr"),
-            ("Baselines' settings", "exact_kfac/breakout"),
-        ),
+        "kfac": kfac(),
         "cartpole": until(
             *((NAMES.get(a, a.upper()), f"cartpole/{a}", "eval_return", 475) for a in ON_CARTPOLE),
             ("Dopamine's `dqn_fourier_cartpole.gin`", "fourier/cartpole", "train_return", 195),
@@ -352,6 +363,8 @@ def tables() -> dict[str, str]:
             TENTHS,
             ("ACKTR", "breakout/acktr"),
             ("Published", "one curve", "16", "53"),
+            ("ACKTR, on the seed that chose its damping", "damping/exact"),
+            ("The same with factored damping", "damping/factored"),
         ),
         "roadrunner": final(
             "Published", ("`rainbow/der_small`", "roadrunner/der_small", *score, "9,600")

@@ -6,7 +6,7 @@ from benchmarks.learning import SIX, STUDIES
 from tests.support import build
 
 pytestmark = pytest.mark.slow
-LONG = ("young_tian/", "games/", "breakout/", "exact_kfac/", "dormancy")
+LONG = ("young_tian/", "games/", "breakout/", "damping/", "kfac/", "dormancy")
 
 
 def built(name):

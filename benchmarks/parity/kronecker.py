@@ -22,7 +22,7 @@ IMAGE = (4, 6, 2)
 KERNELS = {"conv_0": (2, 2, 2, 3), "dense_0": (18, 6), "policy": (6, ACTIONS), "value": (6, 1)}
 RATE, TRUST, DAMPING, DECAY, MOMENTUM, COLD, COLD_NORM = 0.05, 0.001, 0.01, 0.9, 0.9, 3, 0.5
 VALUE_WEIGHT, ENTROPY_WEIGHT = 0.5, 0.01
-PERIODS = {"kfac": 1, "kfac_factored": 4}  # The second case has the atari file's two short cuts.
+PERIODS = {"kfac": 1, "kfac_factored": 4}  # These are the cases' eigen periods.
 VALUE_NOISE = inputs.stream("value noise").normal(size=(UPDATES, ROLLOUT)).astype(np.float32)
 
 

@@ -29,7 +29,7 @@ class KFAC(Optimizer):
     learning_rate: Scheduled[NonNegative] = 0.25
     kl_clip: Positive = 0.001  # The trust region: the largest d' F d of a step d.
     damping: Positive = 0.01  # The number that is added to the Fisher matrix's diagonal.
-    # Damps each factor apart, which allows the Cholesky inverses that large layers need.
+    # Damps each factor apart, and so more. Cholesky inverses then save time on very large layers.
     factored_damping: bool = False
     factor_decay: Decay = 0.99  # The decay of the Kronecker factors' running mean.
     # The number of updates between two decompositions or inversions of the factors.
