@@ -50,7 +50,8 @@ REFERENCES = {
     "a2c": "Its A2C, with PyTorch's centred RMSProp",
     "ppo": "Its PPO",
     "kfac": "The explicit Kronecker product. The factors and the step's scale are compared too.",
-    "kfac_factored": "The same, with factored damping and an inversion every fourth update",
+    "kfac_periodic": "The same, with a decomposition every fourth update",
+    "kfac_factored": "The same, with factored damping too",
     "fqf_fractions": "Gradient descent on the Wasserstein distance, found by quadrature",
 }
 
@@ -131,7 +132,7 @@ HEADLINES = [
         last("train_return"),
         WHOLE,
         "2,428",
-        ("acktr_gaussian_loss", "kfac"),
+        ("acktr_gaussian_loss", "kfac_periodic"),
     ),
     Headline(
         "ACKTR",
@@ -140,7 +141,7 @@ HEADLINES = [
         last("train_return"),
         TENTHS,
         "53",
-        ("acktr_loss", "kfac"),
+        ("acktr_loss", "kfac_periodic"),
     ),
 ]
 # These are Young and Tian's training returns at 500,000 and at 1,000,000 steps.

@@ -12,7 +12,7 @@ from benchmarks.parity.runners import Trial
 pytestmark = pytest.mark.usefixtures("without_xla")
 
 # Each of these shares nearly all its code with a case that runs by default.
-SLOW = {"dqn_mse", "rainbow", "pong", "seaquest", "acktr_gaussian_loss", "kfac_factored"}
+SLOW = {"dqn_mse", "rainbow", "pong", "seaquest", "acktr_gaussian_loss", "kfac", "kfac_factored"}
 
 
 def error_of(name, *planted):

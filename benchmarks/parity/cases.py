@@ -36,6 +36,7 @@ CASES = {
         "sb3", policy_gradients.gaussian_acktr, "ACKTRAgent.entropy_coefficient = 0.011"
     ),
     "kfac": Case(kronecker.explicit, kronecker.ours, "KFAC.damping = 0.011"),
+    "kfac_periodic": Case(kronecker.explicit, kronecker.ours, "KFAC.eigen_period = 5"),
     "kfac_factored": Case(kronecker.explicit, kronecker.ours, "KFAC.kl_clip = 0.0011"),
     "a2c": Case("sb3", policy_gradients.a2c, "RMSProp.epsilon_outside_root = False"),
     "ppo": Case("sb3", policy_gradients.ppo, "PPOAgent.clip_epsilon = 0.21"),

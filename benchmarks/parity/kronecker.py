@@ -22,7 +22,8 @@ IMAGE = (4, 6, 2)
 KERNELS = {"conv_0": (2, 2, 2, 3), "dense_0": (18, 6), "policy": (6, ACTIONS), "value": (6, 1)}
 RATE, TRUST, DAMPING, DECAY, MOMENTUM, COLD, COLD_NORM = 0.05, 0.001, 0.01, 0.9, 0.9, 3, 0.5
 VALUE_WEIGHT, ENTROPY_WEIGHT = 0.5, 0.01
-PERIODS = {"kfac": 1, "kfac_factored": 4}  # These are the cases' eigen periods.
+# These are each case's eigen period, and whether its damping is factored.
+VARIANTS = {"kfac": (1, False), "kfac_periodic": (4, False), "kfac_factored": (4, True)}
 VALUE_NOISE = inputs.stream("value noise").normal(size=(UPDATES, ROLLOUT)).astype(np.float32)
 
 
@@ -47,6 +48,7 @@ class Images(gym.Env):
 
 
 def ours(trial: Trial) -> Arrays:
+    period, factored = VARIANTS[trial.name]
     bindings = [
         "create_agent.agent_name = 'acktr'",
         "ACKTRAgent.network = @SmallCNN",
@@ -63,8 +65,8 @@ def ours(trial: Trial) -> Arrays:
         f"KFAC.momentum = {MOMENTUM}",
         f"KFAC.cold_updates = {COLD}",
         f"KFAC.cold_max_norm = {COLD_NORM}",
-        f"KFAC.factored_damping = {trial.name == 'kfac_factored'}",
-        f"KFAC.eigen_period = {PERIODS[trial.name]}",
+        f"KFAC.factored_damping = {factored}",
+        f"KFAC.eigen_period = {period}",
     ]
     agent = build(trial, bindings, create_environment_fn=Images).agent
     losses, sizes, weights = [], [], []
@@ -81,6 +83,7 @@ def ours(trial: Trial) -> Arrays:
 
 def explicit(name: str) -> Arrays:
     """A layer's matrix is [inputs + 1, outputs], with the bias as its last row."""
+    period, factored = VARIANTS[name]
     matrices = {
         layer: np.vstack(
             [
@@ -111,8 +114,8 @@ def explicit(name: str) -> Arrays:
         for layer, step in steps.items():
             velocities[layer] = MOMENTUM * velocities[layer] * (count != COLD) + scale * step
             matrices[layer] = matrices[layer] - rate * velocities[layer]
-        if count + 1 >= COLD and (count + 1 - COLD) % PERIODS[name] == 0:
-            fishers = {k: _damped(*pair, name == "kfac_factored") for k, pair in factors.items()}
+        if count + 1 >= COLD and (count + 1 - COLD) % period == 0:
+            fishers = {k: _damped(*pair, factored) for k, pair in factors.items()}
         losses.append(loss)
         kernels = {f"{k}/kernel": m[:-1].reshape(KERNELS[k]) for k, m in matrices.items()}
         weights.append(kernels | {f"{k}/bias": m[-1] for k, m in matrices.items()})
