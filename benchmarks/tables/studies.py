@@ -83,7 +83,7 @@ def by_game(study: str, names: tuple[str, ...], metric: str) -> list[str]:
 
 def games() -> str:
     _, aggregates, _ = score_groups(group_runs(read_runs([KEPT / "games"])[0]))
-    iqm = {each.group: HUNDREDTHS.format(each.score) for each in aggregates}
+    iqm = {s.group: f"{s.score:.2f} ({s.low:.2f} to {s.high:.2f})" for s in aggregates}
     lines = [
         [NAMES.get(a, a.upper()), *by_game("games/{}_" + a, GAMES, "eval_return"), iqm[a]]
         for a in SIX
