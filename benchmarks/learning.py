@@ -105,9 +105,6 @@ STUDIES = {
         )
         for game in GAMES[:3]
     },
-    "young_tian/larger_rate": Study(
-        "dqn/minatar_paper", FRESH, (on_minatar("Breakout"), "RMSProp.learning_rate = 1e-3")
-    ),
     **{
         f"games/{game.lower()}_{agent}": Study(f"{agent}/minatar", FRESH, (on_minatar(game), *own))
         for game in GAMES
