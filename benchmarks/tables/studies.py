@@ -3,6 +3,7 @@
 import json
 import statistics
 
+import numpy as np
 from scipy import stats
 
 from benchmarks.learning import GAMES, KEPT, KFAC_GAMES, SIX
@@ -22,7 +23,7 @@ from benchmarks.tables.forms import (
 )
 from dopa_ext.analysis.groups import group_runs
 from dopa_ext.analysis.runs import read_runs
-from dopa_ext.analysis.statistics import score_groups
+from dopa_ext.analysis.statistics import mean_and_margin, score_groups
 
 NAMES = {"dqn": "DQN", "rainbow": "Rainbow", "quantile": "QR-DQN", "redo": "ReDo"}
 # These are Young and Tian's training returns at 500,000 and at 1,000,000 steps.
@@ -51,9 +52,8 @@ def drifting() -> str:
             [statistics.fmean(row[metric] for row in own[-3:]) for own in found]
             for metric in ("train_return", "dormant_fraction")
         )
-        accuracies = [2 * (total / 4000 - 1 / 8) for total in returns]
-        margin = stats.sem(accuracies) * stats.t.ppf(0.975, len(accuracies) - 1)
-        accuracy = f"{statistics.fmean(accuracies):.3f} ± {margin:.3f}"
+        mean, margin = mean_and_margin(2 * (np.array(returns) / 4000 - 1 / 8))
+        accuracy = f"{mean:.3f} ± {margin:.3f}"
         shares = "; ".join(map(SHARE.format, dormant))
         lines.append([label, "; ".join(map(WHOLE.format, returns)), accuracy, shares])
     return table(["", "Return", "Greedy accuracy", "Dormant"], lines)
